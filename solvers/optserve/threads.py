@@ -1,0 +1,54 @@
+"""Runs a kernel on several threads, each over its own range.
+
+Kernels release the GIL, so plain threads serve. Unlike Numba's own thread pools, these survive a
+fork and may be used by several solves at once, and a serial kernel compiles several times faster.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import pairwise
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Waking a thread costs about as much as this many multiply-adds, so smaller jobs stay on one.
+WORK_PER_THREAD = 150_000
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_limit: ContextVar[int] = ContextVar("threads", default=CORES)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(CORES, thread_name_prefix="optserve")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@contextmanager
+def limit(threads: int | None) -> Iterator[None]:
+    """Use at most this many threads in the block; None means every core."""
+    token = _limit.set(threads or CORES)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
+    """Call `task(start, stop)` on equal parts of `range(size)` and return the results in order.
+
+    `work` is the whole job's cost in multiply-adds, which decides the number of threads.
+    """
+    parts = min(_limit.get(), size, int(work / WORK_PER_THREAD))
+    if parts <= 1:
+        return [task(0, size)]
+    first, *others = pairwise(size * part // parts for part in range(parts + 1))
+    futures = [_pool().submit(task, *bounds) for bounds in others]
+    return [task(*first), *(future.result() for future in futures)]
