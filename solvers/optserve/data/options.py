@@ -1,0 +1,79 @@
+"""What the user may say about a file, and how large the operator lets one be."""
+
+import io
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from optserve.errors import InputError
+
+Format = Literal["libsvm", "csv", "npz"]
+
+# Sparse indices and row starts are 32-bit.
+LARGEST_INDEX = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Overrides for the readers' guesses. None means "work it out from the file"."""
+
+    format: Format | None = None
+    index_base: Literal[0, 1] | None = None
+    columns: int | None = None
+    header: bool | None = None
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    thousands: str | None = None
+    skip_lines: int | None = None
+    text_columns: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        self._require("format", self.format in get_args(Format), "libsvm, csv or npz")
+        self._require("index_base", self.index_base in (0, 1), "0 or 1")
+        self._require("columns", (self.columns or 0) >= 1, "at least 1")
+        self._require("skip_lines", (self.skip_lines or 0) >= 0, "at least 0")
+        self._require("decimal", self.decimal in (".", ","), "'.' or ','")
+        self._require("thousands", self.thousands in (".", ",", " ", "'"), "a point, comma, space or '")
+        self._require("thousands", self.thousands != self.decimal, "different from decimal")
+        self._require("separator", _can_separate(self.separator), "one punctuation mark, a space or 'tab'")
+        self._require("encoding", _is_encoding(self.encoding), "a text encoding such as utf-8 or cp1252")
+
+    def _require(self, field: str, holds: bool, wanted: str) -> None:
+        value = getattr(self, field)
+        if value is not None and not holds:
+            raise InputError(f"{field} must be {wanted}, not {value!r}", field=field)
+
+
+def _can_separate(mark: str | None) -> bool:
+    return mark == "tab" or mark in tuple("\t ,;|:~^!&*/@$%=\x01\x1f")
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding=name)
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Sizes past which a file is refused, so that a small upload cannot fill the memory or the disk."""
+
+    decompressed_bytes: int = 200 * 2**30
+    line_bytes: int = 256 * 2**20
+    columns: int = 100_000_000
+    table_columns: int = 50_000
+    entries: int = LARGEST_INDEX
+    levels: int = 20_000_000
+
+    def check(self, limit: str, found: int, where: str = "the file") -> None:
+        """Refuse the file if `found` is past the limit of that name."""
+        allowed = getattr(self, limit)
+        if limit in ("columns", "entries"):
+            allowed = min(allowed, LARGEST_INDEX)
+        if found > allowed:
+            raise InputError(
+                f"{where} needs at least {found:,} {limit.replace('_', ' ')}, "
+                f"which is past the limit `{limit}` of {allowed:,}"
+            )

@@ -1,0 +1,149 @@
+"""An uploaded file as a stream of bytes or text, whatever its compression and encoding."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from optserve.data.options import Limits, ReadOptions
+from optserve.errors import InputError
+
+# Small enough that a block and its parsed form stay in the processor's cache.
+BLOCK_BYTES = 2**20
+
+
+def _read_with(opener: Callable[[io.BufferedIOBase], io.BufferedIOBase], file: io.BufferedIOBase) -> Iterator[bytes]:
+    with opener(file) as stream:
+        yield from iter(partial(stream.read1, BLOCK_BYTES), b"")
+
+
+def _read_zstd(file: io.BufferedIOBase) -> Iterator[bytes]:
+    # zstandard's stream reader takes a truncated file for a whole one. This interface tells them apart,
+    # but has no cap on its output, so the input goes in a kilobyte (at most 32 MB) at a time.
+    decompressor = zstandard.ZstdDecompressor()
+    frame = decompressor.decompressobj()
+    for piece in iter(partial(file.read, 1024), b""):
+        while piece:
+            if frame.eof:
+                frame = decompressor.decompressobj()
+            yield frame.decompress(piece)
+            piece = frame.unused_data
+    if not frame.eof:
+        raise EOFError
+
+
+_CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[io.BufferedIOBase], Iterator[bytes]]]] = {
+    "gzip": ((b"\x1f\x8b",), partial(_read_with, gzip.open)),
+    "bz2": (tuple(b"BZh%d" % level for level in range(1, 10)), partial(_read_with, bz2.open)),
+    "xz": ((b"\xfd7zXZ\0",), partial(_read_with, lzma.open)),
+    # The second mark is that of a skippable frame, which the parallel compressor writes first.
+    "zstd": ((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), _read_zstd),
+}
+
+
+class Source:
+    """A file being read once, from start to end. `head` is its first block, for making guesses."""
+
+    def __init__(self, path: Path, options: ReadOptions, limits: Limits) -> None:
+        self.path, self.options, self.limits = path, options, limits
+        with path.open("rb") as file:
+            mark = file.read(8)
+        self.compression = next((name for name, (marks, _) in _CODECS.items() if mark.startswith(marks)), None)
+        self._blocks = _ahead(self._decompressed()) if self.compression else self._plain()
+        self.head = next(self._blocks, b"")
+
+    def close(self) -> None:
+        self._blocks.close()
+
+    def blocks(self) -> Iterator[bytes]:
+        return chain([self.head], self._blocks)
+
+    @cached_property
+    def encoding(self) -> str:
+        if self.options.encoding:
+            return self.options.encoding
+        from charset_normalizer import from_bytes
+
+        sample = self.head[:BLOCK_BYTES]
+        # A sample cut inside a character would rule out the right encoding.
+        while len(self.head) >= BLOCK_BYTES and not sample[-1:].isascii():
+            sample = sample[:-4]
+        match = from_bytes(sample, preemptive_behaviour=False).best()
+        if match is None:
+            raise InputError(
+                "the file is not text, LIBSVM, CSV or npz; if it is text, set encoding", field="encoding"
+            )
+        return "utf_8" if match.encoding == "ascii" else match.encoding
+
+    def text(self) -> Iterator[str]:
+        """Blocks of text, with no byte order mark, in which every line ends in a line feed."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), translate=True)
+        try:
+            yield decoder.decode(self.head).lstrip("\ufeff")
+            yield from map(decoder.decode, self._blocks)
+            yield decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            raise InputError(
+                f"the file is not {self.encoding} throughout; set encoding (often cp1252), or save it as UTF-8",
+                field="encoding",
+            ) from error
+
+    def _plain(self) -> Generator[bytes, None, None]:
+        self.limits.check("decompressed_bytes", self.path.stat().st_size)
+        with self.path.open("rb") as file:
+            yield from iter(partial(file.read, BLOCK_BYTES), b"")
+
+    def _decompressed(self) -> Generator[bytes, None, None]:
+        assert self.compression
+        pieces: list[bytes] = []
+        size = sent = lines = 0
+        with self.path.open("rb") as file:
+            try:
+                for piece in _CODECS[self.compression][1](file):
+                    size += len(piece)
+                    self.limits.check("decompressed_bytes", size)
+                    lines += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+                    pieces.append(piece)
+                    if size - sent >= BLOCK_BYTES:
+                        yield b"".join(pieces)
+                        pieces, sent = [], size
+            except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+                fault = "truncated" if isinstance(error, EOFError) else f"damaged ({error})"
+                raise InputError(
+                    f"line {lines + 1}: the {self.compression} file is {fault}; copy or compress it again"
+                ) from error
+        yield b"".join(pieces)
+
+
+def _ahead(blocks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    """Make the next block on another thread while the caller works on this one."""
+    with closing(blocks), ThreadPoolExecutor(1, thread_name_prefix="optserve-decompress") as pool:
+        coming = pool.submit(next, blocks, b"")
+        while block := coming.result():
+            coming = pool.submit(next, blocks, b"")
+            yield block
+
+
+def whole_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
+    """Cut blocks anew, so that each ends in a line feed."""
+    unfinished: list[bytes | memoryview] = []
+    for block in blocks:
+        cut = block.rfind(b"\n") + 1
+        limits.check("line_bytes", sum(map(len, unfinished)) + (block.find(b"\n") if cut else len(block)))
+        if cut:
+            yield b"".join([*unfinished, memoryview(block)[:cut]])
+            unfinished = []
+        unfinished.append(block[cut:])
+    if any(unfinished):
+        yield b"".join([*unfinished, b"\n"])

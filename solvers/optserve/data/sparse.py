@@ -1,0 +1,70 @@
+"""Writes a matrix that arrives as sparse rows, in the storage that suits its density."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from optserve.data import layout
+from optserve.data.description import Description
+from optserve.data.options import Limits
+
+# A sparse entry takes 12 bytes and a dense one 8, so past this share dense storage is the smaller.
+DENSE_FROM = 2 / 3
+
+
+class SparseWriter:
+    """Takes rows with sorted indices and no zeros. Call `finish` after the `with` block."""
+
+    def __init__(self, folder: Path, limits: Limits) -> None:
+        self._folder, self._limits = folder, limits
+        self._files = ExitStack()
+        self._data = self._files.enter_context(layout.ArrayWriter(folder, "data", np.float64))
+        self._indices = self._files.enter_context(layout.ArrayWriter(folder, "indices", np.int32))
+        self._indptr = self._files.enter_context(layout.ArrayWriter(folder, "indptr", np.int32))
+        self._indptr.append(np.zeros(1))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def append(self, ends: NDArray[Any], indices: NDArray[Any], values: NDArray[Any]) -> None:
+        """Add rows; `ends` says where each one ends among these entries."""
+        self._limits.check("entries", self._data.rows + len(values))
+        self._indptr.append(ends + self._data.rows)
+        self._indices.append(indices)
+        self._data.append(values)
+
+    def finish(self, columns: int, shift: int = 0) -> Description:
+        """Add `shift` to every index, and choose the storage."""
+        rows, entries = self._indptr.rows - 1, self._data.rows
+        if entries > DENSE_FROM * rows * columns:
+            self._densify(rows, columns, shift)
+            return Description(rows, columns, rows * columns, "dense")
+        if shift:
+            for block in layout.blocks(entries):
+                np.load(layout.array_path(self._folder, "indices"), mmap_mode="r+")[block] += shift
+        return Description(rows, columns, entries, "sparse")
+
+    def _densify(self, rows: int, columns: int, shift: int) -> None:
+        data, X = layout.array_path(self._folder, "data"), layout.array_path(self._folder, "X")
+        if self._data.rows == rows * columns:
+            layout.reshape(data.rename(X), (rows, columns))
+        else:
+            with layout.ArrayWriter(self._folder, "X", np.float64, columns) as dense:
+                for block in layout.blocks(rows, columns):
+                    dense.append(self._dense_rows(block, columns, shift))
+        for name in ("data", "indices", "indptr"):
+            layout.array_path(self._folder, name).unlink(missing_ok=True)
+
+    def _dense_rows(self, block: slice, columns: int, shift: int) -> NDArray[np.float64]:
+        indptr = layout.load(self._folder, "indptr")[block.start : block.stop + 1]
+        data, indices = (layout.load(self._folder, name)[indptr[0] : indptr[-1]] for name in ("data", "indices"))
+        shape = (len(indptr) - 1, columns)
+        dense: NDArray[np.float64] = csr_array((data, indices + shift, indptr - indptr[0]), shape).toarray()
+        return dense
