@@ -46,7 +46,7 @@ class Description:
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
         table = tuple(Column(**_known(Column, column)) for column in document.get("table", ()))
-        return cls(**_known(cls, document) | {"table": table})
+        return cls(**_known(cls, document | {"table": table}))
 
 
 def _known(kind: type[Any], document: dict[str, Any]) -> dict[str, Any]:

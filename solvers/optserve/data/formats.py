@@ -33,7 +33,7 @@ def detect(head: bytes, name: str) -> Format:
         if re.match(pattern, head):
             raise unsupported(what, instead)
     # Without its zero bytes, UTF-16 text looks enough like ASCII.
-    lines = [line.partition(b"#")[0][:200] for line in head[:2**16].replace(b"\0", b"").splitlines()]
+    lines = [line.partition(b"#")[0][:200] for line in head[: 2**16].replace(b"\0", b"").splitlines()]
     telling = [line for line in lines[:200] if len(line.split()) > 1]
     if not telling:
         return "libsvm" if {".svm", ".libsvm", ".svmlight"} & set(PurePath(name).suffixes) else "csv"

@@ -57,7 +57,9 @@ def _parse(source: Source, folder: Path, name: str) -> Description:
 
 def read(path: str | os.PathLike[str], **roles_and_options: Any) -> Design:
     """Read a file for a fit. The keywords are the fields of Roles and of ReadOptions, and `limits`."""
-    given = {key: tuple(value) if isinstance(value, list) else value for key, value in roles_and_options.items()}
+    given: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in roles_and_options.items()
+    }
     roles = Roles(**{role.name: given.pop(role.name) for role in fields(Roles) if role.name in given})
     limits = given.pop("limits", Limits())
     source = Path(path)

@@ -36,7 +36,8 @@ def read(source: Source, folder: Path) -> Description:
         raise InputError("no line has an index:value pair, so there are no features")
     if needed > columns:
         raise InputError(
-            f"the indices run from 0 to {parser.greatest}, which is more than columns={columns}", field="columns"
+            f"the indices run from 0 to {parser.greatest}, which is more than columns={columns}",
+            field="columns",
         )
     stored = matrix.finish(columns, shift=parser.shift - base)
     return replace(stored, reading={"index_base": base, "columns": columns}, first_index=base, vectors=("y",))
@@ -114,7 +115,9 @@ class _Parser:
         if int(index) <= self._highest:
             return InputError(f"{line}: the value {value!r} at index {index} is not a finite number")
         if self._options.columns:
-            return InputError(f"{line}: the index {index} is past columns={self._options.columns}", field="columns")
+            return InputError(
+                f"{line}: the index {index} is past columns={self._options.columns}", field="columns"
+            )
         return InputError(
             f"{line}: the index {index} is too large for the limit `columns` of {self._limits.columns:,}; "
             "number the features consecutively"

@@ -122,7 +122,9 @@ def parse_lines(
 
 
 @kernel
-def _tidy_row(indices: NDArray[np.int32], values: NDArray[np.float64], first: int, stop: int) -> tuple[int, int]:
+def _tidy_row(
+    indices: NDArray[np.int32], values: NDArray[np.float64], first: int, stop: int
+) -> tuple[int, int]:
     """Sort a row and drop its zeros. Gives its new end, or -1 and an index that appears twice."""
     for entry in range(first + 1, stop):
         if indices[entry] < indices[entry - 1]:

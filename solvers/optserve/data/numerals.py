@@ -27,7 +27,7 @@ _strtod = types.ExternalFunction("strtod", types.float64(types.uintp, types.uint
 
 def _power_of_five(power: int) -> tuple[int, int]:
     """The leading 128 bits of 5^power, as two words, rounded as Lemire's proof requires."""
-    value = 5 ** abs(power)
+    value: int = 5 ** abs(power)
     if power < 0:
         bits = value.bit_length()
         value = (1 << (bits + 127 if power >= -27 else 2 * bits + 128)) // value + 1

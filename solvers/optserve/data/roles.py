@@ -107,7 +107,9 @@ class _Claims:
 
 def _known_columns(description: Description) -> str:
     if not description.table:
-        return f"the columns are named {description.name(0)!r} to {description.name(description.columns - 1)!r}"
+        return (
+            f"the columns are named {description.name(0)!r} to {description.name(description.columns - 1)!r}"
+        )
     return "the columns are " + listing([column.name for column in description.table])
 
 

@@ -12,6 +12,7 @@ from contextlib import closing
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zstandard
@@ -23,7 +24,7 @@ from optserve.errors import InputError
 BLOCK_BYTES = 2**20
 
 
-def _read_with(opener: Callable[[io.BufferedIOBase], io.BufferedIOBase], file: io.BufferedIOBase) -> Iterator[bytes]:
+def _read_with(opener: Callable[..., Any], file: io.BufferedIOBase) -> Iterator[bytes]:
     with opener(file) as stream:
         yield from iter(partial(stream.read1, BLOCK_BYTES), b"")
 
@@ -59,7 +60,9 @@ class Source:
         self.path, self.options, self.limits = path, options, limits
         with path.open("rb") as file:
             mark = file.read(8)
-        self.compression = next((name for name, (marks, _) in _CODECS.items() if mark.startswith(marks)), None)
+        self.compression = next(
+            (name for name, (marks, _) in _CODECS.items() if mark.startswith(marks)), None
+        )
         self._blocks = _ahead(self._decompressed()) if self.compression else self._plain()
         self.head = next(self._blocks, b"")
 
@@ -95,7 +98,7 @@ class Source:
             yield decoder.decode(b"", final=True)
         except UnicodeError as error:
             raise InputError(
-                f"the file is not {self.encoding} throughout; set encoding (often cp1252), or save it as UTF-8",
+                f"the file is not {self.encoding} throughout; set encoding (say, cp1252) or save it as UTF-8",
                 field="encoding",
             ) from error
 

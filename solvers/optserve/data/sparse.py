@@ -64,7 +64,9 @@ class SparseWriter:
 
     def _dense_rows(self, block: slice, columns: int, shift: int) -> NDArray[np.float64]:
         indptr = layout.load(self._folder, "indptr")[block.start : block.stop + 1]
-        data, indices = (layout.load(self._folder, name)[indptr[0] : indptr[-1]] for name in ("data", "indices"))
+        data, indices = (
+            layout.load(self._folder, name)[indptr[0] : indptr[-1]] for name in ("data", "indices")
+        )
         shape = (len(indptr) - 1, columns)
         dense: NDArray[np.float64] = csr_array((data, indices + shift, indptr - indptr[0]), shape).toarray()
         return dense

@@ -1,0 +1,76 @@
+"""Reads the arrays of an .npz file a block at a time, trusting nothing that their headers claim."""
+
+import lzma
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.data.options import Limits
+from optserve.errors import InputError
+
+# What zipfile and NumPy's header parser raise on damaged bytes.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, OverflowError),
+    *(ValueError, TypeError, SyntaxError, tokenize.TokenError),
+)
+
+
+@contextmanager
+def _reporting_damage(what: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(
+            f"{what} is truncated or damaged ({error}); save it again with numpy.savez"
+        ) from error
+
+
+def open_archive(path: Path) -> zipfile.ZipFile:
+    with _reporting_damage("the npz file"):
+        return zipfile.ZipFile(path)
+
+
+class Member:
+    """One array of the archive. `take` gives its cells in the order in which they are stored."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str, limits: Limits) -> None:
+        self.name = name
+        entry = archive.getinfo(f"{name}.npy")
+        with _reporting_damage(f"the array {name}"):
+            self._file = archive.open(entry)
+            self.shape, self.fortran_order, self.dtype = _read_header(self._file)
+        if self.dtype.hasobject:
+            raise InputError(
+                f"the array {name} holds Python objects, which are never loaded; save it as numbers or "
+                "strings (for a sparse X, use scipy.sparse.save_npz)"
+            )
+        self.size = math.prod(self.shape)
+        # Cells are stored as float64, however narrow they arrive.
+        limits.check("decompressed_bytes", self.size * max(8, self.dtype.itemsize), f"the array {name}")
+        if (
+            min(self.shape, default=0) < 0
+            or self.size * self.dtype.itemsize != entry.file_size - self._file.tell()
+        ):
+            raise InputError(f"the array {name} is damaged: its size does not match its shape {self.shape}")
+
+    def require(self, kinds: str, what: str) -> None:
+        if self.dtype.kind not in kinds or self.dtype.itemsize == 0:
+            raise InputError(f"the array {self.name} must hold {what}, not {self.dtype}")
+
+    def take(self, count: int) -> NDArray[Any]:
+        with _reporting_damage(f"the array {self.name}"):
+            return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
