@@ -33,12 +33,18 @@ def vector_kernel(function: F) -> F:
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now to a C function, which kernels call by address and so need no copy of."""
-    return numba.cfunc(signature, cache=True, error_model="numpy", fastmath=REORDER)(_stamped(function))
+    return numba.cfunc(signature, cache=True, error_model="numpy")(_stamped(function))
 
 
 def formula(function: F) -> F:
     """Mark a plain function as one that kernels may inline. It keeps its order of operations."""
     register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)(function)
+    return inlined(function)
+
+
+def vector_formula(function: F) -> F:
+    """Mark a plain function as one that kernels may call, letting the compiler reorder its sums."""
+    register_jitable(error_model="numpy", fastmath=REORDER)(function)
     return inlined(function)
 
 

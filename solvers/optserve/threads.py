@@ -5,13 +5,16 @@ fork and may be used by several solves at once, and a serial kernel compiles sev
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
@@ -31,12 +34,41 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+class _SerialBlas:
+    """Keeps BLAS on one thread while any solve runs, since its idle threads spin against ours."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limits: Any = None
+
+    @cached_property
+    def _libraries(self) -> Any:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limits = self._libraries.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limits.restore_original_limits()
+
+
+_serial_blas = _SerialBlas()
+
+
 @contextmanager
 def limit(threads: int | None) -> Iterator[None]:
     """Use at most this many threads in the block; None means every core."""
     token = _limit.set(threads or CORES)
     try:
-        yield
+        with _serial_blas:
+            yield
     finally:
         _limit.reset(token)
 

@@ -1,0 +1,47 @@
+"""Everything a solve remembers between iterations, so that it can be saved and resumed exactly."""
+
+from dataclasses import dataclass
+
+from optserve import records
+from optserve.arrays import Array
+from optserve.methods.base import State
+from optserve.records import Record
+
+
+@dataclass(frozen=True)
+class Best(Record):
+    x: Array
+    objective: float
+    iteration: int
+
+
+@dataclass(frozen=True)
+class Mark(Record):
+    """Where the run stood at some iteration, to judge its progress since."""
+
+    iteration: int
+    objective: float
+    lower_bound: float
+
+
+@dataclass(frozen=True)
+class Checkpoint(Record):
+    iteration: int
+    seconds: float
+    stage: int
+    stage_start: int
+    state: State
+    best: Best
+    lower_bound: float
+    first_objective: float
+    last_gain: int  # The last iteration that improved the objective or the bound.
+    mark: Mark
+    counters: tuple[tuple[str, float], ...]
+
+    def to_bytes(self) -> bytes:
+        return records.to_bytes(self)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Checkpoint":
+        checkpoint: Checkpoint = records.from_bytes(data)
+        return checkpoint

@@ -1,0 +1,22 @@
+"""Rough times, in nanoseconds on one core, by which methods size their samples and `auto` chooses.
+
+Only their ratios matter. They are fixed, not measured at run time, so that a solve repeats exactly.
+`length` is the number of stored entries in a row, which equals `width` for dense storage.
+"""
+
+
+def one_pass(rows: float, length: float, width: int) -> float:
+    per_row = 0.3 * width + 3 if length >= width else 0.8 * length + 8
+    return rows * per_row + 10 * width + 40_000  # The constant is the interpreter's share.
+
+
+def gram_row(variables: int, length: float, width: int) -> float:
+    if length >= width:
+        return variables * (0.8 + variables / 200) + 10
+    # Row lengths vary, and long rows cost the most, so the mean length understates the work.
+    kept = min(length, variables)
+    return 2 * length + (0.5 if variables < 400 else 1.5) * kept**2 + 10
+
+
+def factor(variables: int) -> float:
+    return variables**3 / 150 + 5 * variables**2

@@ -1,0 +1,122 @@
+"""The Matrix interface: everything that depends on how and where the data is stored."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from optserve import threads
+from optserve.arrays import Array, Indices, frozen, optional
+from optserve.matrices.passes import Passes
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What a loss needs of each row besides its features. Weights of None are all 1."""
+
+    y: Array
+    weights: Array | None = None
+    offset: Array | None = None
+
+    def take(self, rows: Indices) -> "Targets":
+        weights, offset = (None if v is None else v.take(rows) for v in (self.weights, self.offset))
+        return Targets(self.y.take(rows), weights, offset)
+
+    def arguments(self) -> tuple[Array, Array, Array]:
+        return frozen(self.y), optional(self.weights), optional(self.offset)
+
+
+class Matrix(ABC):
+    """Some rows of a stored matrix, less a constant row `shift`.
+
+    Taking rows copies no data. A vector with an entry for each row follows the order of `rows`.
+    """
+
+    rows: Indices
+    width: int
+    shift: Array
+    row_length: float  # Stored entries in an average row.
+
+    _passes: Passes
+    _storage: tuple[Any, ...]
+    _block: int  # Rows handled together: few enough to stay in cache between the two products.
+    _entry_cost: float  # Time for one stored entry, in multiply-adds of a dense product.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Indices) -> Self:
+        view = copy.copy(self)
+        view.rows = self.rows.take(rows)
+        return view
+
+    @abstractmethod
+    def centered(self, weights: Array | None) -> tuple[Self, Array]:
+        """The same matrix, shifted so that no column's mean dwarfs its spread, and its power sums."""
+
+    @abstractmethod
+    def power_sums(self, weights: Array | None) -> Array:
+        """For each column, the weighted sums of its entries, their squares and their fourth powers."""
+
+    @abstractmethod
+    def gram(self, weights: Array, columns: Indices, units: Array | None = None) -> Array:
+        """B' diag(weights) B, where B is the chosen columns, in rising order, and a column of ones.
+
+        Given `units`, the typical size of each column's entries, single precision is allowed.
+        """
+
+    @abstractmethod
+    def export(self, columns: Indices) -> sparse.csr_array:
+        """A copy of these columns, as the user gave them."""
+
+    def sweep(self, loop: int, targets: Targets, w: Array, constant: float, curvatures: Array) -> Array:
+        """The fused pass, at z = A w + constant + offset, with s the weights and u = loss'(z).
+
+        Returns A'(s u) followed by the sums of s u, s loss, s u^2 and s loss'', and writes each
+        row's s loss'' to `curvatures`. `loop` is the address of the loss's compiled derivatives.
+        """
+        return self._sum(self._passes.sweep, loop, *targets.arguments(), w, constant, curvatures)
+
+    def product(self, w: Array, constant: float = 0.0) -> Array:
+        """A w + constant."""
+        out = np.empty(len(self))
+        self._each(self._passes.product, w, constant, out)
+        return out
+
+    def transposed_product(self, u: Array) -> Array:
+        """A'u followed by the sum of u."""
+        return self._sum(self._passes.transposed_product, u)
+
+    def normal_product(self, weights: Array, w: Array, constant: float) -> Array:
+        """The transposed product of weights * (A w + constant), in one pass."""
+        return self._sum(self._passes.normal_product, weights, w, constant)
+
+    def row_norms(self, scales: Array) -> Array:
+        """For each row, the sum over j of scales[j] * A[i, j]^2."""
+        out = np.empty(len(self))
+        self._each(self._passes.row_norms, scales, out)
+        return out
+
+    def dual_ascent(self, order: Indices, *arguments: Any) -> None:
+        """One pass of dual coordinate ascent; `passes.compile_passes` lists the arguments."""
+        self._passes.dual_ascent(self._storage, self.rows, order, *arguments)
+
+    def _each(self, kernel: Any, *arguments: Any) -> list[Any]:
+        def part(start: int, stop: int) -> Any:
+            return kernel(self._storage, self.rows, start, stop, self._block, self.width, *arguments)
+
+        return threads.split(part, len(self), len(self) * (self.row_length * self._entry_cost + 16))
+
+    def _sum(self, kernel: Any, *arguments: Any) -> Array:
+        return added(self._each(kernel, *arguments))
+
+
+def added(parts: list[Array]) -> Array:
+    """The threads' sums, added in a fixed order so that a run repeats exactly."""
+    total = parts[0]
+    for part in parts[1:]:
+        total += part
+    return total

@@ -1,0 +1,79 @@
+"""Kernels for a dense array whose columns are contiguous, as a data frame's are."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import Array, Indices
+from optserve.jit import formula, vector_formula, vector_kernel
+from optserve.matrices.by_row import entry, span
+from optserve.matrices.passes import compile_passes
+
+
+def block_rows(row_bytes: int) -> int:
+    return 8 * min(max(2**18 // max(row_bytes, 1), 32), 512)
+
+
+@formula
+def _first_if_consecutive(rows: Indices) -> int:
+    """Rows always rise. Consecutive ones, the usual case, are read with vector instructions."""
+    return np.int64(rows[0]) if rows[-1] - rows[0] + 1 == len(rows) else -1  # type: ignore[return-value]
+
+
+@formula
+def _at(X: NDArray[Any], rows: Indices, first: int, k: int, j: int) -> float:
+    return X[np.uint64(first + k), j] if first >= 0 else X[rows[k], j]  # type: ignore[no-any-return]
+
+
+@vector_formula
+def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
+    X, shift = storage
+    first = _first_if_consecutive(rows)
+    out[: len(rows)] = 0.0
+    for j in range(X.shape[1]):
+        m, factor = shift[j], w[j]
+        for k in range(len(rows)):
+            out[k] += (_at(X, rows, first, k, j) - m) * factor
+
+
+@vector_formula
+def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
+    X, shift = storage
+    first = _first_if_consecutive(rows)
+    for j in range(X.shape[1]):
+        m, total = shift[j], 0.0
+        for k in range(len(rows)):
+            total += (_at(X, rows, first, k, j) - m) * u[k]
+        out[j] += total
+
+
+@vector_kernel
+def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array) -> Array:
+    X, shift = storage
+    out = np.zeros((3, width))
+    rows, weights = rows[start:stop], weights[start:stop]
+    first = _first_if_consecutive(rows)
+    for j in range(width):
+        m, plain, squares, fourths = shift[j], 0.0, 0.0, 0.0
+        for k in range(len(rows)):
+            x, s = _at(X, rows, first, k, j) - m, weights[k] if len(weights) else 1.0
+            plain += s * x
+            squares += s * x * x
+            fourths += s * (x * x) * (x * x)
+        out[0, j], out[1, j], out[2, j] = plain, squares, fourths
+    return out
+
+
+@vector_kernel
+def gather(storage: Any, rows: Indices, roots: Array, columns: Indices, scales: Array, out: NDArray[Any]) -> None:
+    """Write the chosen entries, times their row's root and their column's scale, and then the roots."""
+    X, shift = storage
+    for position, j in enumerate(columns):
+        for k in range(len(rows)):
+            out[k, position] = (X[rows[k], j] - shift[j]) * scales[position] * roots[k]
+    for k in range(len(rows)):
+        out[k, len(columns)] = roots[k]
+
+
+PASSES = compile_passes(_dots, _accumulate, span, entry)

@@ -1,0 +1,126 @@
+"""Kernels for compressed sparse rows.
+
+Storage is (starts, columns, values), with each row's columns rising. Empty `values` stand for all
+ones, which saves two thirds of the memory traffic on 0/1 data.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import Array, Indices
+from optserve.jit import formula, kernel
+from optserve.matrices.passes import compile_passes
+
+ONE = np.uint64(1)
+SOUND, UNSORTED, BROKEN = range(3)
+
+
+@formula
+def _span(storage: Any, i: int) -> tuple[int, int]:
+    return storage[0][i], storage[0][i + ONE]
+
+
+@formula
+def _entry(storage: Any, i: int, position: int) -> tuple[int, float]:
+    return storage[1][position], storage[2][position] if len(storage[2]) else 1.0
+
+
+@formula
+def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
+    starts, columns, values = storage
+    for k in range(len(rows)):
+        total, start, stop = 0.0, starts[rows[k]], starts[rows[k] + ONE]
+        if len(values):
+            for position in range(start, stop):
+                total += values[position] * w[columns[position]]
+        else:
+            for position in range(start, stop):
+                total += w[columns[position]]
+        out[k] = total
+
+
+@formula
+def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
+    starts, columns, values = storage
+    for k in range(len(rows)):
+        factor, start, stop = u[k], starts[rows[k]], starts[rows[k] + ONE]
+        if len(values):
+            for position in range(start, stop):
+                out[columns[position]] += values[position] * factor
+        else:
+            for position in range(start, stop):
+                out[columns[position]] += factor
+
+
+@kernel
+def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array) -> Array:
+    starts, columns, values = storage
+    out = np.zeros((width, 4))
+    for k in range(start, stop):
+        s = weights[k] if len(weights) else 1.0
+        for position in range(starts[rows[k]], starts[rows[k] + ONE]):
+            j, x = columns[position], values[position]
+            out[j, 0] += s * x
+            out[j, 1] += s * x * x
+            out[j, 2] += s * (x * x) * (x * x)
+    return out
+
+
+@kernel
+def gram(storage: Any, rows: Indices, weights: Array, places: NDArray[np.int32], size: int) -> Array:
+    """Column j goes to `places[j]`, or is left out if that is -1; the column of ones comes last."""
+    starts, columns, values = storage
+    out = np.zeros((size, size))
+    kept, x = np.empty(size + 1, np.uint32), np.empty(size + 1)
+    for k in range(len(rows)):
+        count = np.uint64(0)
+        for position in range(starts[rows[k]], starts[rows[k] + ONE]):
+            place = places[columns[position]]
+            kept[count], x[count] = place, values[position] if len(values) else 1.0
+            count += np.uint64(place >= 0)
+        kept[count], x[count] = size - 1, 1.0
+        for a in range(count + ONE):
+            i, factor = kept[a], weights[k] * x[a]
+            for b in range(a, count + ONE):
+                out[i, kept[b]] += factor * x[b]
+    for i in range(size):
+        for j in range(i):
+            out[i, j] = out[j, i]
+    return out
+
+
+@kernel
+def inspect(storage: Any, start: int, stop: int, width: int) -> tuple[int, bool]:
+    """Whether these rows are SOUND, UNSORTED (or repeat a column) or BROKEN, and whether they hold only ones.
+
+    Kernels do not check bounds, so nothing else may read the arrays first.
+    """
+    starts, columns, values = storage
+    for i in range(start, stop):
+        if not starts[i] <= starts[i + 1] <= len(columns):
+            return BROKEN, False
+    own, descents, largest = columns[starts[start] : starts[stop]], 0, np.uint32(0)
+    for position in range(len(own)):
+        largest = max(largest, own[position])
+    if len(own) and largest >= width:
+        return BROKEN, False
+    # Counting every descent, less those between rows, takes no branch for each entry.
+    later = own[1:]
+    for position in range(len(later)):
+        descents += later[position] <= own[position]
+    for i in range(start, stop):
+        if starts[start] < starts[i] < starts[i + 1]:
+            descents -= columns[starts[i]] <= columns[starts[i] - ONE]
+    others = 0
+    for first in range(starts[start], starts[stop], np.uint64(4096)):
+        chunk = values[first : min(first + np.uint64(4096), starts[stop])]
+        for position in range(len(chunk)):
+            others += chunk[position] != 1.0
+        if others:
+            break
+    return UNSORTED if descents else SOUND, others == 0
+
+
+PASSES = compile_passes(_dots, _accumulate, _span, _entry)

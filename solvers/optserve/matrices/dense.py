@@ -1,0 +1,66 @@
+"""Dense storage: the user's own array, in either order and any numeric type, never copied whole."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from optserve import threads
+from optserve.arrays import Array, Indices, frozen, optional
+from optserve.matrices import by_column, by_row
+from optserve.matrices.base import Matrix, added
+
+_GRAM_ROWS = 1024  # Enough for BLAS to run at full speed.
+
+
+class DenseMatrix(Matrix):
+    _entry_cost = 1.0
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        count, self.width = values.shape
+        self.rows = np.arange(count, dtype=np.uint32)
+        self.row_length = self.width
+        self.shift = np.zeros(self.width)
+        self._storage = (frozen(values), self.shift)
+        column_major = abs(values.strides[0]) < abs(values.strides[1]) and not values.flags.c_contiguous
+        self._layout: Any = by_column if column_major else by_row
+        self._passes = self._layout.PASSES
+        self._block = self._layout.block_rows(self.width * values.itemsize)
+
+    def centered(self, weights: Array | None) -> tuple[Self, Array]:
+        # A median is one of the column's own values, so a constant column becomes exactly zero.
+        a, b, c = self._storage[0][self.rows[[0, len(self) // 2, -1]]].astype(np.float64)
+        view = copy.copy(self)
+        view.shift = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+        view._storage = (self._storage[0], view.shift)
+        return view, view.power_sums(weights)
+
+    def power_sums(self, weights: Array | None) -> Array:
+        return self._sum(self._layout.power_sums, optional(weights))
+
+    def gram(self, weights: Array, columns: Indices, units: Array | None = None) -> Array:
+        size = len(columns) + 1
+        # Entries are brought near 1, since single precision has a narrow range.
+        scales = np.ones(size) if units is None else np.append(1 / units[columns], 1.0)
+        heaviest = float(weights.max(initial=0.0)) or 1.0
+
+        def part(start: int, stop: int) -> Array:
+            block = np.empty((min(stop - start, _GRAM_ROWS), size), np.float64 if units is None else np.float32)
+            total, term = np.zeros((size, size)), np.empty((size, size), block.dtype)
+            for first in range(start, stop, _GRAM_ROWS):
+                these = slice(first, min(first + _GRAM_ROWS, stop))
+                roots = np.sqrt(weights[these] / heaviest)
+                self._layout.gather(self._storage, self.rows[these], roots, columns, scales, block)
+                filled = block[: len(roots)]
+                total += np.matmul(filled.T, filled, out=term)
+            return total
+
+        gram = added(threads.split(part, len(self), len(self) * size * (2 + size / 16)))
+        gram *= heaviest / scales
+        gram /= scales[:, None]
+        return gram
+
+    def export(self, columns: Indices) -> sparse.csr_array:
+        return sparse.csr_array(self._storage[0][np.ix_(self.rows, columns)], dtype=np.float64)

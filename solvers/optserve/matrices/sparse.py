@@ -1,0 +1,83 @@
+"""Sparse storage: compressed rows, sharing the arrays of the user's CSR matrix."""
+
+import copy
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from optserve import threads
+from optserve.arrays import Array, Indices, frozen, optional
+from optserve.errors import InputError
+from optserve.matrices import compressed
+from optserve.matrices.base import Matrix, added
+
+
+class SparseMatrix(Matrix):
+    _passes = compressed.PASSES
+    _block = 256
+    _entry_cost = 4.0
+
+    def __init__(self, X: sparse.csr_array) -> None:
+        count, self.width = X.shape
+        self.rows = np.arange(count, dtype=np.uint32)
+        self.shift = np.zeros(self.width)
+        if not self._adopt(X):
+            X = X.astype(np.float64, copy=True)
+            X.has_sorted_indices = X.has_canonical_format = False
+            X.sum_duplicates()
+            self._adopt(X)
+        self._source = X
+        self.row_length = len(self._storage[1]) / max(count, 1)
+
+    def _adopt(self, X: sparse.csr_array) -> bool:
+        """Take X's arrays, unless they first need sorting."""
+        indices = np.ascontiguousarray(X.indices)
+        columns = indices.view(np.uint32) if indices.dtype == np.int32 else indices.astype(np.uint32)
+        values = np.ascontiguousarray(X.data, dtype=np.float64)
+        storage = X.indptr.astype(np.uint64), frozen(columns), frozen(values)
+        state, ones = compressed.BROKEN, False
+        if len(X.indptr) == len(self) + 1 and len(columns) == len(values):
+            parts = threads.split(lambda *ends: compressed.inspect(storage, *ends, self.width), len(self), X.nnz)
+            state, ones = max(part[0] for part in parts), all(part[1] for part in parts)
+        if state == compressed.BROKEN:
+            raise InputError("X is not a valid CSR matrix: its indptr or indices are out of range", field="X")
+        self._storage = (*storage[:2], optional(None)) if ones else storage
+        return state == compressed.SOUND
+
+    def centered(self, weights: Array | None) -> tuple[Self, Array]:
+        # Only a column with an entry in every row can have a mean far beyond its spread, and such a
+        # column can be shifted without filling anything in.
+        sums = self.power_sums(weights)
+        total = len(self) if weights is None else weights.sum()
+        lopsided = sums[0] ** 2 > (1 - 1e-6) * total * sums[1]
+        if not lopsided.any():
+            return self, sums
+        starts, columns, values = self._storage
+        full = np.bincount(columns, minlength=self.width) == len(starts) - 1
+        first_row = self.take(np.zeros(1, np.uint32)).transposed_product(np.ones(1))[:-1]
+        view = copy.copy(self)
+        view.shift = np.where(lopsided & full, first_row, 0.0)
+        view._storage = (starts, columns, frozen((values if len(values) else 1.0) - view.shift[columns]))
+        return view, view.power_sums(weights)
+
+    def power_sums(self, weights: Array | None) -> Array:
+        if len(self._storage[2]):
+            return self._sum(compressed.power_sums, optional(weights)).T[:3].copy()
+        sums = self.transposed_product(np.ones(len(self)) if weights is None else weights)
+        return np.tile(sums[:-1], (3, 1))
+
+    def gram(self, weights: Array, columns: Indices, units: Array | None = None) -> Array:
+        size = len(columns) + 1
+        places = np.full(self.width, -1, np.int32)
+        places[columns] = np.arange(len(columns))
+
+        def part(start: int, stop: int) -> Array:
+            return compressed.gram(self._storage, self.rows[start:stop], weights[start:stop], places, size)
+
+        # Each further thread has a matrix of its own to clear and to add.
+        work = len(self) * self.row_length * (4 + 2 * min(self.row_length, size)) - 16 * size**2
+        return added(threads.split(part, len(self), work))
+
+    def export(self, columns: Indices) -> sparse.csr_array:
+        return sparse.csr_array(self._source[:, columns][self.rows], dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Methods that use only gradients and proximal maps."""

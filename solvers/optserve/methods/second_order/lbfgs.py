@@ -1,0 +1,55 @@
+"""Limited-memory BFGS."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve.arrays import Array
+from optserve.methods.base import Method, State, setting
+from optserve.methods.parts.hessians import needs_smooth
+from optserve.methods.parts.line_search import strong_wolfe
+from optserve.methods.parts.secants import Secants, remember, two_loop
+from optserve.problems.base import FiniteSum, Point
+from optserve.spec import LinearModel, Shape
+
+
+@dataclass(frozen=True)
+class LbfgsState(State):
+    iterate: Point
+    secants: Secants
+    scales: Array  # The initial inverse Hessian is a multiple of this diagonal.
+
+
+@dataclass(frozen=True)
+class Lbfgs(Method[FiniteSum, LbfgsState]):
+    """Limited-memory BFGS with a strong Wolfe line search (Liu and Nocedal, 1989).
+
+    The direction comes from the last few steps and changes of gradient. A step usually costs one pass.
+    """
+
+    name: ClassVar[str] = "lbfgs"
+    patience: ClassVar[int] = 30
+
+    memory: int = setting(10, "integer", "How many past steps shape the direction.", minimum=1, maximum=1000)
+    standardize: bool = setting(True, "boolean", "Start from the columns' variances instead of the identity.")
+
+    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
+        return needs_smooth(model)
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> LbfgsState:
+        point = problem.evaluate(x)
+        return LbfgsState(point, (), 1 / problem.diagonal(point) if self.standardize else np.ones(problem.size))
+
+    def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
+        point, scales = state.iterate, state.scales
+        if state.secants:
+            newest = state.secants[-1]
+            size = newest.curvature / float(newest.y @ (scales * newest.y))
+        else:
+            size = 1 / max(1.0, math.sqrt(point.gradient @ (scales * point.gradient)))
+        direction = two_loop(state.secants, -point.gradient, (size * scales).__mul__)
+        moved = strong_wolfe(problem, point, direction, 1.0)
+        return LbfgsState(moved, remember(state.secants, point, moved, self.memory), scales)

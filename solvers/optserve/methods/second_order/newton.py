@@ -1,0 +1,48 @@
+"""Newton's method."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from numpy.random import Generator
+
+from optserve.arrays import Array
+from optserve.methods.base import Method, State
+from optserve.methods.parts import hessians
+from optserve.methods.parts.line_search import armijo
+from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
+from optserve.spec import LinearModel, Shape
+
+
+@dataclass(frozen=True)
+class NewtonState(State):
+    iterate: Point
+    model: NewtonModel | None  # The Hessian of the step that led here.
+
+    @property
+    def hint(self) -> Hint:
+        return self.model
+
+
+@dataclass(frozen=True)
+class Newton(Method[FiniteSum, NewtonState]):
+    """Newton's method with the exact Hessian, a Cholesky solve and Armijo backtracking.
+
+    A step costs one Gram matrix of all the rows and one factorisation. A singular Hessian is damped.
+    """
+
+    name: ClassVar[str] = "newton"
+
+    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
+        return hessians.needs_smooth(model) or hessians.needs_narrow(shape)
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> NewtonState:
+        return NewtonState(problem.evaluate(x), None)
+
+    def step(self, problem: FiniteSum, state: NewtonState, rng: Generator) -> NewtonState:
+        point, model = state.iterate, state.model
+        if model is None or not problem.quadratic:
+            model = hessians.factored(problem, problem.curvature(point, math.inf, "uniform", rng))
+        direction = hessians.solve(problem, model, -point.gradient)
+        moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))
+        return NewtonState(moved, model)

@@ -1,0 +1,70 @@
+"""Proximal Newton on a working set."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve.arrays import Array, Indices
+from optserve.linalg import cholesky
+from optserve.methods.base import Method, Stuck
+from optserve.methods.parts.lasso import minimise_quadratic
+from optserve.methods.parts.line_search import armijo
+from optserve.methods.second_order.newton import NewtonState
+from optserve.problems.base import FiniteSum, NewtonModel, Point
+
+_FIRST_SET = 64
+_LARGEST_SET = 6000
+_ROWS_PER_VARIABLE = 50
+
+
+@dataclass(frozen=True)
+class ProxNewtonState(NewtonState):
+    effort: float  # Passes that the next Hessian may cost.
+    decrease: float  # What the last step predicted.
+
+
+@dataclass(frozen=True)
+class ProxNewton(Method[FiniteSum, ProxNewtonState]):
+    """Proximal Newton (Lee, Sun and Saunders, 2014), for l1 penalties.
+
+    A step minimises the quadratic model plus the l1 term by coordinate descent, then backtracks.
+    We keep to a working set: the non-zero variables and as many of the worst violators of
+    optimality. On tall data the Hessian comes from a row sample, which grows if steps are slow.
+    """
+
+    name: ClassVar[str] = "prox-newton"
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> ProxNewtonState:
+        return ProxNewtonState(problem.evaluate(x), None, effort=1.0, decrease=np.inf)
+
+    def step(self, problem: FiniteSum, state: ProxNewtonState, rng: Generator) -> ProxNewtonState:
+        point = state.iterate
+        chosen = _working_set(problem, point)
+        rows = max(_ROWS_PER_VARIABLE * len(chosen) * state.effort, problem.affordable_rows(state.effort, len(chosen)))
+        curvature = problem.curvature(point, rows, "row-norm", rng)
+        hessian, thresholds = problem.hessian(curvature, chosen), problem.thresholds[chosen]
+        problem.work.count("prox_calls")
+        goal = minimise_quadratic(hessian, point.gradient[chosen], point.x[chosen], thresholds)
+        direction = np.zeros(problem.size)
+        direction[chosen] = goal - point.x[chosen]
+        slope = float(point.gradient @ direction + thresholds @ (abs(goal) - abs(point.x[chosen])))
+        moved, length = armijo(problem, point, direction, slope)
+        free = (moved.x[chosen] != 0) | (thresholds == 0)
+        model = NewtonModel(curvature, cholesky(hessian[np.ix_(free, free)]), chosen[free])
+        slow = length < 1 or -slope > 0.3 * state.decrease
+        return ProxNewtonState(moved, model, min(state.effort * (2 if slow else 1), 1e9), -slope)
+
+
+def _working_set(problem: FiniteSum, point: Point) -> Indices:
+    kept = (point.x != 0) | (problem.thresholds == 0)
+    if kept.sum() > _LARGEST_SET:
+        raise Stuck(f"more than {_LARGEST_SET:,} coefficients are free, too many for a dense Hessian")
+    violation = np.where(kept, 0.0, (abs(point.gradient) - problem.thresholds) / np.sqrt(problem.diagonal(point)))
+    violators = np.flatnonzero(violation > 0)
+    room = int(np.clip(kept.sum(), _FIRST_SET, _LARGEST_SET // 4))
+    if len(violators) > room:
+        violators = violators[np.argpartition(-violation[violators], room)[:room]]
+    kept[violators] = True
+    return np.flatnonzero(kept).astype(np.uint32)

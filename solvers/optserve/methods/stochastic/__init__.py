@@ -1,0 +1,1 @@
+"""Methods that take one row, or a few, at a time."""

@@ -1,0 +1,1 @@
+"""What is minimised, and how a lower bound on it is proven."""

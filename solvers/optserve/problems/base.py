@@ -1,0 +1,138 @@
+"""The Problem interface: what the driver needs of any problem, and what methods need of a finite sum."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from numpy.random import Generator
+
+from optserve.arrays import Array, Indices
+from optserve.comm import Comm
+from optserve.linalg import Cholesky
+from optserve.records import Record
+from optserve.work import Work
+
+Sampling = Literal["uniform", "row-norm"]
+
+
+@dataclass(frozen=True)
+class Point(Record):
+    """An iterate as its problem evaluated it. `smooth` and `gradient` leave out the term that has a prox."""
+
+    x: Array
+    objective: float
+    smooth: float
+    gradient: Array
+
+
+@dataclass(frozen=True)
+class Curvature(Record):
+    """A Hessian, exact or estimated, as weights on some rows (None for all of them)."""
+
+    rows: Indices | None
+    weights: Array
+    share: float  # Of the problem's rows.
+
+
+@dataclass(frozen=True)
+class NewtonModel(Record):
+    """A curvature with its Hessian factored, on some of the variables (None for all of them)."""
+
+    curvature: Curvature
+    factor: Cholesky
+    variables: Indices | None = None
+
+
+Hint = NewtonModel | Array | None
+"""What a method may offer the certificate: its Hessian, or its dual variables.
+
+A poor hint gives a poor bound, and never a wrong one.
+"""
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`settled` says that next to nothing is left to gain, whether or not the bound shows it."""
+
+    lower_bound: float
+    settled: bool = False
+
+
+class Problem(ABC):
+    """Something to minimise over a vector x, which can prove a bound on its own minimum."""
+
+    comm: Comm
+    work: Work
+    device: str = "cpu"
+
+    @abstractmethod
+    def start(self) -> Array:
+        """The default first iterate."""
+
+    @abstractmethod
+    def evaluate(self, x: Array) -> Point:
+        """The objective and the gradient, in one pass."""
+
+    @abstractmethod
+    def certify(self, point: Point, hint: Hint, target: float, budget: float, rng: Generator) -> Certificate:
+        """Prove a lower bound on the minimum.
+
+        A bound within `target` of the point's objective would end the solve, so it is worth work
+        when it looks to be in reach. Otherwise spend no more than about `budget` passes.
+        """
+
+    @abstractmethod
+    def scale(self, objective: float) -> float:
+        """What a gap at this objective is relative to."""
+
+    @abstractmethod
+    def solution(self, x: Array) -> dict[str, Any]:
+        """The iterate in the user's terms."""
+
+    def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
+        """Why no minimum exists, if none does, given a point within about `target` of the infimum."""
+        return None
+
+
+class FiniteSum(Problem):
+    """A smooth mean over rows, plus a term with a cheap proximal map.
+
+    If the rows are sharded, each operation all-reduces, so a method never needs to know.
+    """
+
+    rows: int  # Over all shards.
+    size: int  # Of x.
+    thresholds: Array  # The non-smooth term is the sum of thresholds * |x|.
+    quadratic: bool  # The Hessian is the same everywhere.
+
+    @abstractmethod
+    def prox(self, x: Array, steps: Array | float) -> Array:
+        """The proximal map, with one step size or one for each variable."""
+
+    @abstractmethod
+    def diagonal(self, point: Point) -> Array:
+        """A positive estimate of the Hessian's diagonal that costs no pass."""
+
+    @abstractmethod
+    def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:
+        """An unbiased estimate of the Hessian from about this many rows; exact if that is all of them."""
+
+    @abstractmethod
+    def hessian(self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False) -> Array:
+        """The Hessian on these variables, in rising order. If `rough`, single precision will do."""
+
+    @abstractmethod
+    def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
+        """The Hessian times a vector, in one pass over the curvature's rows."""
+
+    @abstractmethod
+    def affordable_rows(self, passes: float, variables: int) -> float:
+        """How many rows a Hessian on so many variables can take in the time of so many passes."""
+
+    @abstractmethod
+    def sample(self, rows: float, rng: Generator) -> Self:
+        """The problem on about this many rows, weighted to estimate this one, in the same variables."""
+
+    @abstractmethod
+    def local(self) -> Self:
+        """The problem on this rank's rows alone, in the same variables. It does not communicate."""

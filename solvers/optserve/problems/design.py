@@ -1,0 +1,127 @@
+"""The linear map from the solver's variables to each row's predictor.
+
+With an intercept the variables are x = (w, b'), where b' is the predictor at the mean row. That
+makes the intercept independent of the columns, however far they lie from zero, and changes
+neither the coefficients nor the penalty. Without an intercept, x = w.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import blas
+
+from optserve.arrays import Array, Indices
+from optserve.comm import Comm
+from optserve.matrices import Matrix, Targets
+from optserve.work import Work
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Weighted statistics of the columns, about their means if there is an intercept and else about 0."""
+
+    lift: Array  # The matrix's shift less the mean: adding it to a stored row centres that row.
+    levels: Array  # The size of what the kernels subtract from each entry.
+    squares: Array  # Mean squares.
+    stored: Array  # Root mean squares of the entries as the kernels read them.
+    peaks: Array  # Kurtosis of those entries; 1 / peaks is about the share of rows that carry a column.
+
+
+def measure(matrix: Matrix, weights: Array | None, intercept: bool, comm: Comm) -> tuple[Matrix, Columns]:
+    """One pass. A column with a NaN or an infinity gets non-finite statistics."""
+    matrix, sums = matrix.centered(weights) if intercept else (matrix, matrix.power_sums(weights))
+    own = len(matrix) if weights is None else float(weights.sum())
+    total = comm.all_reduce(np.array([own], dtype=np.float64))[0]
+    lift, common = np.zeros(matrix.width), comm.broadcast(matrix.shift)
+    if intercept:
+        # Shards may have different shifts; subtracting them first keeps a constant column exactly 0.
+        apart = matrix.shift - common
+        lift = apart - comm.all_reduce(sums[0] + own * apart) / total
+    centered = sums[1] + lift * (2 * sums[0] + own * lift)
+    squares, stored, fourths = comm.all_reduce(np.array([centered, sums[1], sums[2]])) / total
+    peaks = np.divide(fourths, stored**2, out=np.ones(matrix.width), where=stored**2 > 0)
+    return matrix, Columns(lift, abs(common), np.maximum(squares, 0.0), np.sqrt(stored), np.nan_to_num(peaks, nan=1.0))
+
+
+@dataclass(frozen=True)
+class Design:
+    """The map x -> z, on some rows. It counts the work and adds up over shards."""
+
+    matrix: Matrix
+    columns: Columns
+    intercept: bool
+    comm: Comm
+    work: Work
+    pass_rows: int  # This shard's rows in one whole pass.
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @property
+    def width(self) -> int:
+        return self.matrix.width
+
+    def take(self, rows: Indices | None) -> Self:
+        return self if rows is None else replace(self, matrix=self.matrix.take(rows))
+
+    def constant(self, x: Array) -> float:
+        """What is added to the product of the stored matrix and w."""
+        return float(x[-1] + self.columns.lift @ x[:-1]) if self.intercept else 0.0
+
+    def bias(self, x: Array) -> float:
+        """The intercept for the user's own columns."""
+        return self.constant(x) - float(self.matrix.shift @ x[: self.width])
+
+    def sweep(self, loop: int, targets: Targets, x: Array, curvatures: Array) -> tuple[Array, Array]:
+        """The weighted sums of the rows' gradients; and of their losses, squared slopes and curvatures."""
+        self.count_pass()
+        sums = self.matrix.sweep(loop, targets, x[: self.width], self.constant(x), curvatures)
+        self._center(sums[:-3])
+        sums = self.comm.all_reduce(sums)
+        return sums[: self.width + self.intercept], sums[-3:]
+
+    def product(self, x: Array) -> Array:
+        self.count_pass()
+        return self.matrix.product(x[: self.width], self.constant(x))
+
+    def transposed_product(self, u: Array) -> Array:
+        self.count_pass()
+        return self.comm.all_reduce(self._center(self.matrix.transposed_product(u)))
+
+    def normal_product(self, weights: Array, x: Array) -> Array:
+        self.count_pass()
+        sums = self.matrix.normal_product(weights, x[: self.width], self.constant(x))
+        return self.comm.all_reduce(self._center(sums))
+
+    def gram(self, weights: Array, variables: Indices | None = None, *, rough: bool = False) -> Array:
+        """The weighted Gram matrix of these variables, which must include the intercept if there is one."""
+        self.count_pass()
+        chosen = np.arange(self.width, dtype=np.uint32) if variables is None else variables[variables < self.width]
+        units = np.where(self.columns.stored > 0, self.columns.stored, 1.0) if rough else None
+        gram = self.matrix.gram(weights, chosen, units)
+        if not self.intercept:
+            return self.comm.all_reduce(np.ascontiguousarray(gram[:-1, :-1]))
+        lift = np.append(self.columns.lift[chosen], 0.0)
+        other = gram[-1] + gram[-1, -1] / 2 * lift
+        for left, right in ((lift, other), (other, lift)):
+            blas.dger(1.0, left, right, a=gram.T, overwrite_a=1)
+        return self.comm.all_reduce(gram)
+
+    def row_norms(self, scales: Array) -> Array:
+        self.count_pass()
+        return self.matrix.row_norms(scales)
+
+    def total(self, value: float) -> float:
+        """The sum of a number over shards."""
+        return float(self.comm.all_reduce(np.array([value], dtype=np.float64))[0])
+
+    def count_pass(self) -> None:
+        self.work.read(len(self) / self.pass_rows, len(self) * self.matrix.row_length)
+
+    def _center(self, sums: Array) -> Array:
+        """Turn (A'u, sum of u) into the gradient in x, in place."""
+        if not self.intercept:
+            return sums[:-1]
+        sums[:-1] += self.columns.lift * sums[-1]
+        return sums

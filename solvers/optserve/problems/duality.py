@@ -1,0 +1,172 @@
+"""The linear model's certificate: a dual point, and the lower bound that it proves.
+
+Any dual vector u with sum(s u) = 0 (if there is an intercept) and v = -X'(s u) gives
+
+    minimum >= F(x) - sum of s_i slack(z_i, u_i) - slack(w, v),
+
+where s are the normalised weights, and a slack is f(a) + f*(b) - a b >= 0 for the loss or the
+penalty. The gradient pass gives v for u = loss'(z), where the rows' slacks are zero; but that u
+breaks the intercept's constraint, and under a weak penalty leaves a huge slack in v.
+
+So u is corrected by a Newton step p: s u += c * (X p), where (X' diag(c) X + l2) p = -gradient.
+That makes v what the penalty wants, for any row weights c >= 0, also ones that are zero outside a
+sample. With the true curvatures the bound is tight; with a method's own sampled Hessian it is
+looser by the sampling ratio, but needs no pass over the other rows. Nothing here trusts p or c:
+v and the slacks are computed afresh, in float64, from the corrected u.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve import pointwise
+from optserve.arrays import EPSILON, Array, Indices, frozen, optional
+from optserve.linalg import Operator, cholesky, conjugate_gradients
+from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
+from optserve.problems.penalties import soft
+
+if TYPE_CHECKING:
+    from optserve.problems.linear import LinearPoint, LinearProblem
+
+_MOST_FACTORED = 4096
+_HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or two.
+
+
+def certify(
+    problem: "LinearProblem", point: "LinearPoint", hint: Hint, target: float, budget: float, rng: Generator
+) -> Certificate:
+    proof = _Proof(problem, point, target)
+    if isinstance(hint, NewtonModel):
+        proof.try_model(hint)
+    elif hint is not None:
+        proof.try_dual(hint)
+    elif not problem.design.intercept:
+        proof.prove(point.gradient, 0.0)
+    if budget > 0 and point.objective - proof.bound > target:
+        proof.try_all_rows(budget, rng)
+    vanishing = problem.may_be_unattained and point.objective < 1e-3 * problem.null_objective
+    return Certificate(proof.bound, proof.settled or vanishing)
+
+
+class _Proof:
+    """The attempts at one point, and the best bound among them."""
+
+    def __init__(self, problem: "LinearProblem", point: "LinearPoint", target: float) -> None:
+        self.problem, self.point, self.target = problem, point, target
+        self.design, self.penalty = problem.design, problem.penalty
+        self.w = point.x[: problem.width]
+        self.bound = 0.0  # No loss and no penalty is negative.
+        self.settled = False
+
+    def try_model(self, model: NewtonModel) -> None:
+        """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
+        if not self.design.intercept:
+            self.prove(self.point.gradient, 0.0)
+        free = slice(None) if model.variables is None else model.variables
+        right = self._pull()
+        decrement = float(right[free] @ model.factor.solve(right[free])) / 2
+        if model.variables is not None:
+            right[free] = 0.0
+            decrement += float(soft(right, self.problem.thresholds) ** 2 @ (1 / self.problem.diagonal(self.point)))
+        if decrement <= self.target * model.curvature.share < self.point.objective - self.bound:
+            self.settled = True
+            self._correct(model.curvature, model.variables, model.factor.solve, _HINT_PRODUCTS)
+
+    def try_dual(self, dual: Array) -> None:
+        """Use the method's own dual variables."""
+        targets = self.problem.targets
+        z = self.problem.predictors(self.point.x)
+        change = dual - pointwise.slopes(self.problem.loop, frozen(targets.y), z)
+        if targets.weights is not None:
+            change *= targets.weights
+        # Spreading the repair by the size of each dual value keeps it inside the conjugate's domain.
+        room = np.minimum(self.point.curvatures, abs(dual) * (1.0 if targets.weights is None else targets.weights))
+        self._prove_changed(Curvature(None, room, 1.0), change, z)
+
+    def try_all_rows(self, budget: float, rng: Generator) -> None:
+        """Correct with the exact Hessian, by conjugate gradients."""
+        problem, point = self.problem, self.point
+        free = np.flatnonzero((point.x != 0) | (problem.thresholds == 0)).astype(np.uint32)
+        rows = problem.affordable_rows(budget / 3, len(free))
+        if len(free) <= _MOST_FACTORED and problem.factor_passes(len(free)) <= budget and rows >= 5 * len(free):
+            sample = problem.curvature(point, min(rows, 1000 * len(free)), "row-norm", rng)
+            precondition = cholesky(problem.hessian(sample, free)).solve
+        else:
+            precondition = (1 / problem.diagonal(point)[free]).__mul__
+        decrement = self._correct(problem.curvature(point, math.inf, "uniform", rng), free, precondition, int(budget))
+        self.settled |= decrement <= self.target
+
+    def _pull(self) -> Array:
+        """Minus the objective's gradient, taking the l1 term as flat where w is zero."""
+        return -self.point.gradient - self.problem.thresholds * np.sign(self.point.x)
+
+    def _correct(self, curvature: Curvature, variables: Indices | None, precondition: Operator, limit: int) -> float:
+        """Prove a bound from a Newton step in these variables, and return the decrease that it predicts."""
+        free = slice(None) if variables is None else variables
+        noise = np.append(self._noise(), self._sum_error() * self.point.slope_size)[: self.problem.size][free]
+
+        def widened(part: Array) -> Array:
+            step = np.zeros(self.problem.size)
+            step[free] = part
+            return step
+
+        def done(residual: Array) -> bool:
+            left = soft(residual, noise / 2)
+            return float(left @ left) <= 0.2 * self.penalty.l2 * self.target
+
+        def product(part: Array) -> Array:
+            return self.problem.hessian_product(curvature, widened(part))[free]
+
+        right = self._pull()[free]
+        step = conjugate_gradients(product, right, precondition, done, limit)
+        change = self.design.take(curvature.rows).product(widened(step))
+        change *= curvature.weights
+        self._prove_changed(curvature, change, self.problem.predictors(self.point.x, curvature.rows))
+        return float(right @ step) / 2
+
+    def _prove_changed(self, curvature: Curvature, change: Array, z: Array) -> None:
+        """Prove a bound from s u + change on the curvature's rows, whose weights absorb any imbalance."""
+        problem, rows = self.problem, curvature.rows
+        if self.design.intercept:
+            imbalance = self.point.gradient[-1] * problem.total_weight + self.design.total(change.sum())
+            room = self.design.total(curvature.weights.sum())
+            if imbalance and not room:
+                return
+            change -= imbalance / (room or 1.0) * curvature.weights
+        targets = problem.targets if rows is None else problem.targets.take(rows)
+        loop = pointwise.slack_loop(problem.loss.derivatives, problem.loss.conjugate).address
+        slack = self.design.total(pointwise.total_slack(loop, frozen(targets.y), optional(targets.weights), z, change))
+        if math.isfinite(slack):
+            moved = self.design.take(rows).transposed_product(change) / problem.total_weight
+            self.prove(self.point.gradient + moved, slack / problem.total_weight)
+
+    def prove(self, gradient: Array, slack: float) -> None:
+        """Record the bound of a feasible dual point, given X'(s u) + l2 w and the rows' total slack."""
+        w, penalty = self.w, self.penalty
+        v = penalty.l2 * w - gradient[: len(w)]
+        reached = self.point.objective - max(slack, 0.0) - self._allowance()
+        bounds = [self.bound, reached - penalty.slack(w, v, self._noise())]
+        if penalty.l1:
+            # The dual is concave and 0 at u = 0, so shrinking u until v is free shrinks it no faster.
+            unpenalised = reached - penalty.smooth(w) - penalty.nonsmooth(w) + float(v @ w)
+            bounds.append(penalty.free_fraction(v) * unpenalised)
+        self.bound = max(bound for bound in bounds if math.isfinite(bound))
+
+    def _sum_error(self) -> float:
+        """The relative rounding error to expect in a sum over the rows."""
+        return EPSILON * (8 + math.sqrt(self.problem.rows) / 2)
+
+    def _noise(self) -> Array:
+        """The rounding error to expect in each entry of v, from the sum and from the data's own last digits."""
+        columns = self.design.columns
+        size = self._sum_error() * columns.stored + EPSILON * columns.levels
+        return self.point.slope_size * size + 4 * EPSILON * self.penalty.l2 * abs(self.w)
+
+    def _allowance(self) -> float:
+        """The rounding error to expect in the objective, from the sum and from each z."""
+        columns = self.design.columns
+        z_size = float((columns.stored + abs(columns.lift)) @ abs(self.w)) + float(abs(self.point.x[len(self.w) :]).sum())
+        z_size += self.problem.offset_size
+        return self._sum_error() * self.point.objective + 4 * EPSILON * self.point.slope_size * z_size

@@ -1,0 +1,193 @@
+"""The linear model: a weighted mean of one loss at x.w + b + offset, plus a penalty on w."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve import costs, pointwise
+from optserve.arrays import Array, Indices
+from optserve.comm import Alone
+from optserve.matrices import Targets
+from optserve.problems import duality, separation
+from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, Point, Sampling
+from optserve.problems.design import Design
+from optserve.problems.losses import Loss
+from optserve.problems.penalties import Penalty, soft
+from optserve.problems.sampling import draw
+from optserve.spec import Names
+
+# The gap is relative to the objective, or to this share of the objective at w = 0 if that is more.
+FLOOR = 1e-9
+
+# Above this kurtosis, few rows carry a column, and a sample must be steered to them.
+_EVEN_COLUMNS = 12.0
+
+
+@dataclass(frozen=True)
+class LinearPoint(Point):
+    curvatures: Array  # Each row's weight times the loss's second derivative.
+    mean_curvature: float
+    slope_size: float  # Root mean square of the loss's first derivative.
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """What turns an iterate back into the user's terms."""
+
+    names: Names
+    classes: list[Any] | None
+    origin: float  # Taken from y, and so owed to the intercept.
+
+
+class LinearProblem(FiniteSum):
+    def __init__(
+        self, design: Design, targets: Targets, loss: Loss, penalty: Penalty, presentation: Presentation
+    ) -> None:
+        self.loss, self.penalty, self.presentation = loss, penalty, presentation
+        self.width, self.size = design.width, design.width + design.intercept
+        self.quadratic = loss.quadratic
+        self.thresholds = self._on_coefficients(penalty.l1)
+        self.ridge = self._on_coefficients(penalty.l2)
+        self.loop = pointwise.derivatives_loop(loss.derivatives).address
+        self._use_rows(design, targets)
+        self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
+
+    def _use_rows(self, design: Design, targets: Targets) -> None:
+        self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
+        self.rows = round(design.total(len(design)))
+        self.total_weight = self.rows if targets.weights is None else design.total(targets.weights.sum())
+        for name in ("_importance", "row_norms"):
+            self.__dict__.pop(name, None)
+
+    def _on_coefficients(self, value: float) -> Array:
+        return np.where(np.arange(self.size) < self.width, value, 0.0)
+
+    def mean(self, values: Array) -> float:
+        """The weighted mean of a value for each row."""
+        weights = self.targets.weights
+        return self.design.total(values.sum() if weights is None else values @ weights) / self.total_weight
+
+    def predictors(self, x: Array, rows: Indices | None = None) -> Array:
+        """z on these rows."""
+        z, offset = self.design.take(rows).product(x), self.targets.offset
+        if offset is not None:
+            z += offset if rows is None else offset.take(rows)
+        return z
+
+    def start(self) -> Array:
+        x = np.zeros(self.size)
+        if self.design.intercept:
+            offset = self.targets.offset
+            x[-1] = self.loss.link(self.mean(self.targets.y)) - (0.0 if offset is None else self.mean(offset))
+        return x
+
+    @cached_property
+    def null_objective(self) -> float:
+        """The objective at the start, where w = 0."""
+        constant = self.design.constant(self.start())
+        total = pointwise.total_loss(self.loop, *self.targets.arguments(), constant)
+        return self.design.total(total) / self.total_weight
+
+    def evaluate(self, x: Array) -> LinearPoint:
+        curvatures = np.empty(len(self.design))
+        gradient, sums = self.design.sweep(self.loop, self.targets, x, curvatures)
+        loss, slopes, mean_curvature = (sums / self.total_weight).tolist()
+        w = x[: self.width]
+        smooth = loss + self.penalty.smooth(w)
+        gradient = gradient / self.total_weight + self.ridge * x
+        objective = smooth + self.penalty.nonsmooth(w)
+        return LinearPoint(x, objective, smooth, gradient, curvatures, mean_curvature, math.sqrt(slopes))
+
+    def prox(self, x: Array, steps: Array | float) -> Array:
+        self.work.count("prox_calls")
+        return soft(x, self.thresholds * steps) if self.penalty.l1 else x
+
+    def diagonal(self, point: Point) -> Array:
+        assert isinstance(point, LinearPoint)
+        squares = np.append(self.design.columns.squares, 1.0)[: self.size]
+        diagonal = point.mean_curvature * squares + self.ridge
+        return np.where(diagonal > 0, diagonal, 1.0)
+
+    def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:
+        assert isinstance(point, LinearPoint)
+        if rows >= self.rows:
+            return Curvature(None, point.curvatures, 1.0)
+        factors = (point.curvatures, self._importance) if sampling == "row-norm" else ()
+        chosen, weights = draw(len(self.design), rows * len(self.design) / self.rows, rng, *factors)
+        weights *= point.curvatures.take(chosen)
+        return Curvature(chosen, weights, self.design.total(len(chosen)) / self.rows)
+
+    @cached_property
+    def _importance(self) -> Array | None:
+        """Squared row norms with the columns standardised, unless they are bound to be much alike."""
+        columns = self.design.columns
+        if columns.peaks.max(initial=0.0) <= _EVEN_COLUMNS:
+            return None
+        scales = np.divide(1.0, columns.stored**2, out=np.zeros(self.width), where=columns.stored**2 > 1e-300)
+        norms = self.design.row_norms(scales)
+        norms += 1.0
+        return norms
+
+    @cached_property
+    def row_norms(self) -> Array:
+        """Squared norms of the stored rows."""
+        return self.design.row_norms(np.ones(self.width))
+
+    def hessian(self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False) -> Array:
+        hessian = self.design.take(curvature.rows).gram(curvature.weights, variables, rough=rough)
+        hessian /= self.total_weight
+        hessian.flat[:: len(hessian) + 1] += self.ridge if variables is None else self.ridge[variables]
+        return hessian
+
+    def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
+        self.work.count("hessian_products")
+        product = self.design.take(curvature.rows).normal_product(curvature.weights, direction)
+        return product / self.total_weight + self.ridge * direction
+
+    def affordable_rows(self, passes: float, variables: int) -> float:
+        length = self.design.matrix.row_length
+        return passes * costs.one_pass(self.rows, length, self.width) / costs.gram_row(variables, length, self.width)
+
+    def factor_passes(self, variables: int) -> float:
+        """The time that a Cholesky factorisation takes, in passes."""
+        return costs.factor(variables) / costs.one_pass(self.rows, self.design.matrix.row_length, self.width)
+
+    def sample(self, rows: float, rng: Generator) -> Self:
+        wanted = rows * len(self.design) / self.rows
+        chosen, weights = draw(len(self.design), wanted, rng, self.targets.weights, self._importance)
+        targets = self.targets.take(chosen)
+        weights = weights if targets.weights is None else weights * targets.weights
+        return self._on_rows(self.design.take(chosen), replace(targets, weights=weights))
+
+    def local(self) -> Self:
+        return self._on_rows(replace(self.design, comm=Alone()), self.targets)
+
+    def _on_rows(self, design: Design, targets: Targets) -> Self:
+        other = copy.copy(self)
+        other._use_rows(design, targets)
+        return other
+
+    def certify(self, point: Point, hint: Hint, target: float, budget: float, rng: Generator) -> Certificate:
+        assert isinstance(point, LinearPoint)
+        return duality.certify(self, point, hint, target, budget, rng)
+
+    def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
+        return separation.explain(self, point.x, target, rng) if self.may_be_unattained else None
+
+    @property
+    def may_be_unattained(self) -> bool:
+        return not (self.loss.attained or self.penalty.l2 or self.penalty.l1)
+
+    def scale(self, objective: float) -> float:
+        return max(objective, FLOOR * self.null_objective)
+
+    def solution(self, x: Array) -> dict[str, Any]:
+        intercept = self.design.bias(x) + self.presentation.origin
+        solution = {"coefficients": x[: self.width] + 0.0, "intercept": intercept}
+        classes = self.presentation.classes
+        return solution if classes is None else {**solution, "classes": classes}

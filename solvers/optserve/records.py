@@ -1,0 +1,63 @@
+"""Frozen bundles of arrays and numbers, which can be saved and read back without pickle."""
+
+import io
+import json
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+
+class Record:
+    """Base of the dataclasses that make up a checkpoint.
+
+    Fields hold numbers, strings, None, arrays, other records, or tuples of these.
+    """
+
+    kinds: ClassVar[dict[str, type["Record"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Record.kinds[_kind(cls)] = cls
+
+
+def _kind(cls: type) -> str:
+    return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
+
+
+def to_bytes(record: Record) -> bytes:
+    """An npz file: the arrays, and a JSON tree of everything else."""
+    arrays: dict[str, Any] = {}
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, Record):
+            parts = {field.name: pack(getattr(value, field.name)) for field in fields(value)}  # type: ignore[arg-type]
+            return {"record": _kind(type(value)), "fields": parts}
+        if isinstance(value, np.ndarray):
+            arrays[name := str(len(arrays))] = value
+            return {"array": name}
+        if isinstance(value, tuple):
+            return [pack(item) for item in value]
+        return value.item() if isinstance(value, np.generic) else value
+
+    tree = json.dumps({"version": FORMAT_VERSION, "root": pack(record)})
+    np.savez(buffer := io.BytesIO(), tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> Any:
+    def unpack(node: Any) -> Any:
+        if isinstance(node, list):
+            return tuple(map(unpack, node))
+        if not isinstance(node, dict):
+            return node
+        if "array" in node:
+            return arrays[node["array"]]
+        return Record.kinds[node["record"]](**{name: unpack(part) for name, part in node["fields"].items()})
+
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        tree = json.loads(arrays["tree"].tobytes())
+        if tree["version"] != FORMAT_VERSION:
+            raise ValueError(f"this checkpoint has format {tree['version']}; upgrade optserve to read it")
+        return unpack(tree["root"])

@@ -1,0 +1,128 @@
+"""What a user asks for. The library and the HTTP API check it with the same code."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from optserve.errors import InputError
+from optserve.problems.losses import LOSSES
+
+_CONVERSIONS = {
+    "C": "for scikit-learn's or liblinear's C, set l2 (or l1) = 1 / (C * rows)",
+    "alpha": "set l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio); for Ridge, l2 = alpha / rows",
+    "l1_ratio": "set l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio)",
+    "lambda": "for glmnet's lambda and alpha, set l1 = lambda * alpha and l2 = lambda * (1 - alpha)",
+    "penalty": "give the strengths l2 and l1",
+    "fit_intercept": "use intercept",
+    "sample_weight": "use weights",
+    "tol": "use tolerance",
+    "max_iter": "use max_iterations",
+    "random_state": "use seed",
+}
+
+
+def unknown_field(name: str, known: Iterable[str]) -> str:
+    """Say that there is no such field, and what to write instead."""
+    return f"unknown field {name!r}; {_CONVERSIONS.get(name) or suggestion(name, known)}"
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    known = sorted(known)
+    close = difflib.get_close_matches(str(name), known, n=1)
+    return (f"did you mean {close[0]!r}? " if close else "") + f"choose from {', '.join(known)}"
+
+
+def number(name: str, value: object, *, positive: bool = False, most: float = 1e100) -> float:
+    """Check that a setting is a finite number that is not negative."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        real: float = value  # type: ignore[assignment]
+        if (real > 0 if positive else real >= 0) and real <= most:
+            return float(real)
+    wanted = "above 0" if positive else "of at least 0"
+    raise InputError(f"{name} must be a finite number {wanted} and at most {most:g}, not {value!r}", field=name)
+
+
+def whole(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}", field=name)
+
+
+def flag(name: str, value: object) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise InputError(f"{name} must be true or false, not {value!r}", field=name)
+
+
+def choice(name: str, value: object, options: Iterable[str]) -> str:
+    if isinstance(value, str) and value in options:
+        return value
+    raise InputError(f"unknown {name} {value!r}; {suggestion(value, options)}", field=name)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """The weighted mean of loss(y, x.w + b + offset), plus l2/2 |w|^2 + l1 |w|_1."""
+
+    loss: str
+    l2: float = 0.0
+    l1: float = 0.0
+    intercept: bool = True
+    positive_label: str | float | None = None
+
+    def __post_init__(self) -> None:
+        choice("loss", self.loss, LOSSES)
+        object.__setattr__(self, "l2", number("l2", self.l2))
+        object.__setattr__(self, "l1", number("l1", self.l1))
+        object.__setattr__(self, "intercept", flag("intercept", self.intercept))
+        if self.positive_label is not None and not LOSSES[self.loss].binary:
+            raise InputError(f"the {self.loss} loss has no classes; remove positive_label", field="positive_label")
+
+
+@dataclass(frozen=True)
+class Stop:
+    """When a solve ends. None means no limit."""
+
+    tolerance: float = 1e-6
+    max_seconds: float | None = 3600.0
+    max_iterations: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tolerance", number("tolerance", self.tolerance, most=1.0))
+        if self.max_seconds is not None:
+            number("max_seconds", self.max_seconds, positive=True)
+        if self.max_iterations is not None:
+            whole("max_iterations", self.max_iterations)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of the data, which is all that choosing a method needs to know of it."""
+
+    rows: int
+    columns: int
+    entries: int
+
+    @property
+    def density(self) -> float:
+        return self.entries / (self.rows * self.columns) if self.entries else 0.0
+
+
+@dataclass(frozen=True)
+class Names:
+    """What messages call the columns."""
+
+    features: Sequence[str] | None = None
+    target: str | None = None
+    weights: str | None = None
+    offset: str | None = None
+
+    def feature(self, column: int) -> str:
+        return str(column) if self.features is None else repr(self.features[column])
+
+    def role(self, role: str) -> str:
+        name = getattr(self, role)
+        return {"target": "y"}.get(role, role) if name is None else f"the {role} column {name!r}"

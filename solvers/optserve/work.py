@@ -1,0 +1,36 @@
+"""Counts of the work done, which do not depend on the machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+def _zeros() -> dict[str, float]:
+    return {"passes": 0.0, "certificate_passes": 0.0, "prox_calls": 0, "hessian_products": 0, "entries_read": 0}
+
+
+@dataclass
+class Work:
+    """A pass reads every row once. What the certificate reads is kept apart from the method's work."""
+
+    counts: dict[str, float] = field(default_factory=_zeros)
+    _certifying: bool = False
+
+    def read(self, passes: float, entries: float) -> None:
+        if self._certifying:
+            self.counts["certificate_passes"] += passes
+        else:
+            self.counts["passes"] += passes
+            self.counts["entries_read"] += round(entries)
+
+    def count(self, name: str) -> None:
+        if not self._certifying:
+            self.counts[name] += 1
+
+    @contextmanager
+    def certifying(self) -> Iterator[None]:
+        self._certifying = True
+        try:
+            yield
+        finally:
+            self._certifying = False
