@@ -1,0 +1,1 @@
+"""The `optserve` command: the one place that knows every part."""

@@ -1,0 +1,72 @@
+"""Puts the routes together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Literal
+
+from fastapi import FastAPI
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from optserve_api import problems
+from optserve_api.common import Services
+from optserve_api.datasets.routes import router as datasets
+from optserve_api.jobs.routes import router as jobs
+from optserve_api.jobs.traces import router as traces
+from optserve_api.methods.routes import router as methods
+from optserve_api.waiting import Waiters
+from optserve_store import tables
+from optserve_store.store import Store
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        # FastAPI lists only the models of JSON replies, and problems have a media type of their own.
+        document = super().openapi()
+        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        return document
+
+
+def create_app(store: Store) -> FastAPI:
+    waiters = Waiters()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        listening = asyncio.create_task(store.database.changes.listen(waiters.notify))
+        yield
+        listening.cancel()
+
+    app = Api(
+        title="optserve",
+        summary="Upload a problem, get a proven optimum back.",
+        version=version("optserve"),
+        lifespan=lifespan,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.store = store
+    app.state.waiters = waiters
+    problems.install(app)
+    for router in (datasets, jobs, traces, methods):
+        app.include_router(router)
+    app.get("/healthz", tags=["health"])(health)
+    app.get("/", include_in_schema=False)(home)
+    return app
+
+
+def health(store: Services) -> Health:
+    """200 when jobs can be submitted, which takes only the database. Needs no key."""
+    with store.database.read() as db:
+        db.execute(select(tables.jobs.c.id).limit(1))
+    return Health()
+
+
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")

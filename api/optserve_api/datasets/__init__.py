@@ -1,0 +1,1 @@
+"""Datasets: upload a file, and see how it was read."""

@@ -1,0 +1,49 @@
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from optserve_api.common import After, IdempotencyKey, Items, Label, Limit, Services
+from optserve_api.datasets import body
+from optserve_api.datasets.schemas import DatasetReply, Overrides
+from optserve_api.routing import resource
+from optserve_api.waiting import Wait
+from optserve_store import datasets
+
+router = resource("datasets")
+
+
+@router.post("", status_code=201, openapi_extra=body.OPENAPI)
+async def create_dataset(
+    request: Request,
+    response: Response,
+    store: Services,
+    wait: Wait,
+    options: Overrides,
+    name: Annotated[
+        Label | None, Query(description="For your own use. The content decides the format.")
+    ] = None,
+    idempotency_key: IdempotencyKey = None,
+) -> DatasetReply:
+    """Upload a LIBSVM, CSV or npz file, compressed or not. A worker parses it."""
+    async with body.uploaded_file(request) as (filename, chunks):
+        dataset = await datasets.upload(store, chunks, name or filename, options, idempotency_key)
+    response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+    return DatasetReply.of(await wait.settle(datasets.get, dataset))
+
+
+@router.get("")
+def list_datasets(store: Services, limit: Limit = 100, after: After = None) -> Items[DatasetReply]:
+    """Newest first."""
+    page = datasets.page(store, limit, after)
+    return Items(items=[DatasetReply.of(dataset) for dataset in page.items], next=page.next)
+
+
+@router.get("/{id}")
+async def read_dataset(id: str, wait: Wait) -> DatasetReply:
+    return DatasetReply.of(await wait.read(datasets.get, id))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_dataset(id: str, store: Services) -> None:
+    """Refused while a job that needs it is queued or running. Jobs that have ended keep their results."""
+    datasets.remove(store, id)

@@ -1,0 +1,1 @@
+"""Jobs, with their solutions, metrics and iterates."""

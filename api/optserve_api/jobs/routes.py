@@ -1,0 +1,67 @@
+from typing import Annotated
+
+from fastapi import Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from optserve_api.common import After, Id, IdempotencyKey, Items, Limit, Services
+from optserve_api.jobs.schemas import JobReply, Validation
+from optserve_api.routing import resource
+from optserve_api.waiting import Wait
+from optserve_store import jobs
+from optserve_store.errors import Conflict
+from optserve_store.spec import JobSpec
+from optserve_store.tables import State
+
+router = resource("jobs")
+
+
+@router.post("", status_code=201, responses={200: {"model": Validation, "description": "Only validated."}})
+async def create_job(
+    spec: JobSpec,
+    response: Response,
+    store: Services,
+    wait: Wait,
+    validate_only: Annotated[bool, Query(description="Check the job and say what would run.")] = False,
+    idempotency_key: IdempotencyKey = None,
+) -> JobReply | Validation:
+    """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
+    if validate_only:
+        if (plan := await run_in_threadpool(jobs.check, store, spec)) is None:
+            raise Conflict(
+                "the dataset is still being parsed; read it with `Prefer: wait=60`, then try again"
+            )
+        response.status_code = 200
+        return Validation(method=plan.name, reason=plan.reason)
+    job = await run_in_threadpool(jobs.submit, store, spec, idempotency_key)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return JobReply.of(await wait.settle(jobs.get, job))
+
+
+@router.get("")
+def list_jobs(
+    store: Services,
+    state: State | None = None,
+    dataset: Annotated[Id | None, Query()] = None,
+    limit: Limit = 100,
+    after: After = None,
+) -> Items[JobReply]:
+    """Newest first."""
+    page = jobs.page(store, limit, after, state=state, dataset_id=dataset)
+    return Items(items=[JobReply.of(job) for job in page.items], next=page.next)
+
+
+@router.get("/{id}")
+async def read_job(id: str, wait: Wait) -> JobReply:
+    return JobReply.of(await wait.read(jobs.get, id))
+
+
+@router.post("/{id}/cancel")
+async def cancel_job(id: str, store: Services, wait: Wait) -> JobReply:
+    """Ask a job to stop. It keeps its best iterate. A job that has already ended stays as it is."""
+    return JobReply.of(await wait.settle(jobs.get, await run_in_threadpool(jobs.cancel, store, id)))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(id: str, store: Services) -> None:
+    """Delete a job with its metrics and iterates, stopping it if it is running."""
+    jobs.remove(store, id)

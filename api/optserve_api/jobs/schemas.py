@@ -1,0 +1,100 @@
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy import Row
+
+from optserve.results import Outcome, relative_gap
+from optserve_api.common import Moment
+from optserve_store.jobs import Job
+from optserve_store.tables import State
+
+GAP = "The proven relative gap, which `tolerance` bounds."
+
+
+class Progress(BaseModel):
+    """The latest iteration. A number is null where the method overflowed."""
+
+    iteration: int
+    seconds: float
+    objective: float | None
+    lower_bound: float | None
+    gap: float | None = Field(description=GAP)
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    outcome: Outcome
+    converged: bool
+    message: str
+    warnings: list[str]
+    objective: float | None
+    lower_bound: float | None
+    gap: float | None = Field(description=GAP)
+    iterations: int
+    best_iteration: int = Field(description="The iterate that is the solution.")
+    method: str = Field(description="The method that ran.")
+    reason: str | None = Field(description="Why `auto` chose it.")
+    device: str
+    nodes: int
+    timings: dict[str, float] = Field(description="Seconds: queue, load, compile, solve, certificate.")
+    counters: dict[str, int | float]
+
+
+class JobReply(BaseModel):
+    id: str
+    state: State = Field(description="`finished` says nothing of quality; see `result.outcome`.")
+    attempt: int
+    cancel_requested: bool
+    dataset: str
+    problem: dict[str, Any]
+    solver: dict[str, Any]
+    stop: dict[str, Any]
+    pool: str
+    nodes: int
+    created_at: Moment
+    started_at: Moment | None
+    ended_at: Moment | None
+    progress: Progress | None
+    result: Result | None
+    error: str | None = Field(description="Why the job could not run.")
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls.model_validate(job.spec | vars(job))
+
+
+class Validation(BaseModel):
+    valid: Literal[True] = True
+    method: str = Field(description="The method that would run first.")
+    reason: str | None
+
+
+class Solution(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    iteration: int
+    features: list[str]
+    coefficients: list[float] = Field(description="In the order of `features`.")
+    intercept: float
+    classes: list[Any] | None = Field(None, description="For a binary loss, the labels taken as -1 and +1.")
+
+
+class Metric(BaseModel):
+    """One iteration, with the method's work counters as further fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    iteration: int
+    seconds: float
+    objective: float | None = Field(description="Null where the method overflowed.")
+    gap: float | None = Field(description="Against the best lower bound that the job has proven so far.")
+
+    @classmethod
+    def of(cls, row: Row[Any], lower_bound: float | None) -> Self:
+        gap = None
+        if lower_bound is not None and row.objective is not None and row.scale:
+            gap = relative_gap(row.objective, lower_bound, row.scale)
+        return cls(
+            iteration=row.iteration, seconds=row.seconds, objective=row.objective, gap=gap, **row.counters
+        )

@@ -1,0 +1,38 @@
+"""Runs the API under uvicorn."""
+
+import socket
+
+import uvicorn
+
+from optserve_api.app import create_app
+from optserve_store.errors import SetupError
+from optserve_store.store import Store
+
+# For uploads in flight. Requests that are only waiting are answered at once.
+SHUTDOWN_SECONDS = 3
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind now, so that a busy port is reported before anything else starts."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SetupError(
+            f"cannot listen on {host}:{port}: {error.strerror}; choose another --port or --host"
+        ) from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, store: Store) -> None:
+        app = create_app(store)
+        self._waiters = app.state.waiters
+        # No access log: a query string is the user's text, and a careless one may hold a key.
+        config = uvicorn.Config(
+            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._waiters.release_all()
+        await super().shutdown(sockets)

@@ -1,0 +1,96 @@
+"""`Prefer: wait=N`. A waiting request holds neither a thread nor a database connection."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from fastapi import Depends, Header, Request
+from fastapi.concurrency import run_in_threadpool
+
+from optserve_store.rows import Work
+from optserve_store.store import Store
+
+W = TypeVar("W", bound=Work)
+
+LONGEST_WAIT_SECONDS = 3600.0
+# Notices do the waking. This covers one that was lost, or that SQLite could not carry.
+RECHECK_SECONDS = 2.0
+
+_PREFERENCE = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+
+
+class Waiters:
+    """The requests that are waiting, by the id of what they wait for."""
+
+    def __init__(self) -> None:
+        self.closing = False
+        self._events: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    def notify(self, id: str) -> None:
+        for event in self._events.get(id, ()):
+            event.set()
+
+    def release_all(self) -> None:
+        """Have every request answer with what there is, so that the server can stop."""
+        self.closing = True
+        for id in self._events:
+            self.notify(id)
+
+    def add(self, id: str, event: asyncio.Event) -> None:
+        self._events[id].add(event)
+
+    def remove(self, id: str, event: asyncio.Event) -> None:
+        self._events[id].discard(event)
+        if not self._events[id]:
+            del self._events[id]
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long one request is willing to wait."""
+
+    request: Request
+    seconds: float
+
+    async def settle(self, get: Callable[[Store, str], W], work: W) -> W:
+        """`work` as it is now, or with a wait, as it is once it ends."""
+        return await self.read(get, work.id) if self.seconds and not work.ended else work
+
+    async def read(self, get: Callable[[Store, str], W], id: str) -> W:
+        waiters: Waiters = self.request.app.state.waiters
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self.seconds
+        changed = asyncio.Event()
+        # Listen first and look second, or a change between the two would go unnoticed.
+        waiters.add(id, changed)
+        try:
+            while True:
+                changed.clear()
+                work = await run_in_threadpool(get, self.request.app.state.store, id)
+                if work.ended or waiters.closing or clock() >= deadline:
+                    return work
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(min(deadline, clock() + RECHECK_SECONDS)):
+                        await changed.wait()
+                if not changed.is_set() and await self.request.is_disconnected():
+                    return work
+        finally:
+            waiters.remove(id, changed)
+
+
+async def _patience(
+    request: Request,
+    prefer: Annotated[
+        list[str] | None, Header(description="`wait=N` holds the reply until this ends, or for N seconds.")
+    ] = None,
+) -> Patience:
+    # RFC 7240: a preference that is not understood is ignored.
+    found = _PREFERENCE.search(",".join(prefer or ()))
+    return Patience(request, min(float(found[1]), LONGEST_WAIT_SECONDS) if found else 0.0)
+
+
+Wait = Annotated[Patience, Depends(_patience)]

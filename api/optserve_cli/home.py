@@ -1,0 +1,73 @@
+"""The folder in which `optserve serve` keeps whatever the settings do not place elsewhere."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pydantic import SecretStr
+from sqlalchemy import URL
+
+from optserve_migrations import require_current
+from optserve_store import keys
+from optserve_store.broker import EMBEDDED_URL
+from optserve_store.database import Database
+from optserve_store.errors import SetupError
+from optserve_store.settings import Settings
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        self.key_file = self.path / "api-key"
+        self.database_file = self.path / "optserve.db"
+        self.database_url = URL.create("sqlite", database=str(self.database_file)).render_as_string()
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        """Create the folder, for its owner only, and keep other servers out of it."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.path.chmod(0o700)
+                lock = stack.enter_context((self.path / "lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SetupError(
+                    f"another `optserve serve` is using {self.path}; stop it, or choose another --home"
+                ) from None
+            except OSError as error:
+                raise SetupError(f"cannot use {self.path}: {error.strerror}; choose another --home") from None
+            yield
+
+    def complete(self, given: Settings) -> Settings:
+        """The settings, with embedded defaults for those that are not set."""
+        defaults = {
+            "database_url": given.database_url or SecretStr(self.database_url),
+            "broker_url": given.broker_url or SecretStr(EMBEDDED_URL),
+            "storage_url": given.storage_url or SecretStr(str(self.path / "blobs")),
+            "api_key": given.api_key or SecretStr(self._key()),
+        }
+        return given.model_copy(update=defaults)
+
+    def _key(self) -> str:
+        with open(self.key_file, "a+", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.seek(0)
+            if not (key := file.read().strip()):
+                key = keys.generate()
+                file.write(f"{key}\n")
+        return key
+
+
+def open_database(path: Path) -> Database:
+    """The deployment's database if one is set, and otherwise the home's."""
+    home, url = Home(path), Settings.from_environment().database_url
+    if url is None and not home.database_file.exists():
+        raise SetupError(
+            f"there is no database in {home.path}; run `optserve serve` first, "
+            "or set --home or OPTSERVE_DATABASE_URL"
+        )
+    database = Database(url.get_secret_value() if url else home.database_url)
+    require_current(database)
+    return database

@@ -1,0 +1,133 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+# Locals stay out of tracebacks: they hold keys and passwords.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+keys_app = typer.Typer(no_args_is_help=True, help="Create, list and revoke API keys.")
+app.add_typer(keys_app, name="keys")
+
+DEFAULT_HOME = Path("~/.optserve")
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+Home = Annotated[
+    Path, typer.Option(envvar="OPTSERVE_HOME", help="Where `serve` keeps its database, files and key.")
+]
+
+
+class Pool(StrEnum):
+    CPU = "cpu"
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Report what the operator can fix in one line, with no traceback."""
+    from sqlalchemy.exc import OperationalError
+
+    from optserve_store.errors import NotFound, SetupError
+
+    try:
+        yield
+    except (SetupError, NotFound) as error:
+        sys.exit(f"optserve: {error}")
+    except OperationalError as error:
+        sys.exit(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({error.orig})")
+
+
+@app.callback()
+def main() -> None:
+    """An optimization job server: upload a problem, get a proven optimum back."""
+
+
+@app.command()
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    home: Home = DEFAULT_HOME,
+    demo: Annotated[bool, typer.Option("--demo", help="Also solve a generated example.")] = False,
+) -> None:
+    """Run everything on this machine, with no other service installed."""
+    with _explained():
+        from optserve_cli import services
+
+        services.serve(host, port, home, demo)
+
+
+@app.command()
+def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the HTTP API of a deployment."""
+    with _explained():
+        from optserve_cli import services
+
+        services.api(host, port)
+
+
+@app.command()
+def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Pool.CPU) -> None:
+    """Run a worker of a deployment."""
+    with _explained():
+        from optserve_cli import services
+
+        services.worker(pool.value)
+
+
+@app.command()
+def migrate() -> None:
+    """Create or update the schema in OPTSERVE_DATABASE_URL."""
+    with _explained():
+        from optserve_migrations import upgrade
+        from optserve_store.database import Database
+        from optserve_store.settings import Settings
+
+        upgrade(Database(*Settings.from_environment().require("database_url")))
+    typer.echo("The database is up to date.")
+
+
+@keys_app.command("create")
+def create_key(
+    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "", home: Home = DEFAULT_HOME
+) -> None:
+    """Print a new key. It is shown only this once."""
+    with _explained():
+        from optserve_cli.home import open_database
+        from optserve_store import keys
+
+        id, secret = keys.create(open_database(home), name)
+    typer.echo(f"Created {id}. Keep the key below; it cannot be shown again.", err=True)
+    typer.echo(secret)
+
+
+@keys_app.command("list")
+def list_keys(home: Home = DEFAULT_HOME) -> None:
+    """List the keys made with `keys create`."""
+    with _explained():
+        from datetime import UTC, datetime
+
+        from optserve_cli.home import open_database
+        from optserve_store import keys
+
+        for key in keys.list_all(open_database(home)):
+            created = datetime.fromtimestamp(key.created_at, UTC)
+            state = "revoked" if key.revoked_at else "active"
+            typer.echo(f"{key.id}  {created:%Y-%m-%d %H:%M}  {state:7}  {key.name}")
+
+
+@keys_app.command("revoke")
+def revoke_key(
+    id: Annotated[str, typer.Argument(help="From `keys list`.")], home: Home = DEFAULT_HOME
+) -> None:
+    """Refuse a key from now on."""
+    with _explained():
+        from optserve_cli.home import open_database
+        from optserve_store import keys
+
+        keys.revoke(open_database(home), id)
+    typer.echo(f"Revoked {id}.")

@@ -1,0 +1,88 @@
+"""The long-running commands: `serve`, `api` and `worker`."""
+
+import logging
+import shlex
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import typer
+
+from optserve_api.server import Server, listen
+from optserve_cli.demo import run_demo
+from optserve_cli.home import Home
+from optserve_migrations import require_current, upgrade
+from optserve_store.settings import Settings
+from optserve_store.store import Store
+from optserve_worker import rescuer
+from optserve_worker.worker import running
+
+log = logging.getLogger("optserve_cli")
+
+
+def serve(host: str, port: int, path: Path, demo: bool) -> None:
+    _prepare_process()
+    given, home = Settings.from_environment(), Home(path)
+    with home.occupied(), listen(host, port) as listener:
+        settings = home.complete(given)
+        store = Store(settings)
+        upgrade(store.database)
+        if given.database_url is None:
+            # We hold the home's lock, so whoever was running these is gone.
+            rescuer.rescue(store.database, overdue_only=False)
+        with running(store, "cpu"):
+            server, url = Server(store), _address(listener)
+            _greet(url, home, key_is_given=given.api_key is not None)
+            if demo:
+                threading.Thread(
+                    target=run_demo, args=(url, *settings.require("api_key")), daemon=True
+                ).start()
+            server.run([listener])
+
+
+def api(host: str, port: int) -> None:
+    store = _deployed_store()
+    with listen(host, port) as listener:
+        server = Server(store)
+        typer.echo(f"optserve is at {_address(listener)}")
+        server.run([listener])
+
+
+def worker(pool: str) -> None:
+    store = _deployed_store()
+    with running(store, pool):
+        typer.echo(f"optserve worker is taking {pool} jobs, {store.settings.concurrency} at a time")
+        threading.Event().wait()
+
+
+def _deployed_store() -> Store:
+    _prepare_process()
+    store = Store(Settings.from_environment())
+    require_current(store.database)
+    return store
+
+
+def _prepare_process() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("optserve_worker").setLevel(logging.INFO)
+    # Leaving by an exception runs the blocks that hand work back and end the solver processes.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _greet(url: str, home: Home, *, key_is_given: bool) -> None:
+    # The key itself is never printed, since this output often ends up in a log.
+    key = "$OPTSERVE_API_KEY" if key_is_given else f"$(cat {shlex.quote(str(home.key_file))})"
+    typer.echo(
+        f"optserve is at {url} (API reference: {url}/docs). Ctrl-C stops it.\n"
+        f"The API key is in {'OPTSERVE_API_KEY' if key_is_given else home.key_file}. Try:\n\n"
+        f'  curl -H "Authorization: Bearer {key}" {url}/v1/jobs\n'
+    )

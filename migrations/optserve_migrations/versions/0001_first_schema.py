@@ -1,0 +1,81 @@
+"""Datasets, jobs with their traces, and keys."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _create_work_table(name: str, *own: sa.Column[Any]) -> None:
+    op.create_table(
+        name,
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("pool", sa.Text, nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("crashes", sa.Integer, nullable=False),
+        sa.Column("expiries", sa.Integer, nullable=False),
+        sa.Column("cancel_requested", sa.Boolean, nullable=False),
+        sa.Column("lease_expires_at", sa.Double),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double),
+        sa.Column("ended_at", sa.Double),
+        sa.Column("error", sa.JSON),
+        sa.Column("idempotency_key", sa.Text, unique=True),
+        sa.Column("request_hash", sa.Text),
+        *own,
+    )
+    op.create_index(f"ix_{name}_state_id", name, ["state", "id"])
+
+
+def _job_id() -> sa.Column[str]:
+    return sa.Column("job_id", sa.Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+def upgrade() -> None:
+    _create_work_table(
+        "datasets",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("sha256", sa.Text, nullable=False),
+        sa.Column("options", sa.JSON, nullable=False),
+        sa.Column("description", sa.JSON),
+        sa.Column("arrays", sa.Text),
+        sa.Column("format_version", sa.Integer),
+    )
+    _create_work_table(
+        "jobs",
+        sa.Column("dataset_id", sa.Text, nullable=False),
+        sa.Column("spec", sa.JSON, nullable=False),
+        sa.Column("spec_version", sa.Integer, nullable=False),
+        sa.Column("progress", sa.JSON),
+        sa.Column("result", sa.JSON),
+    )
+    op.create_index("ix_jobs_dataset_id_id", "jobs", ["dataset_id", "id"])
+    op.create_table(
+        "metrics",
+        _job_id(),
+        sa.Column("iteration", sa.BigInteger, primary_key=True),
+        sa.Column("seconds", sa.Double, nullable=False),
+        sa.Column("objective", sa.Double),
+        sa.Column("scale", sa.Double),
+        sa.Column("counters", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "iterates",
+        _job_id(),
+        sa.Column("iteration", sa.BigInteger, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+    op.create_table("labels", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("sha256", sa.Text, nullable=False, unique=True),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("revoked_at", sa.Double),
+    )

@@ -1,0 +1,75 @@
+"""Tells waiting requests that a row has changed, so that they need not poll.
+
+A notice is only a hint to look again. One may be lost, so waiters also look now and then.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psycopg
+from sqlalchemy import URL, Connection, func, select
+
+log = logging.getLogger(__name__)
+
+CHANNEL = "optserve"
+RECONNECT_SECONDS = 1.0
+
+
+def announce(db: Connection, id: str) -> None:
+    """Send a notice about this row when the transaction commits."""
+    if db.dialect.name == "postgresql":
+        db.execute(select(func.pg_notify(CHANNEL, id)))
+    else:
+        db.info[CHANNEL].append(id)
+
+
+class Changes:
+    """PostgreSQL carries notices between processes. With SQLite they stay inside this one."""
+
+    def __init__(self, postgres: URL | None) -> None:
+        self._postgres = postgres
+        self._listeners: list[Callable[[str], object]] = []
+
+    @contextmanager
+    def delivered_after(self, db: Connection) -> Iterator[None]:
+        """Hold back the notices of a block until it has ended well."""
+        pending: list[str] = []
+        db.info[CHANNEL] = pending
+        yield
+        for id in pending:
+            for listener in list(self._listeners):
+                listener(id)
+
+    async def listen(self, receive: Callable[[str], None]) -> None:
+        """Call `receive(id)` on the running event loop for each notice, until cancelled."""
+        if self._postgres is None:
+            await self._listen_here(receive)
+        else:
+            await _listen_to_postgres(self._postgres, receive)
+
+    async def _listen_here(self, receive: Callable[[str], None]) -> None:
+        loop = asyncio.get_running_loop()
+
+        def listener(id: str) -> None:
+            loop.call_soon_threadsafe(receive, id)
+
+        self._listeners.append(listener)
+        try:
+            await asyncio.Future()
+        finally:
+            self._listeners.remove(listener)
+
+
+async def _listen_to_postgres(url: URL, receive: Callable[[str], None]) -> None:
+    address = url.set(drivername="postgresql").render_as_string(hide_password=False)
+    while True:
+        try:
+            async with await psycopg.AsyncConnection.connect(address, autocommit=True) as connection:
+                await connection.execute(f"LISTEN {CHANNEL}")
+                async for notice in connection.notifies():
+                    receive(notice.payload)
+        except psycopg.Error as error:
+            log.warning("Not hearing from the database (%s); trying again", type(error).__name__)
+            await asyncio.sleep(RECONNECT_SECONDS)

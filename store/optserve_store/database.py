@@ -1,0 +1,85 @@
+"""Connections, transactions and the clock, alike on PostgreSQL and SQLite."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from sqlalchemy import URL, Connection, Double, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+from optserve_store.changes import Changes
+from optserve_store.errors import SetupError
+
+DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
+
+to_json = partial(json.dumps, allow_nan=False, separators=(",", ":"))
+
+
+class Now(FunctionElement[float]):
+    """Seconds since the epoch by the database's clock, the only one that every host shares."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now)
+def _now(element: Now, compiler: SQLCompiler, **_: Any) -> str:
+    if compiler.dialect.name == "sqlite":
+        return "((julianday('now') - 2440587.5) * 86400.0)"
+    return "date_part('epoch', clock_timestamp())"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.url = _parse(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        # `write` opens transactions itself. A read is then one round trip instead of three, and
+        # SQLite takes its write lock up front instead of failing when it cannot upgrade to it.
+        self.engine = create_engine(
+            self.url,
+            isolation_level="AUTOCOMMIT",
+            json_serializer=to_json,
+            hide_parameters=True,
+            pool_pre_ping=not self.is_sqlite,
+            connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
+        )
+        self.changes = Changes(None if self.is_sqlite else self.url)
+        # SQLite makes a second writer sleep and try again; a lock hands over at once.
+        self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+        if self.is_sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+
+    def read(self) -> Connection:
+        """A connection on which each statement stands alone. Use it in a `with` block."""
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, committed if the block ends normally."""
+        with self._writer, self.engine.connect() as db:
+            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            with self.changes.delivered_after(db):
+                yield db
+                db.commit()
+
+
+def _parse(text: str) -> URL:
+    try:
+        url = make_url(text)
+        return url.set(drivername=DRIVERS[url.get_backend_name()])
+    except (ArgumentError, KeyError, ValueError):
+        raise SetupError(
+            "OPTSERVE_DATABASE_URL must look like postgresql://user:password@host/name or sqlite:///path"
+        ) from None
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # FULL, because a job that was accepted must survive a power cut too.
+    connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")

@@ -1,0 +1,133 @@
+"""Jobs: submitting, reading, cancelling and deleting them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Select, case, delete, exists, update
+
+from optserve import InputError
+from optserve.data import Description
+from optserve.plans import Plan
+from optserve_store import datasets, leases, rows, tables, trace
+from optserve_store.changes import announce
+from optserve_store.database import Now
+from optserve_store.errors import Conflict, NotFound
+from optserve_store.rows import Idempotency, Page, Work
+from optserve_store.spec import SPEC_VERSION, JobSpec
+from optserve_store.store import Store
+from optserve_store.tables import UNFINISHED, State, jobs
+
+
+@dataclass(frozen=True)
+class Job(Work):
+    dataset_id: str
+    spec: dict[str, Any]
+    spec_version: int
+    progress: dict[str, Any] | None
+    result: dict[str, Any] | None
+
+    @property
+    def lower_bound(self) -> float | None:
+        """The best bound proven so far."""
+        return (self.result or self.progress or {}).get("lower_bound")
+
+
+def check(store: Store, spec: JobSpec) -> Plan | None:
+    """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
+    with store.database.read() as db:
+        dataset = usable_dataset(db, spec.dataset)
+    return spec.plan(Description.from_json(dataset.description)) if dataset.description else None
+
+
+def usable_dataset(db: Connection, id: str) -> datasets.Dataset:
+    try:
+        dataset = datasets.find(db, id)
+    except NotFound as error:
+        raise InputError(str(error), field="dataset") from None
+    if dataset.state == State.FAILED:
+        raise InputError(f"dataset {id} could not be read: {dataset.error}", field="dataset")
+    return dataset
+
+
+def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> Job:
+    document = spec.model_dump()
+    once = Idempotency.of(idempotency_key, document)
+    # A repeat gets its job even if the request would be refused by now.
+    if (row := rows.replay(store.database, jobs, once)) is not None:
+        return Job(**row)
+    check(store, spec)
+    values = {"dataset_id": spec.dataset, "pool": spec.pool, "spec": document, "spec_version": SPEC_VERSION}
+    job = Job(**rows.create(store.database, jobs, once, id=rows.new_id("job"), **values))
+    store.broker.wake(job.pool)
+    return job
+
+
+def get(store: Store, id: str) -> Job:
+    with store.database.read() as db:
+        return find(db, id)
+
+
+def find(db: Connection, id: str) -> Job:
+    return Job(**rows.find(db, jobs, id))
+
+
+def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Job]:
+    """Newest first, among those whose columns have the given values."""
+    filters = [jobs.c[column] == value for column, value in equal.items() if value is not None]
+    with store.database.read() as db:
+        found = [Job(**row) for row in rows.newest_first(db, jobs, limit, after, *filters)]
+    return Page.cut(found, limit, lambda job: job.id)
+
+
+def cancel(store: Store, id: str) -> Job:
+    """End a queued job, ask a running one to stop, and leave one that has ended as it is."""
+    queued = jobs.c.state == State.QUEUED
+    statement = (
+        update(jobs)
+        .where(jobs.c.id == id, jobs.c.state.in_(UNFINISHED))
+        .values(
+            cancel_requested=True,
+            state=case((queued, State.CANCELLED), else_=jobs.c.state),
+            ended_at=case((queued, Now())),
+        )
+    )
+    with store.database.write() as db:
+        find(db, id)
+        db.execute(statement)
+        announce(db, id)
+        return find(db, id)
+
+
+def remove(store: Store, id: str) -> None:
+    """Delete a job and its trace. If it is running, its worker loses the lease and stops."""
+    with store.database.write() as db:
+        find(db, id)
+        db.execute(delete(jobs).where(jobs.c.id == id))
+        announce(db, id)
+
+
+def solution(store: Store, job: Job) -> dict[str, Any]:
+    if not job.ended:
+        raise Conflict(f"the job is {job.state}; wait for it with the header `Prefer: wait=60`")
+    if job.state == State.FAILED:
+        raise Conflict(f"the job failed, so it has no solution: {job.error}")
+    with store.database.read() as db:
+        # A solver that had to be killed left no result, but it may have left iterates.
+        best = job.result["best_iteration"] if job.result else trace.best_stored_iteration(db, job.id)
+    if best is None:
+        raise Conflict("the job was cancelled before its first iteration, so it has no solution")
+    return iterate(store, job.id, best)
+
+
+def iterate(store: Store, id: str, iteration: int) -> dict[str, Any]:
+    with store.database.read() as db:
+        find(db, id)
+        if (found := trace.iterate(db, id, iteration)) is None:
+            raise NotFound(f"iterate {iteration} is not stored; /v1/jobs/{id}/iterates lists those that are")
+        return found
+
+
+def next_in_line(pool: str) -> Select[str]:
+    dataset = tables.datasets.c
+    parsing = exists().where(dataset.id == jobs.c.dataset_id, dataset.state.in_(UNFINISHED))
+    return leases.next_in_line(jobs, pool, ~parsing)

@@ -1,0 +1,107 @@
+"""The lifecycle of work, for every work table: claim, renew, end, retry, rescue.
+
+Each change of state is one guarded statement. Messages arrive twice and workers presumed dead come
+back, so every write names its attempt. Going back to the queue raises the attempt, after which
+the writes of the old one match no row.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, select, update
+
+from optserve_store.changes import announce
+from optserve_store.database import Now
+from optserve_store.tables import State
+
+# A solver that dies points at the work itself. A silent worker more often points at its host.
+MAX_CRASHES = 3
+MAX_EXPIRIES = 10
+
+
+class LeaseLost(Exception):
+    """The work was rescued or deleted, and is no longer this attempt's to write."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    table: Table
+    id: str
+    attempt: int
+    seconds: float
+
+
+def next_in_line(table: Table, pool: str, *conditions: ColumnElement[bool]) -> Select[str]:
+    """The id of the oldest work that a worker of this pool could start."""
+    waiting = select(table.c.id).where(table.c.state == State.QUEUED, table.c.pool == pool, *conditions)
+    return waiting.order_by(table.c.id).limit(1)
+
+
+def claim(db: Connection, table: Table, candidate: Select[str], seconds: float) -> RowMapping | None:
+    """Take the row that `candidate` selects, passing over any that another worker is taking."""
+    chosen = candidate.with_for_update(skip_locked=True, of=table).correlate(None).scalar_subquery()
+    statement = (
+        update(table)
+        .where(table.c.id == chosen, table.c.state == State.QUEUED)
+        .values(state=State.RUNNING, started_at=Now(), lease_expires_at=Now() + seconds)
+        .returning(table)
+    )
+    return db.execute(statement).mappings().first()
+
+
+def renew(db: Connection, lease: Lease, **values: Any) -> bool:
+    """Extend the lease, and say whether the work has been asked to stop.
+
+    This locks the row, so it also fences whatever else the transaction goes on to write.
+    """
+    return bool(_fenced(db, lease, lease_expires_at=Now() + lease.seconds, **values)["cancel_requested"])
+
+
+def end(db: Connection, lease: Lease, state: State, **values: Any) -> None:
+    _fenced(db, lease, state=state, ended_at=Now(), lease_expires_at=None, **values)
+    announce(db, lease.id)
+
+
+def hand_back(db: Connection, lease: Lease) -> None:
+    """Return work to the queue through no fault of its own."""
+    if renew(db, lease):
+        end(db, lease, State.CANCELLED)
+    else:
+        _fenced(db, lease, state=State.QUEUED, attempt=lease.attempt + 1, lease_expires_at=None)
+
+
+def record_crash(db: Connection, lease: Lease, cause: str) -> None:
+    _strike(db, lease, "crashes", MAX_CRASHES, cause)
+
+
+def rescue(db: Connection, table: Table, *, overdue_only: bool = True) -> list[str]:
+    """Take work away from workers that stopped renewing it, and return its ids."""
+    query = select(table.c.id, table.c.attempt).where(table.c.state == State.RUNNING)
+    if overdue_only:
+        query = query.where(table.c.lease_expires_at < Now())
+    query = query.with_for_update(skip_locked=True)
+    leases = [Lease(table, id, attempt, seconds=0) for id, attempt in db.execute(query).all()]
+    for lease in leases:
+        _strike(db, lease, "expiries", MAX_EXPIRIES, "its worker stopped answering")
+    return [lease.id for lease in leases]
+
+
+def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) -> None:
+    row = _fenced(db, lease, **{counter: lease.table.c[counter] + 1})
+    if row[counter] < limit or row["cancel_requested"]:
+        hand_back(db, lease)
+    else:
+        end(db, lease, State.FAILED, error=f"gave up after {lease.attempt} attempts: {cause}")
+
+
+def _fenced(db: Connection, lease: Lease, **values: Any) -> RowMapping:
+    column = lease.table.c
+    statement = (
+        update(lease.table)
+        .where(column.id == lease.id, column.attempt == lease.attempt, column.state == State.RUNNING)
+        .values(values)
+        .returning(column.cancel_requested, column.crashes, column.expiries)
+    )
+    if (row := db.execute(statement).mappings().first()) is None:
+        raise LeaseLost(lease.id)
+    return row

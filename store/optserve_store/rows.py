@@ -1,0 +1,127 @@
+"""Creating, finding and listing rows: the part that datasets and jobs have in common."""
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, RowMapping, Table, insert, select
+from sqlalchemy.exc import IntegrityError
+
+from optserve import InputError
+from optserve_store.database import Database, Now
+from optserve_store.errors import NotFound
+from optserve_store.tables import UNFINISHED, State
+
+T = TypeVar("T")
+
+
+class KeyReused(InputError):
+    """An idempotency key came back with a different request."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """The columns of every work table."""
+
+    id: str
+    state: State
+    pool: str
+    attempt: int
+    crashes: int
+    expiries: int
+    cancel_requested: bool
+    lease_expires_at: float | None
+    created_at: float
+    started_at: float | None
+    ended_at: float | None
+    error: str | None
+    idempotency_key: str | None
+    request_hash: str | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next: str | None
+
+    @classmethod
+    def cut(cls, items: Sequence[T], limit: int, cursor: Callable[[T], object]) -> "Page[T]":
+        """The page of a query that asked for one more than `limit`, to learn whether more follow."""
+        return cls(list(items[:limit]), str(cursor(items[limit - 1])) if len(items) > limit else None)
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    """A client's key for a create, and a digest of what it asked for."""
+
+    idempotency_key: str
+    request_hash: str
+
+    @classmethod
+    def of(cls, key: str | None, request: object) -> "Idempotency | None":
+        if key is None:
+            return None
+        return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
+
+
+def new_id(prefix: str) -> str:
+    """An id that sorts by time of creation, so that one index serves queues and listings."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"[a-z]+_[0-9a-f]{24}", text) is not None
+
+
+def find(db: Connection, table: Table, id: str) -> RowMapping:
+    # Anything may arrive as an id, including bytes that PostgreSQL refuses to compare.
+    if is_id(id):
+        row = db.execute(select(table).where(table.c.id == id)).mappings().first()
+        if row is not None:
+            return row
+    raise NotFound(f"there is no {table.name.removesuffix('s')} {id[:80]!r}; it may have been deleted")
+
+
+def newest_first(
+    db: Connection, table: Table, limit: int, after: str | None, *filters: ColumnElement[bool]
+) -> Sequence[RowMapping]:
+    """One row more than `limit`, for `Page.cut`."""
+    query = select(table).where(*filters).order_by(table.c.id.desc()).limit(limit + 1)
+    return db.execute(query.where(table.c.id < after) if after else query).mappings().all()
+
+
+def replay(database: Database, table: Table, once: Idempotency | None) -> RowMapping | None:
+    """The row that an earlier request with this key created."""
+    if once is None:
+        return None
+    with database.read() as db:
+        query = select(table).where(table.c.idempotency_key == once.idempotency_key)
+        row = db.execute(query).mappings().first()
+    if row is not None and row["request_hash"] != once.request_hash:
+        raise KeyReused(
+            f"this Idempotency-Key created {row['id']} from a different request; use a new key",
+            field="Idempotency-Key",
+        )
+    return row
+
+
+def create(database: Database, table: Table, once: Idempotency | None, **values: Any) -> RowMapping:
+    """Insert a row, or return the one that this idempotency key already made."""
+    statement = insert(table).values(created_at=Now()).returning(table)
+    try:
+        with database.write() as db:
+            return db.execute(statement, values | (vars(once) if once else {})).mappings().one()
+    except IntegrityError:
+        # The unique index settles a race between repeats; looking first would not.
+        if (row := replay(database, table, once)) is None:
+            raise
+        return row

@@ -1,0 +1,41 @@
+"""Every `OPTSERVE_*` setting of a server."""
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from optserve_store.errors import SetupError
+
+MIB = 2**20
+GIB = 2**30
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="OPTSERVE_", env_ignore_empty=True, frozen=True)
+
+    # URLs may hold passwords, so they are secrets too.
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    storage_url: SecretStr | None = None
+    api_key: SecretStr | None = None
+
+    max_upload_bytes: int = Field(default=16 * GIB, gt=0)
+    max_iterate_bytes: int = Field(default=128 * MIB, gt=0)
+    concurrency: int = Field(default=2, gt=0)
+    threads: int | None = Field(default=None, gt=0)
+    lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)
+    rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
+    cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        try:
+            return cls()
+        except ValidationError as error:
+            faults = (f"OPTSERVE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+            raise SetupError("; ".join(faults)) from None
+
+    def require(self, *names: str) -> list[str]:
+        """The values of these URL settings, or an error that names all the missing ones."""
+        if missing := [f"OPTSERVE_{name.upper()}" for name in names if getattr(self, name) is None]:
+            raise SetupError(f"set {' and '.join(missing)}, or use `optserve serve`, which needs no settings")
+        return [getattr(self, name).get_secret_value() for name in names]

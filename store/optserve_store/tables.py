@@ -1,0 +1,130 @@
+"""The schema. A change here needs a migration; a test compares the two."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (State.QUEUED, State.RUNNING)
+
+# Named constraints, because SQLite migrations can only alter what has a name.
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+Document = JSON(none_as_null=True)
+
+
+def _work_table(name: str, *own: Column[Any] | Index) -> Table:
+    """A table whose rows are carried out by workers, under the rules of `leases`.
+
+    Times are seconds since the epoch, on the database's clock.
+    """
+    return Table(
+        name,
+        metadata,
+        Column("id", Text, primary_key=True),
+        Column("state", Text, nullable=False, default=State.QUEUED),
+        Column("pool", Text, nullable=False, default="cpu"),
+        Column("attempt", Integer, nullable=False, default=1),
+        Column("crashes", Integer, nullable=False, default=0),
+        Column("expiries", Integer, nullable=False, default=0),
+        Column("cancel_requested", Boolean, nullable=False, default=False),
+        Column("lease_expires_at", Double),
+        Column("created_at", Double, nullable=False),
+        Column("started_at", Double),
+        Column("ended_at", Double),
+        # A JSON string: it may quote a file, and PostgreSQL's text cannot hold a NUL.
+        Column("error", Document),
+        Column("idempotency_key", Text, unique=True),
+        Column("request_hash", Text),
+        *own,
+        Index(None, "state", "id"),
+    )
+
+
+def _job_id() -> Column[str]:
+    return Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+datasets = _work_table(
+    "datasets",
+    Column("name", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("sha256", Text, nullable=False),
+    Column("options", Document, nullable=False),
+    Column("description", Document),
+    Column("arrays", Text),
+    Column("format_version", Integer),
+)
+
+jobs = _work_table(
+    "jobs",
+    # No foreign key: a result outlives the data it was fitted to.
+    Column("dataset_id", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("spec_version", Integer, nullable=False),
+    Column("progress", Document),
+    Column("result", Document),
+    Index(None, "dataset_id", "id"),
+)
+
+metrics = Table(
+    "metrics",
+    metadata,
+    _job_id(),
+    Column("iteration", BigInteger, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    # Null where the method overflowed.
+    Column("objective", Double),
+    Column("scale", Double),
+    Column("counters", Document, nullable=False),
+)
+
+iterates = Table(
+    "iterates",
+    metadata,
+    _job_id(),
+    Column("iteration", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# What all iterates of a job have in common, such as the names of the features.
+labels = Table("labels", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("sha256", Text, nullable=False, unique=True),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+)

@@ -1,0 +1,94 @@
+"""What a job leaves as it runs: a metric for every iteration, and some of the iterates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, insert, select
+
+from optserve_store import packing
+from optserve_store.database import to_json
+from optserve_store.rows import Page
+from optserve_store.tables import iterates, labels, metrics
+
+# iteration, seconds, objective, scale, counters. Plain tuples, because they come by the million.
+MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
+
+_COLUMNS = ", ".join(metrics.columns.keys())
+
+
+def add_metrics(db: Connection, job_id: str, batch: Sequence[MetricRow]) -> None:
+    rows = [(job_id, *numbers, to_json(counters)) for *numbers, counters in batch]
+    if not rows:
+        return
+    if db.dialect.name == "sqlite":
+        db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", rows)
+        return
+    cursor: Any = db.connection.cursor()
+    with cursor, cursor.copy(f"COPY metrics ({_COLUMNS}) FROM STDIN") as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+def add_iterates(db: Connection, job_id: str, packed: Mapping[int, bytes]) -> None:
+    if packed:
+        db.execute(insert(iterates), [{"job_id": job_id, "iteration": k, "data": packed[k]} for k in packed])
+
+
+def add_labels(db: Connection, job_id: str, packed: bytes) -> None:
+    db.execute(insert(labels), {"job_id": job_id, "data": packed})
+
+
+def drop_iterate(db: Connection, job_id: str, iteration: int) -> None:
+    db.execute(delete(iterates).where(iterates.c.job_id == job_id, iterates.c.iteration == iteration))
+
+
+def clear(db: Connection, job_id: str) -> None:
+    for table in (metrics, iterates, labels):
+        db.execute(delete(table).where(table.c.job_id == job_id))
+
+
+def metrics_page(db: Connection, job_id: str, limit: int, after: int) -> Page[Row[Any]]:
+    query = select(metrics).where(metrics.c.job_id == job_id, metrics.c.iteration > after)
+    found = db.execute(query.order_by(metrics.c.iteration).limit(limit + 1)).all()
+    return Page.cut(found, limit, lambda row: row.iteration)
+
+
+def thinned_metrics(db: Connection, job_id: str, max_points: int, after: int) -> Page[Row[Any]]:
+    """Evenly spaced metrics, with the first and the last.
+
+    Iterations are numbered without holes, so each point is one look-up however long the run.
+    """
+    last = db.scalar(select(func.max(metrics.c.iteration)).where(metrics.c.job_id == job_id))
+    first = after + 1
+    if last is None or last < first:
+        return Page([], None)
+    wanted = {first + (last - first) * i // (max_points - 1) for i in range(max_points)}
+    query = select(metrics).where(metrics.c.job_id == job_id, metrics.c.iteration.in_(wanted))
+    return Page(list(db.execute(query.order_by(metrics.c.iteration))), None)
+
+
+def iterates_page(db: Connection, job_id: str, limit: int, after: int) -> Page[int]:
+    query = select(iterates.c.iteration).where(iterates.c.job_id == job_id, iterates.c.iteration > after)
+    return Page.cut(db.scalars(query.order_by(iterates.c.iteration).limit(limit + 1)).all(), limit, str)
+
+
+def iterate(db: Connection, job_id: str, iteration: int) -> dict[str, Any] | None:
+    query = (
+        select(iterates.c.data, labels.c.data)
+        .join(labels, labels.c.job_id == iterates.c.job_id)
+        .where(iterates.c.job_id == job_id, iterates.c.iteration == iteration)
+    )
+    if (row := db.execute(query).first()) is None:
+        return None
+    return {"iteration": iteration, **packing.unpack(row[0]), **packing.unpack(row[1])}
+
+
+def best_stored_iteration(db: Connection, job_id: str) -> int | None:
+    same = (metrics.c.job_id == iterates.c.job_id) & (metrics.c.iteration == iterates.c.iteration)
+    query = (
+        select(iterates.c.iteration)
+        .join(metrics, same)
+        .where(iterates.c.job_id == job_id, metrics.c.objective.is_not(None))
+    )
+    best: int | None = db.scalar(query.order_by(metrics.c.objective).limit(1))
+    return best

@@ -1,0 +1,1 @@
+"""The code that runs inside the solver process. It never touches the database."""

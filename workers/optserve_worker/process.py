@@ -1,0 +1,70 @@
+"""The worker's handle on a solver process."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from optserve_store.store import Store
+from optserve_worker.protocol import Cancel, Crashed, Reply, Request, Setup
+
+
+class SolverProcess:
+    """Started afresh, never forked: CUDA and thread pools do not survive a fork."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._start()
+
+    def _start(self) -> None:
+        their_input, our_output = os.pipe()
+        our_input, their_output = os.pipe()
+        # -P keeps the working directory off the import path. In a session of its own, the child
+        # misses a terminal's Ctrl-C, which would look like a crash.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "optserve_worker.child"],
+            stdin=their_input,
+            stdout=their_output,
+            start_new_session=True,
+        )
+        os.close(their_input)
+        os.close(their_output)
+        self._requests = Connection(our_output, readable=False)
+        self._replies = Connection(our_input, writable=False)
+        self._cache = tempfile.mkdtemp(prefix="optserve-")
+        settings = self._store.settings
+        self.send(Setup(self._store.storage_url, self._cache, settings.threads, settings.max_iterate_bytes))
+
+    def revive(self) -> None:
+        """Start a new process if the last one has ended."""
+        if self._process.poll() is not None:
+            self.kill()
+            self._start()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._requests.close()
+        self._replies.close()
+        shutil.rmtree(self._cache, ignore_errors=True)
+
+    def send(self, message: Setup | Request | Cancel) -> None:
+        with suppress(BrokenPipeError):  # `receive` reports the death.
+            self._requests.send(message)
+
+    def receive(self, timeout: float) -> Reply | None:
+        try:
+            return self._replies.recv() if self._replies.poll(timeout) else None
+        except (EOFError, OSError):
+            return Crashed(_cause_of_death(self._process.wait()))
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"the solver process exited with status {status}"
+    hint = ", which usually means that it ran out of memory" if -status == signal.SIGKILL else ""
+    return f"the solver process died of signal {-status} ({signal.strsignal(-status)}){hint}"

@@ -1,0 +1,82 @@
+"""What a worker and its solver process say to each other.
+
+Messages are pickled, which is sound here: both ends are this program, on a private pair of pipes.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from optserve.data import ReadOptions, Roles
+from optserve.spec import LinearModel, Stop
+
+# How often a solve reports, and a worker renews its lease and looks for a cancellation.
+BEAT_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Setup:
+    storage_url: str
+    cache: str
+    threads: int | None
+    max_iterate_bytes: int
+
+
+@dataclass(frozen=True)
+class Parse:
+    source: str
+    arrays: str
+    name: str
+    options: ReadOptions
+
+
+@dataclass(frozen=True)
+class Solve:
+    arrays: str
+    roles: Roles
+    model: LinearModel
+    method: str
+    seed: int
+    settings: dict[str, Any]
+    stop: Stop
+    sent_at: float
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Stop the present solve at its next iteration."""
+
+
+@dataclass
+class Batch:
+    """The part of a trace that has built up since the last one."""
+
+    metrics: list[tuple[int, float, float | None, float | None, dict[str, float]]] = field(
+        default_factory=list
+    )
+    iterates: dict[int, bytes] = field(default_factory=dict)
+    labels: bytes | None = None
+    progress: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """A dataset's description or a job's result. A job's last batch rides along, to save a commit."""
+
+    value: dict[str, Any]
+    batch: Batch = field(default_factory=Batch)
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The input is at fault, so trying again would not help."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class Crashed:
+    cause: str
+
+
+Request = Parse | Solve
+Reply = Batch | Done | Refused | Crashed

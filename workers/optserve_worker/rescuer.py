@@ -1,0 +1,43 @@
+"""Looks after what the broker cannot be trusted with: dead workers and lost messages.
+
+Every worker runs one. They need no leader, since each step is a guarded statement.
+"""
+
+import logging
+import threading
+
+from sqlalchemy.exc import OperationalError
+
+from optserve_store import leases
+from optserve_store.database import Database
+from optserve_worker.slots import Slots
+from optserve_worker.tasks import TASKS
+
+log = logging.getLogger(__name__)
+
+
+def patrol(slots: Slots) -> None:
+    while not slots.stopping.is_set():
+        try:
+            rescue(slots.store.database)
+            if slots.has_room() and _work_is_waiting(slots):
+                # Not through the broker, so that work runs while the broker is down.
+                threading.Thread(target=slots.drain, name="optserve-drain", daemon=True).start()
+        except OperationalError as error:
+            log.warning("The database is away (%s)", error.orig)
+        except Exception:
+            log.exception("Unexpected error in the rescuer")
+        slots.stopping.wait(slots.store.settings.rescue_seconds)
+
+
+def rescue(database: Database, *, overdue_only: bool = True) -> None:
+    for kind in TASKS:
+        with database.write() as db:
+            rescued = leases.rescue(db, kind.table, overdue_only=overdue_only)
+        for id in rescued:
+            log.warning("%s: taken back from a worker that stopped answering", id)
+
+
+def _work_is_waiting(slots: Slots) -> bool:
+    with slots.store.database.read() as db:
+        return any(db.scalar(kind.next_in_line(slots.pool)) for kind in TASKS)
