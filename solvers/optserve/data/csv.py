@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from optserve.data import layout
 from optserve.data.csv_body import Body
 from optserve.data.csv_cells import EMPTY, INFINITE, NUMBER, WORD, classify
+from optserve.data.csv_notation import is_marked_number
 from optserve.data.description import Column, Description
 from optserve.data.levels import Levels
 from optserve.data.roles import listing
@@ -64,7 +65,7 @@ class _Table:
         return used == self._types
 
     def _encode(self, batch: pa.RecordBatch) -> NDArray[np.float64]:
-        values, kinds = classify(batch, self._dialect.decimal, self._source.options.thousands)
+        values, kinds = classify(batch, self._dialect.decimal, self._dialect.thousands)
         filled = (kinds != EMPTY).any(axis=0)
         if not filled.all():
             batch, values, kinds = batch.filter(pa.array(filled)), values[:, filled], kinds[:, filled]
@@ -99,7 +100,7 @@ class _Table:
         cell = "".join(record.cells[position : position + 1])[:60]
         if self._tally.counts[WORD, position] == 0:
             advice = "replace it with a number, or leave the cell empty"
-        elif set(cell) <= set("0123456789+-.,' "):
+        elif is_marked_number(cell):
             advice = f"the decimal mark was taken to be {self._dialect.decimal!r}; set decimal or thousands"
         else:
             advice = "correct it, leave the cell empty, or add the column to text_columns"
@@ -111,7 +112,7 @@ class _Table:
             "encoding": self._source.encoding,
             "separator": dialect.separator,
             "decimal": dialect.decimal,
-            "thousands": self._source.options.thousands,
+            "thousands": dialect.thousands,
             "header": dialect.header is not None,
             "skip_lines": dialect.skipped,
         }
@@ -128,12 +129,14 @@ class _Table:
         name = self._names[position] if self._dialect.header else str(stored)
         if self._types[position] == "number":
             return Column(name, "number", missing)
-        if counts[NUMBER] > counts[WORD] and self._names[position] not in self._declared_text:
-            self._warnings.append(
-                f"column {name!r} is read as text, since it has {counts[WORD]:,} words "
-                f"among its numbers, such as {self._levels.example(position)!r}"
-            )
-        return Column(name, "text", missing, self._levels.count(position), self._levels.example(position))
+        example = self._levels.example(position)
+        if self._names[position] not in self._declared_text:
+            read_as_text = f"column {name!r} is read as text, since it has cells such as {example!r}"
+            if is_marked_number(example):
+                self._warnings.append(f"{read_as_text}; if those are numbers, set decimal or thousands")
+            elif counts[NUMBER] > counts[WORD]:
+                self._warnings.append(f"{read_as_text} ({counts[WORD]:,} of them) among its numbers")
+        return Column(name, "text", missing, self._levels.count(position), example)
 
 
 class _Tally:

@@ -10,27 +10,27 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from optserve import threads
 from optserve.data import layout
 from optserve.data.csv_dialect import SAMPLE_ROWS, Dialect, Record, fits, ragged, records, sniff, tidy
 from optserve.data.source import Source, whole_lines
 from optserve.errors import InputError
 
 # Every cell comes back as text, because DuckDB's casts round 1.5 into an integer column, and because
-# one grammar of numbers should serve every format.
+# one grammar of numbers should serve every format. Its parallel reader guesses where rows start, and
+# guesses wrong among line breaks inside quotes; each thread would also hold 2,048 rows, however wide.
 _QUERY = """
     FROM read_csv($path, columns = $columns, delim = $separator, max_line_size = $line, buffer_size = $buffer,
                   auto_detect = false, header = false, quote = '"', escape = '"', new_line = '\\n',
-                  strict_mode = true, compression = 'none', hive_partitioning = false)
+                  strict_mode = true, parallel = false, compression = 'none', hive_partitioning = false)
 """
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "temp_directory": "",
+    "threads": 1,
 }
 
-# Each of DuckDB's threads holds 2,048 rows whatever their width, so a wide table gets fewer threads.
-_COLUMNS_IN_FLIGHT = 2_000
+_UNSPLIT = "the rows cannot be split into cells; look for stray quotes, or set separator"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Body:
         """Work out the dialect, and copy everything below the header to `path`."""
         encoded = (text.encode(errors="replace") for text in source.text())
         skipped = source.options.skip_lines or 0
-        blocks = _after(skipped, map(bytes.decode, whole_lines(encoded, source.limits)))
+        blocks = _after(skipped, (str(lines, "utf-8") for lines in whole_lines(encoded, source.limits)))
         head = ""
         while head.count("\n") < 2 * SAMPLE_ROWS and len(head) < 2**23 and (block := next(blocks, "")):
             head += block
@@ -66,9 +66,8 @@ class Body:
             "line": line,
             "buffer": 2 * line,
         }
-        cores = max(1, min(threads.CORES, _COLUMNS_IN_FLIGHT // width))
         try:
-            with duckdb.connect(config={**_SETTINGS, "threads": cores}) as connection:
+            with duckdb.connect(config=_SETTINGS) as connection:
                 connection.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
                 table = connection.sql(_QUERY, params=arguments)
                 yield from table.to_arrow_reader(max(256, layout.BLOCK_CELLS // width))
@@ -82,17 +81,21 @@ class Body:
 
     def record(self, row: int) -> Record:
         """Find a row again, for a message. DuckDB's line numbers pass over line breaks inside quotes."""
-        return next(islice(self._records(strict=False), row, None))
+        for record in islice(self._records(strict=False), row, None):
+            return record
+        raise InputError(_UNSPLIT)
 
     def _records(self, strict: bool) -> Iterator[Record]:
         with self.path.open(encoding="utf-8", newline="\n") as lines:
             yield from records(lines, self.dialect.separator, self.dialect.above_data, strict)
 
     def _fault(self) -> InputError:
-        for row in self._records(strict=True):
-            if not fits(row.cells, self.dialect.width):
-                return ragged(row, self.dialect.width)
-        return InputError("the rows cannot be split into cells; look for stray quotes, or set separator")
+        # Lenient first, since the strict reader also objects to padding after a quote, which is harmless.
+        for strict in False, True:
+            for row in self._records(strict):
+                if not fits(row.cells, self.dialect.width):
+                    return ragged(row, self.dialect.width)
+        return InputError(_UNSPLIT)
 
 
 def _after(lines: int, blocks: Iterable[str]) -> Iterator[str]:

@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from optserve.data.csv_cells import INFINITE_WORDS, MISSING_WORDS, trimmed
+from optserve.data.csv_cells import trimmed
+from optserve.data.csv_notation import is_number, is_word, number_marks
 from optserve.data.options import ReadOptions
 from optserve.errors import InputError
 
@@ -21,10 +22,6 @@ from optserve.errors import InputError
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SAMPLE_CELLS = 20_000
 SAMPLE_ROWS = 30
-
-# Loose on purpose: the decimal mark is not known yet.
-_NUMBER = re.compile(rf"(?i)[-+]?(?:[.,]?\d+(?:[.,']\d+)*\.?(?:e[-+]?\d+)?|{'|'.join(INFINITE_WORDS)})")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Record(NamedTuple):
@@ -41,6 +38,7 @@ class Dialect:
 
     separator: str
     decimal: str
+    thousands: str | None
     width: int
     header: list[str] | None
     skipped: int
@@ -70,7 +68,7 @@ def records(lines: Iterable[str], separator: str, before: int = 0, strict: bool 
 
 def tidy(lines: str, separator: str) -> str:
     """Remove the padding that would make whole lines ragged. Their number stays the same."""
-    lines = "\n" + lines.replace("\xa0", " ").replace("\u2212", "-")
+    lines = "\n" + lines.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
     if separator == " ":
         while "\t" in lines or "  " in lines:
             lines = lines.replace("\t", " ").replace("  ", " ")
@@ -96,15 +94,18 @@ def sniff(head: str, options: ReadOptions) -> Dialect:
     )
     rows = samples[separator]
     if not rows:
-        raise InputError("the file is empty but for blank lines")
+        raise InputError("the file has no row that can be read: it is blank, or a quote is never closed")
     width = _width(rows)
     first, has_header = _top(rows, width, options)
     top = rows[first]
     if has_header and not fits(top.cells, width):
         raise ragged(top, width)
+    cells = [(row.line, cell) for row in rows[first + has_header :] for cell in row.cells]
+    decimal, thousands = number_marks(cells, separator, options)
     return Dialect(
         separator=separator,
-        decimal=_decimal(rows[first + has_header :], separator, options),
+        decimal=decimal,
+        thousands=thousands,
         width=width,
         header=top.cells[:width] if has_header else None,
         skipped=top.line - 1,
@@ -115,8 +116,8 @@ def sniff(head: str, options: ReadOptions) -> Dialect:
 
 def ragged(row: Record, width: int) -> InputError:
     return InputError(
-        f"line {row.line}: the row has {len(row.cells)} cells, but the table has {width} columns; "
-        "look for a missing cell, a note, or a separator inside a value that has no quotes"
+        f"line {row.line}: expected {width} cells, but found {len(row.cells)}; look for a missing cell, "
+        "a note, a quote that is not closed, or a separator inside a value that has no quotes"
     )
 
 
@@ -157,14 +158,6 @@ def _width(rows: list[Record]) -> int:
     return width
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def _is_word(cell: str) -> bool:
-    return bool(cell) and cell.lower() not in MISSING_WORDS and not is_number(cell)
-
-
 def _top(rows: list[Record], width: int, options: ReadOptions) -> tuple[int, bool]:
     """Which record is the table's first, and whether it is a header."""
     if options.skip_lines is not None:
@@ -191,11 +184,11 @@ def _fills(cells: list[str], used: int) -> bool:
 
 
 def _is_data(row: Record) -> bool:
-    return len(row.cells) > 1 and not any(map(_is_word, row.cells))
+    return len(row.cells) > 1 and not any(map(is_word, row.cells))
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
-    return cells[0].startswith("#") or (len(cells) == 1 < width and _is_word(cells[0]))
+    return cells[0].startswith("#") or (len(cells) == 1 < width and is_word(cells[0]))
 
 
 def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
@@ -205,12 +198,12 @@ def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
     above_numbers = [
         cell
         for at, cell in enumerate(top.cells[:width])
-        if sum(is_number(cells[at]) for cells in body) > sum(_is_word(cells[at]) for cells in body)
+        if sum(is_number(cells[at]) for cells in body) > sum(is_word(cells[at]) for cells in body)
     ]
     if not above_numbers:
         return not any(map(is_number, top.cells))
     numbers = list(filter(is_number, above_numbers))
-    words = list(filter(_is_word, above_numbers))
+    words = list(filter(is_word, above_numbers))
     # Data frames name their columns 0, 1, 2, ..., and people name them after years.
     counts = len(numbers) > 1 and _counts_up(numbers)
     if words and (counts or not numbers):
@@ -231,23 +224,3 @@ def _counts_up(numbers: list[str]) -> bool:
     with suppress(ValueError):
         return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
     return False
-
-
-def _decimal(rows: list[Record], separator: str, options: ReadOptions) -> str:
-    if options.decimal or options.thousands in (".", ","):
-        return options.decimal or ("," if options.thousands == "." else ".")
-    numbers = [(row.line, cell) for row in rows for cell in row.cells if is_number(cell)]
-    marked = {mark: [(line, cell) for line, cell in numbers if mark in cell] for mark in ".,"}
-    telling = {mark: sum(not _THOUSANDS.fullmatch(cell) for _, cell in marked[mark]) for mark in marked}
-    if any(telling.values()):
-        return max(telling, key=lambda mark: telling[mark])
-    # Semicolons come from the countries that write a thousand as 1.000.
-    if doubtful := marked[","] or (marked["."] if separator == ";" else []):
-        line, cell = doubtful[0]
-        mark = "," if "," in cell else "."
-        raise InputError(
-            f"line {line}: {cell!r} could be a decimal or a number of thousands; "
-            f"set decimal to {mark!r}, or thousands to {mark!r}",
-            field="decimal",
-        )
-    return "."

@@ -1,6 +1,8 @@
 """Tells a file's format from its first bytes."""
 
+import codecs
 import re
+from itertools import islice
 from pathlib import PurePath
 
 from optserve.data.options import Format
@@ -22,8 +24,13 @@ _UNSUPPORTED = {
     rb"(?i)\s*<(\?xml|!doctype|html)": ("a web page or XML", "CSV"),
 }
 
-# One pair after a label could also be a date and a time of day, so it must be free of separators.
-_LIBSVM_LINE = re.compile(rb"[^\s;]*(\s+(qid|[-+]?\d+):[^\s:,;]*\s*$|(\s+(qid|[-+]?\d+):[^\s:]*(?!\S)){2})")
+_LIBSVM_LINE = re.compile(
+    rb"""[^\s;]* (\s+ (qid|[-+]?\d+) : [^\s:]* (?!\S)){2}  # Any label and two pairs,
+       | [^\s;]* \s+ (qid|[-+]?\d+) : [^\s:,;]* \s*$        # or one that is not a time in a CSV row,
+       | [-+]?[\d.]+ \ + [\w.]* : [^\s:,;]* (?!\S)          # or a number and something like a pair.""",
+    re.VERBOSE,
+)
+_LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
 
 
 def detect(head: bytes, name: str) -> Format:
@@ -32,13 +39,21 @@ def detect(head: bytes, name: str) -> Format:
     for pattern, (what, instead) in _UNSUPPORTED.items():
         if re.match(pattern, head):
             raise unsupported(what, instead)
+    return "libsvm" if _is_libsvm(head, name) else "csv"
+
+
+def _is_libsvm(head: bytes, name: str) -> bool:
     # Without its zero bytes, UTF-16 text looks enough like ASCII.
-    lines = [line.partition(b"#")[0][:200] for line in head[: 2**16].replace(b"\0", b"").splitlines()]
-    telling = [line for line in lines[:200] if len(line.split()) > 1]
-    if not telling:
-        return "libsvm" if {".svm", ".libsvm", ".svmlight"} & set(PurePath(name).suffixes) else "csv"
+    text = head[: 2**16].replace(b"\0", b"").removeprefix(codecs.BOM_UTF8)
+    if _LIBSVM_SUFFIXES & set(PurePath(name).suffixes) and not re.search(rb"[,;|]", text):
+        return True
+    lines = (line.partition(b"#")[0][:200] for line in text.splitlines())
+    telling = list(islice((line for line in lines if len(line.split()) > 1), 30))
+    # A header above one colon to a line is a table with times of day.
+    if not telling or (b":" not in telling[0] and all(line.count(b":") < 2 for line in telling)):
+        return False
     matches = sum(bool(_LIBSVM_LINE.match(line) or _LIBSVM_LINE.match(line.lstrip())) for line in telling)
-    return "libsvm" if 2 * matches >= len(telling) else "csv"
+    return 2 * matches >= len(telling)
 
 
 def unsupported(what: str, instead: str) -> InputError:

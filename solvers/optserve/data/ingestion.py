@@ -31,7 +31,7 @@ def ingest(
     """Parse the file `source` into the empty `folder`, which a failure leaves empty.
 
     The content decides the compression and the format. `name`, the user's name for the file, only
-    settles whether one number to a line is LIBSVM with no features or a table of one column.
+    settles whether lines with no separator but spaces are faulty LIBSVM or a table.
     """
     if any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty")

@@ -1,6 +1,7 @@
 """Gives each distinct value of a text column a code, counting from 0 in order of first appearance."""
 
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from optserve.data import layout
 from optserve.data.csv_cells import trimmed
-from optserve.data.csv_dialect import is_number
+from optserve.data.csv_notation import is_number
 from optserve.data.options import Limits
 
 
@@ -34,9 +35,9 @@ class Levels:
         return len(self._codes[position])
 
     def example(self, position: int) -> str:
-        """A level that shows why the column is text: if possible, one that is not like a number."""
-        known = self._codes[position]
-        return next((level for level in known if not is_number(level)), next(iter(known), ""))[:60]
+        """A level that shows why the column is text: the least like a plain number, among the first."""
+        levels = islice(self._codes[position], 100_000)
+        return max(levels, key=lambda level: (not is_number(level), "," in level), default="")[:60]
 
     def write(self, folder: Path) -> None:
         with (

@@ -18,6 +18,8 @@ from optserve.data.source import Source, whole_lines
 from optserve.data.sparse import SparseWriter
 from optserve.errors import InputError
 
+_NEWLINE = re.compile(b"\n")
+
 
 def read(source: Source, folder: Path) -> Description:
     options = source.options
@@ -52,6 +54,12 @@ def _ascii_blocks(source: Source) -> Iterator[bytes]:
     return chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
 
 
+def _line_start(block: memoryview, at: int) -> int:
+    """The start of the first line that begins at `at` or later."""
+    found = _NEWLINE.search(block, at - 1) if at else None
+    return found.end() if found else at
+
+
 class _Parser:
     """Parses one block after another, each on several threads, and hands the rows to the writers."""
 
@@ -71,13 +79,13 @@ class _Parser:
         self._labels, self._ends = np.empty(size // 2 + 1), np.empty(size // 2 + 1, np.int32)
         self._values, self._indices = np.empty(size // 4 + 1), np.empty(size // 4 + 1, np.int32)
 
-    def parse(self, block: bytes) -> None:
+    def parse(self, block: memoryview) -> None:
         if len(block) > self._room:
             self._reserve(2 * len(block))
         address = np.frombuffer(block, np.uint8).ctypes.data
 
         def parse_part(*bounds: int) -> tuple[int, Parsed]:
-            start, stop = (block.find(b"\n", bound - 1) + 1 if bound else 0 for bound in bounds)
+            start, stop = (_line_start(block, bound) for bound in bounds)
             rows = self._labels[start // 2 :], self._ends[start // 2 :]
             entries = self._indices[start // 4 :], self._values[start // 4 :]
             allowed = self._lowest, self._highest, self.shift
@@ -97,12 +105,12 @@ class _Parser:
         if parsed.greatest >= 0:
             self.least, self.greatest = min(self.least, parsed.least), max(self.greatest, parsed.greatest)
 
-    def _explain(self, parsed: Parsed, block: bytes, address: int) -> InputError:
+    def _explain(self, parsed: Parsed, block: memoryview, address: int) -> InputError:
         line = f"line {self._lines + 1}"
         if parsed.fault == DUPLICATE:
             return InputError(f"{line}: the index {parsed.detail} appears twice; give each index once")
         start = parsed.detail - address
-        word = re.split(rb"[ \t\r\n#]", block[start : start + 60])[0].decode(errors="replace")
+        word = re.split(rb"[ \t\r\n#]", bytes(block[start : start + 60]))[0].decode(errors="replace")
         if parsed.fault == BAD_LABEL:
             return InputError(f"{line}: {_label_fault(word)}")
         index, colon, value = word.partition(":")
@@ -112,7 +120,7 @@ class _Parser:
             return InputError(f"{line}: the index in {word!r} is not a whole number from 0 up")
         if int(index) < self._lowest:
             return InputError(f"{line}: found the index 0, but index_base is 1", field="index_base")
-        if int(index) <= self._highest:
+        if int(index) <= self._highest and len(index) <= 18:
             return InputError(f"{line}: the value {value!r} at index {index} is not a finite number")
         if self._options.columns:
             return InputError(

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve.data.numerals import ZERO, byte_at, read_digits, read_number
+from optserve.data.numerals import byte_at, read_digits, read_number
 from optserve.jit import formula, kernel
 
 SPACE, TAB, RETURN, NEWLINE, HASH, COLON, Q, I, D = b" \t\r\n#:qid"  # noqa: E741
+# Sets of bytes as bits, which take one test in place of several.
+_BLANKS = 1 << SPACE | 1 << TAB | 1 << RETURN
+_WORD_ENDS = _BLANKS | 1 << NEWLINE | 1 << HASH
 FINE, BAD_LABEL, BAD_PAIR, DUPLICATE = range(4)
 
 
@@ -27,7 +30,7 @@ class Parsed(NamedTuple):
 
 @formula
 def _is_blank(byte: int) -> bool:
-    return byte in (SPACE, TAB, RETURN)
+    return byte <= SPACE and _BLANKS >> byte & 1 == 1
 
 
 @formula
@@ -37,7 +40,7 @@ def _ends_row(byte: int) -> bool:
 
 @formula
 def _ends_word(byte: int) -> bool:
-    return _is_blank(byte) or _ends_row(byte)
+    return byte <= HASH and _WORD_ENDS >> byte & 1 == 1
 
 
 @formula
@@ -66,9 +69,18 @@ def _next_line(at: int) -> int:
 def _read_index(start: int) -> tuple[int, int]:
     """The index at `start`, or -1 if there is none or it overflows; and the address after it."""
     index, at = read_digits(start, 0)
-    while at - start > 18 and byte_at(start) == ZERO:
-        start += 1
     return (index if 0 < at - start <= 18 else -1), at
+
+
+@formula
+def _read_value(start: int) -> tuple[float, int]:
+    """The finite number at `start` and the address of the next word, or 0 if there is no such number."""
+    # Counts and indicators, the commonest values by far, need none of the general parser's tests.
+    whole, at = read_digits(start, 0)
+    if byte_at(at) == SPACE and 0 < at - start <= 15:
+        return float(whole), _skip_blanks(at + 1)
+    value, at = read_number(start)
+    return value, _skip_blanks(at) if np.isfinite(value) and _ends_word(byte_at(at)) else 0
 
 
 @kernel
@@ -93,23 +105,23 @@ def parse_lines(
     while at < stop:
         at = _skip_blanks(at)
         if not _ends_row(byte_at(at)):
-            labels[rows], end = read_number(at)
-            if not (np.isfinite(labels[rows]) and _ends_word(byte_at(end))):
+            labels[rows], end = _read_value(at)
+            if end == 0:
                 return BAD_LABEL, at, lines, 0, 0, 0, 0
-            at = _skip_query_id(_skip_blanks(end))
+            at = _skip_query_id(end)
             first, previous, tidy = entries, -1, True
             while not _ends_row(byte_at(at)):
                 index, end = _read_index(at)
                 if byte_at(end) != COLON or not lowest <= index <= highest:
                     return BAD_PAIR, at, lines, 0, 0, 0, 0
-                value, end = read_number(end + 1)
-                if not (np.isfinite(value) and _ends_word(byte_at(end))):
+                value, end = _read_value(end + 1)
+                if end == 0:
                     return BAD_PAIR, at, lines, 0, 0, 0, 0
                 indices[np.uint64(entries)], values[np.uint64(entries)] = index - shift, value
                 entries += 1
                 tidy &= (index > previous) & (value != 0)
                 previous, least, greatest = index, min(least, index), max(greatest, index)
-                at = _skip_blanks(end)
+                at = end
             if not tidy:
                 entries, repeated = _tidy_row(indices, values, first, entries)
                 if entries < 0:

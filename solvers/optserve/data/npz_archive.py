@@ -5,7 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -53,6 +53,7 @@ class Member:
                 "strings (for a sparse X, use scipy.sparse.save_npz)"
             )
         self.size = math.prod(self.shape)
+        limits.check("line_bytes", self.dtype.itemsize, f"a cell of the array {name}")
         # Cells are stored as float64, however narrow they arrive.
         limits.check("decompressed_bytes", self.size * max(8, self.dtype.itemsize), f"the array {name}")
         if (
@@ -74,3 +75,20 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]
     if np.lib.format.read_magic(file) == (1, 0):
         return np.lib.format.read_array_header_1_0(file)
     return np.lib.format.read_array_header_2_0(file)
+
+
+def checked_shape(shape: tuple[int, ...], limits: Limits) -> tuple[int, int]:
+    if len(shape) != 2 or min(shape) < 1:
+        raise InputError(f"X must have two axes, rows by columns, and not be empty; its shape is {shape}")
+    limits.check("columns", shape[1], "X")
+    return shape[0], shape[1]
+
+
+def finite_numbers(cells: NDArray[Any], place: Callable[[int], str]) -> NDArray[np.float64]:
+    """The cells as float64. `place` names a cell, given its position among them."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        numbers = cells.astype(np.float64, copy=False)
+    if not (finite := np.isfinite(numbers)).all():
+        bad = int(finite.argmin())
+        raise InputError(f"{place(bad)} is {numbers[bad]}; every value must be a finite number")
+    return numbers

@@ -63,11 +63,13 @@ class Limits:
     decompressed_bytes: int = 200 * 2**30
     line_bytes: int = 256 * 2**20
     columns: int = 100_000_000
+    empty_columns: int = 20_000_000
     table_columns: int = 50_000
     entries: int = LARGEST_INDEX
+    reordered_entries: int = 100_000_000
     levels: int = 20_000_000
 
-    def check(self, limit: str, found: int, where: str = "the file") -> None:
+    def check(self, limit: str, found: int, where: str = "the file", advice: str = "") -> None:
         """Refuse the file if `found` is past the limit of that name."""
         allowed = getattr(self, limit)
         if limit in ("columns", "entries"):
@@ -75,5 +77,5 @@ class Limits:
         if found > allowed:
             raise InputError(
                 f"{where} needs at least {found:,} {limit.replace('_', ' ')}, "
-                f"which is past the limit `{limit}` of {allowed:,}"
+                f"which is past the limit `{limit}` of {allowed:,}{advice and '; '}{advice}"
             )

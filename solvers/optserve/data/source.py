@@ -2,10 +2,8 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
-import zlib
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,12 +14,13 @@ from typing import Any
 
 import numpy as np
 import zstandard
+from isal import igzip, igzip_lib
 
 from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
 
 # Small enough that a block and its parsed form stay in the processor's cache.
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**21
 
 
 def _read_with(opener: Callable[..., Any], file: io.BufferedIOBase) -> Iterator[bytes]:
@@ -45,12 +44,15 @@ def _read_zstd(file: io.BufferedIOBase) -> Iterator[bytes]:
 
 
 _CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[io.BufferedIOBase], Iterator[bytes]]]] = {
-    "gzip": ((b"\x1f\x8b",), partial(_read_with, gzip.open)),
+    "gzip": ((b"\x1f\x8b",), partial(_read_with, igzip.open)),
     "bz2": (tuple(b"BZh%d" % level for level in range(1, 10)), partial(_read_with, bz2.open)),
     "xz": ((b"\xfd7zXZ\0",), partial(_read_with, lzma.open)),
     # The second mark is that of a skippable frame, which the parallel compressor writes first.
     "zstd": ((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), _read_zstd),
 }
+
+# The stubs of isal declare its error to be an instance, and not a class.
+_DAMAGE: tuple[Any, ...] = (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstandard.ZstdError)
 
 
 class Source:
@@ -121,7 +123,7 @@ class Source:
                     if size - sent >= BLOCK_BYTES:
                         yield b"".join(pieces)
                         pieces, sent = [], size
-            except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+            except _DAMAGE as error:
                 fault = "truncated" if isinstance(error, EOFError) else f"damaged ({error})"
                 raise InputError(
                     f"line {lines + 1}: the {self.compression} file is {fault}; copy or compress it again"
@@ -138,15 +140,19 @@ def _ahead(blocks: Generator[bytes, None, None]) -> Generator[bytes, None, None]
             yield block
 
 
-def whole_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
-    """Cut blocks anew, so that each ends in a line feed."""
-    unfinished: list[bytes | memoryview] = []
+def whole_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[memoryview]:
+    """Cut blocks anew, so that each ends in a line feed. Only a line that spans blocks is copied."""
+    unfinished = bytearray()
     for block in blocks:
-        cut = block.rfind(b"\n") + 1
-        limits.check("line_bytes", sum(map(len, unfinished)) + (block.find(b"\n") if cut else len(block)))
-        if cut:
-            yield b"".join([*unfinished, memoryview(block)[:cut]])
-            unfinished = []
-        unfinished.append(block[cut:])
-    if any(unfinished):
-        yield b"".join([*unfinished, b"\n"])
+        start, stop = block.find(b"\n") + 1, block.rfind(b"\n") + 1
+        limits.check("line_bytes", len(unfinished) + (start or len(block)))
+        if stop and unfinished:
+            yield memoryview(unfinished + block[:start])
+            unfinished.clear()
+        else:
+            start = 0
+        if start < stop:
+            yield memoryview(block)[start:stop]
+        unfinished += block[stop:]
+    if unfinished:
+        yield memoryview(unfinished + b"\n")

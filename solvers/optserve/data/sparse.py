@@ -43,6 +43,9 @@ class SparseWriter:
     def finish(self, columns: int, shift: int = 0) -> Description:
         """Add `shift` to every index, and choose the storage."""
         rows, entries = self._indptr.rows - 1, self._data.rows
+        # A solver keeps several vectors this wide, so one stray index must not set the width.
+        where = f"a matrix with {columns:,} columns and {entries:,} entries"
+        self._limits.check("empty_columns", columns - entries, where, "number the features consecutively")
         if entries > DENSE_FROM * rows * columns:
             self._densify(rows, columns, shift)
             return Description(rows, columns, rows * columns, "dense")

@@ -1,0 +1,198 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from optserve.data import Dataset, Limits, Roles, ingest, layout
+from tests.data.files import SEEDED, dense, design, least_squares, refusal, stored
+
+CLEAN = "x,size,y\n1,0.5,2\n2,-1.25,3\n3,1200.5,5\n4,8,9\n"
+ROWS = CLEAN.partition("\n")[2]
+X = [[1, 0.5], [2, -1.25], [3, 1200.5], [4, 8]]
+SEMICOLONS = CLEAN.replace(",", ";")
+DECIMAL_COMMAS = SEMICOLONS.replace(".", ",")
+
+RESAVED = {
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no final newline": CLEAN.rstrip(),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": SEMICOLONS,
+    "pipes": CLEAN.replace(",", "|"),
+    "aligned with spaces": "  " + CLEAN.replace(",", " \t  ").replace("\n", " \n  "),
+    "stray spaces": CLEAN.replace(",", " , ").replace("\n", "\xa0\n"),
+    "quoted": '"' + CLEAN.replace(",", '",  "').replace("\n", '"\n"')[:-1],
+    "decimal commas": DECIMAL_COMMAS,
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "thousands points": DECIMAL_COMMAS.replace("1200", "1.200"),
+    "thousands spaces": DECIMAL_COMMAS.replace("1200", "1\u202f200"),
+    "minus sign": CLEAN.replace("-", "\u2212"),
+    "title": "Sales report\n\n" + CLEAN,
+    "padded title": "Sales report,,\n,,\n" + CLEAN,
+    "title with commas": "Sales, costs, and more\n\n" + CLEAN,
+    "metadata": "Source,till 4\nYear,2020\n" + CLEAN,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "comments": "# made today\n# " + CLEAN,
+    "blank rows": "\n" + CLEAN.replace("\n", '\n\n  \n,,\n,\n"","",""\n'),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": "x,size,y\n" + ROWS.replace("\n", ",\n"),
+    "blank margin": "," + CLEAN.replace("\n", "\n,"),
+}
+
+
+@pytest.mark.parametrize("how", RESAVED)
+def test_a_resaved_table_reads_like_the_clean_one(how: str) -> None:
+    fit = design(RESAVED[how], target=-1)
+    assert (list(fit.features), fit.target_name) == (["x", "size"], "y")
+    assert (dense(fit).tolist(), fit.y.tolist()) == (X, [2, 3, 5, 9])
+
+
+@pytest.mark.parametrize("text", [ROWS, "junk\n" + ROWS, ROWS.replace(",", ";").replace(".", ",")])
+def test_a_table_without_a_header_keeps_its_first_row(text: str) -> None:
+    fit = design(text, target=-1)
+    assert (list(fit.features), dense(fit).tolist()) == (["0", "1"], X)
+
+
+def test_the_reading_is_reported_and_can_be_given_back() -> None:
+    description = stored("Report\n" + DECIMAL_COMMAS).description
+    options = {key: value for key, value in description.reading.items() if key != "compression"}
+    assert options.items() >= {"separator": ";", "decimal": ",", "header": True, "skip_lines": 1}.items()
+    assert "above line 2" in description.warnings[0]
+    assert stored("Report\n" + DECIMAL_COMMAS, **options).description.table == description.table
+
+
+def test_a_byte_order_mark_does_not_hide_the_first_column() -> None:
+    fit = design('\ufeff"y","x"\r\n2,1\r\n3,2\r\n5,3\r\n9,4\r\n', target="y")
+    assert_allclose(least_squares(fit), [2.3, -1])
+
+
+def test_a_legacy_encoding_is_found_or_can_be_set() -> None:
+    content = "Größe,Länge,y\n1,2,3\n".encode("cp1252")
+    assert stored(content).description.columns == 3
+    assert stored(content, encoding="cp1252").description.name(0) == "Größe"
+    assert "set encoding" in refusal(content, encoding="utf-8")
+
+
+@pytest.mark.parametrize("gap", ["", "NA", " n/a ", "NaN", "?", "null"])
+def test_a_missing_cell_takes_the_mean_and_says_so(gap: str) -> None:
+    fit = design(f"x,y\n1,2\n{gap},3\n3,5\n4,9\n", target="y")
+    assert_allclose(least_squares(fit), [2.214286, -1.154762], rtol=1e-6)
+    assert fit.warnings == ["missing cells took their column's mean: 1 in 'x'"]
+
+
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "abc", "12 kg", "#DIV/0!", "1_000"])
+def test_a_bad_cell_is_refused_with_its_line_and_column(cell: str) -> None:
+    text = f'Title\nnote,x,y\n"two\nlines",1,2\n\n"","",""\nb,{cell},3\nc,3,5\nd,4,9\n'
+    assert refusal(text).startswith(f"line 7, column 'x': {cell!r} is not a finite number")
+
+
+@pytest.mark.parametrize(("row", "cause"), [("5,6", "found 2"), ("5,6,7,8", "found 4"), ('5,6,"7', "quote")])
+def test_a_ragged_row_is_refused_with_its_line(row: str, cause: str) -> None:
+    message = refusal(f"{CLEAN}\n{row}\n{ROWS}")
+    assert message.startswith("line 7: ")
+    assert cause in message
+
+
+@pytest.mark.parametrize("top", ["x,y\n", "1,2\n"])
+def test_a_ragged_first_row_is_not_taken_for_a_title(top: str) -> None:
+    assert refusal(top + ROWS).startswith("line 1: expected 3 cells")
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "value", "first"),
+    [
+        ("x;y\n1,200;1\n3,400;2\n", "thousands", ",", 1200),
+        ("x;y\n1,200;1\n3,400;2\n", "decimal", ",", 1.2),
+        ("x;y\n1.200;1\n3.400;2\n", "thousands", ".", 1200),
+        ("0,1,2\n" + ROWS, "header", True, 1),
+        ("x,7,y\n" + ROWS, "header", True, 1),
+    ],
+)
+def test_what_is_ambiguous_is_refused_until_an_option_settles_it(
+    text: str, option: str, value: str | bool, first: float
+) -> None:
+    assert option in refusal(text)
+    assert dense(stored(text, **{option: value}).design(Roles(target=-1)))[0, 0] == first
+
+
+def test_an_address_does_not_change_the_decimal_mark() -> None:
+    fit = design("ip,x,y\n192.168.100.200,1.500,1\n192.168.100.201,0.5,2\n", target="y", exclude=("ip",))
+    assert dense(fit).ravel().tolist() == [1.5, 0.5]
+
+
+def test_late_rows_decide_types_too(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(layout, "BLOCK_CELLS", 1)
+    text = "x,code,y\n" + "1,7,0\n" * 3000 + "1.5,A7,1\n" * 4000
+    dataset = stored(text)
+    assert dataset.levels(1) == ["7", "A7"]
+    assert dense(dataset.design(Roles(target="y", exclude=("code",))))[-1, 0] == 1.5
+    assert refusal(text + "x,A7,1\n").startswith("line 7002, column 'x'")
+    assert refusal(text + "1,A7\n").startswith("line 7002: expected 3 cells")
+
+
+def test_line_breaks_inside_quotes_hold_in_a_large_file() -> None:
+    text = "x,note,y\n" + "".join(f'{row},"a\n{row % 7},b,1\nc",0\n' for row in range(250_000))
+    assert_array_equal(dense(design(text, target="y", exclude=("note",))).ravel(), np.arange(250_000))
+
+
+def test_a_column_can_be_declared_text() -> None:
+    text = "rooms,y\n1,1\n2,1\n3+,0\n"
+    assert "text_columns" in refusal(text)
+    assert stored(text, text_columns=("rooms",)).levels(0) == ["1", "2", "3+"]
+    assert "no column 'room'" in refusal(text, text_columns=("room",))
+
+
+def test_repeated_and_missing_names_are_made_distinct() -> None:
+    description = stored(",x,x,x_2\n0,1,2,3\n1,4,5,6\n").description
+    assert [column.name for column in description.table] == ["0", "x", "x_3", "x_2"]
+    assert len(description.warnings) == 2
+
+
+def test_a_header_alone_is_refused() -> None:
+    assert "no rows" in refusal("x,y\n")
+
+
+def test_a_wide_table() -> None:
+    values = np.random.default_rng(0).integers(100, size=(5, 10_000)) / 4
+    text = "\n".join(
+        ",".join(map(str, row)) for row in [[f"x{at}" for at in range(10_000)], *values.tolist()]
+    )
+    assert_array_equal(dense(design(text, target=0)), values[:, 1:])
+    assert "limit `table_columns`" in refusal(text, limits=Limits(table_columns=9_999))
+
+
+def test_a_path_is_never_a_pattern_or_sql(tmp_path: Path) -> None:
+    path, folder, decoy = tmp_path / "a'); --[1].csv", tmp_path / "k=v'[1]*", tmp_path / "k=v'1"
+    path.write_text(CLEAN)
+    folder.mkdir()
+    decoy.mkdir()
+    (decoy / "body.csv").write_text("7,7,7\n")
+    ingest(path, folder)
+    assert dense(Dataset.open(folder).design(Roles(target="y"))).tolist() == X
+
+
+@settings(SEEDED, max_examples=60)
+@given(
+    st.lists(
+        st.tuples(st.floats(-1e9, 1e9), st.from_regex(r"[p-zé][p-z ,;|\t\"\n#]{0,8}[p-z]", fullmatch=True)),
+        min_size=2,
+        max_size=6,
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_what_a_csv_writer_wrote_comes_back(
+    rows: list[tuple[float, str]], separator: str, quoting: int
+) -> None:
+    # Blank lines and padding at a line's end are tidied even inside quotes.
+    rows = [(0.5, "p"), *((x, label.replace("\n", "p\np")) for x, label in rows)]
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, quoting=quoting).writerows([("x", "label"), *rows])  # type: ignore[arg-type]
+    fit = design(file.getvalue(), target="label")
+    assert list(zip(dense(fit)[:, 0].tolist(), fit.y.tolist(), strict=True)) == rows
