@@ -10,26 +10,33 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa  # type: ignore[import-untyped]
 
+from optserve import threads
 from optserve.data import layout
 from optserve.data.csv_dialect import SAMPLE_ROWS, Dialect, Record, fits, ragged, records, sniff, tidy
 from optserve.data.source import Source, whole_lines
 from optserve.errors import InputError
 
-# Every cell comes back as text, because DuckDB's casts round 1.5 into an integer column, and because
-# one grammar of numbers should serve every format. Its parallel reader guesses where rows start, and
-# guesses wrong among line breaks inside quotes; each thread would also hold 2,048 rows, however wide.
-_QUERY = """
-    FROM read_csv($path, columns = $columns, delim = $separator, max_line_size = $line, buffer_size = $buffer,
-                  auto_detect = false, header = false, quote = '"', escape = '"', new_line = '\\n',
-                  strict_mode = true, parallel = false, compression = 'none', hive_partitioning = false)
-"""
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "temp_directory": "",
-    "threads": 1,
+    "arrow_large_buffer_size": True,
+}
+_FORM: dict[str, Any] = {
+    "auto_detect": False,
+    "header": False,
+    "quotechar": '"',
+    "escapechar": '"',
+    "lineterminator": r"\n",
+    "strict_mode": True,
+    "compression": "none",
+    "hive_partitioning": False,
 }
 
+# Each of DuckDB's threads holds 2,048 rows whatever their width, so a wide table gets fewer threads.
+_COLUMNS_IN_FLIGHT = 2_000
+
+_NEITHER_QUOTE_NOR_NEWLINE = bytes(set(range(256)) - set(b'"\n'))
 _UNSPLIT = "the rows cannot be split into cells; look for stray quotes, or set separator"
 
 
@@ -38,6 +45,7 @@ class Body:
     path: Path
     dialect: Dialect
     longest_block: int
+    has_open_quotes: bool
 
     @classmethod
     def write(cls, source: Source, path: Path) -> Self:
@@ -50,34 +58,41 @@ class Body:
             head += block
         dialect = sniff(head, source.options)
         source.limits.check("table_columns", dialect.width)
+        longest, has_open_quotes = 0, False
         with path.open("wb") as file:
-            rows = _after(dialect.above_data - skipped, chain([head], blocks))
-            longest = max((file.write(tidy(block, dialect.separator).encode()) for block in rows), default=0)
-        return cls(path, dialect, longest)
+            for block in _after(dialect.above_data - skipped, chain([head], blocks)):
+                lines = tidy(block, dialect.separator).encode()
+                longest = max(longest, file.write(lines))
+                has_open_quotes = has_open_quotes or _has_open_quotes(lines)
+        return cls(path, dialect, longest, has_open_quotes)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """The cells, as text, some rows at a time."""
-        width = self.dialect.width
-        line = max(2**21, self.longest_block + 1)
-        arguments = {
-            "path": glob.escape(str(self.path.absolute())),
-            "columns": {f"c{position}": "VARCHAR" for position in range(width)},
-            "separator": self.dialect.separator,
-            "line": line,
-            "buffer": 2 * line,
-        }
+        """Some rows at a time, as text, so that one grammar of numbers serves every format."""
+        width, line = self.dialect.width, max(2**21, self.longest_block + 1)
+        resources: dict[str, Any] = {"threads": max(1, min(threads.CORES, _COLUMNS_IN_FLIGHT // width))}
+        # DuckDB's parallel reader misplaces rows among line breaks inside quotes. Its serial reader does
+        # not report a quote that is never closed, and keeps all that it has read unless memory is limited.
+        if self.has_open_quotes:
+            self._check_rows(strict=True)
+            resources["memory_limit"] = f"{2**29 + 16 * line + 2**18 * width}B"
         try:
-            with duckdb.connect(config=_SETTINGS) as connection:
-                connection.execute("SET enable_progress_bar = false; SET arrow_large_buffer_size = true")
-                table = connection.sql(_QUERY, params=arguments)
+            with duckdb.connect(config=_SETTINGS | resources) as connection:
+                connection.execute("SET enable_progress_bar = false")
+                table = connection.read_csv(
+                    glob.escape(str(self.path.absolute())),
+                    columns={f"c{position}": "VARCHAR" for position in range(width)},
+                    sep=self.dialect.separator,
+                    max_line_size=line,
+                    buffer_size=2 * line,
+                    parallel=not self.has_open_quotes,
+                    **_FORM,
+                )
                 yield from table.to_arrow_reader(max(256, layout.BLOCK_CELLS // width))
-        except (
-            duckdb.InvalidInputException,
-            duckdb.NotImplementedException,
-            pa.ArrowInvalid,
-            OSError,
-        ) as error:
-            raise self._fault() from error
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException, OSError) as error:
+            # Leniently first: the strict reader also objects to harmless padding after a quote.
+            self._check_rows(strict=False)
+            self._check_rows(strict=True)
+            raise InputError(_UNSPLIT) from error
 
     def record(self, row: int) -> Record:
         """Find a row again, for a message. DuckDB's line numbers pass over line breaks inside quotes."""
@@ -89,13 +104,16 @@ class Body:
         with self.path.open(encoding="utf-8", newline="\n") as lines:
             yield from records(lines, self.dialect.separator, self.dialect.above_data, strict)
 
-    def _fault(self) -> InputError:
-        # Lenient first, since the strict reader also objects to padding after a quote, which is harmless.
-        for strict in False, True:
-            for row in self._records(strict):
-                if not fits(row.cells, self.dialect.width):
-                    return ragged(row, self.dialect.width)
-        return InputError(_UNSPLIT)
+    def _check_rows(self, strict: bool) -> None:
+        for row in self._records(strict):
+            if not fits(row.cells, self.dialect.width):
+                raise ragged(row, self.dialect.width)
+
+
+def _has_open_quotes(lines: bytes) -> bool:
+    """Whether any line has an odd number of quotes."""
+    marks = lines.translate(None, _NEITHER_QUOTE_NOR_NEWLINE) if b'"' in lines else b""
+    return b'"' in marks.replace(b'""', b"")
 
 
 def _after(lines: int, blocks: Iterable[str]) -> Iterator[str]:
