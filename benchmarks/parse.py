@@ -40,13 +40,14 @@ SMALLEST_BYTES = 2**20
 
 
 def best_time(task: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    best = np.inf
-    for _ in range(repeats):
+    """The best of `repeats` runs, or of as many as fit in half a second, since short runs are noisy."""
+    times: list[float] = []
+    while len(times) < repeats or sum(times) < 0.5:
         result = None  # Freeing the last result is no part of the next read.
         start = time.perf_counter()
         result = task()
-        best = min(best, time.perf_counter() - start)
-    return best, result
+        times.append(time.perf_counter() - start)
+    return min(times), result
 
 
 def libsvm_files(folder: Path) -> Iterator[tuple[Path, str | None]]:
@@ -85,7 +86,7 @@ def race(name: str, path: Path, compression: str | None, repeats: int) -> None:
     data.read(path)  # Compiles the kernels, or loads them.
     ours, design = best_time(partial(data.read, path), repeats)
     theirs, (X, y) = best_time(partial(with_scikit_learn, path, compression), repeats)
-    if (csr_array(design.X) != csr_array(X)).nnz or not np.array_equal(design.y, y):
+    if (csr_array(design.X) - csr_array(X)).count_nonzero() or not np.array_equal(design.y, y):
         raise SystemExit(f"the two readers disagree on {path}")
     codec = (
         f"{1e3 * best_time(partial(decompress, path, compression), repeats)[0]:.1f}" if compression else ""
@@ -100,7 +101,7 @@ def race(name: str, path: Path, compression: str | None, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--repeats", type=int, default=5, help="report the best of this many reads")
+    parser.add_argument("--repeats", type=int, default=5, help="report the best of at least this many reads")
     parser.add_argument("--threads", type=int, default=threads.CORES, help="threads for optserve's parser")
     arguments = parser.parse_args()
 

@@ -41,7 +41,7 @@ def dense(fit: Design) -> NDArray[np.float64]:
 
 def least_squares(fit: Design) -> NDArray[Any]:
     """The coefficients, then the intercept."""
-    return np.linalg.lstsq(np.column_stack([dense(fit), np.ones(len(fit.y))]), fit.y)[0]
+    return np.asarray(np.linalg.lstsq(np.column_stack([dense(fit), np.ones(len(fit.y))]), fit.y)[0])
 
 
 def npz(**arrays: Any) -> bytes:

@@ -1,6 +1,7 @@
 import csv
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ X = [[1, 0.5], [2, -1.25], [3, 1200.5], [4, 8]]
 SEMICOLONS = CLEAN.replace(",", ";")
 DECIMAL_COMMAS = SEMICOLONS.replace(".", ",")
 
-RESAVED = {
+RESAVED: dict[str, str | bytes] = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
@@ -53,7 +54,10 @@ def test_a_resaved_table_reads_like_the_clean_one(how: str) -> None:
     assert (dense(fit).tolist(), fit.y.tolist()) == (X, [2, 3, 5, 9])
 
 
-@pytest.mark.parametrize("text", [ROWS, "junk\n" + ROWS, ROWS.replace(",", ";").replace(".", ",")])
+@pytest.mark.parametrize(
+    "text",
+    [ROWS, "junk\n" + ROWS, "Title,,\n" + ROWS, "sep=,\n" + ROWS, ROWS.replace(",", ";").replace(".", ",")],
+)
 def test_a_table_without_a_header_keeps_its_first_row(text: str) -> None:
     fit = design(text, target=-1)
     assert (list(fit.features), dense(fit).tolist()) == (["0", "1"], X)
@@ -111,11 +115,12 @@ def test_a_ragged_first_row_is_not_taken_for_a_title(top: str) -> None:
         ("x;y\n1,200;1\n3,400;2\n", "decimal", ",", 1.2),
         ("x;y\n1.200;1\n3.400;2\n", "thousands", ".", 1200),
         ("0,1,2\n" + ROWS, "header", True, 1),
+        ("1,one,2\n" + ROWS, "header", True, 1),
         ("x,7,y\n" + ROWS, "header", True, 1),
     ],
 )
 def test_what_is_ambiguous_is_refused_until_an_option_settles_it(
-    text: str, option: str, value: str | bool, first: float
+    text: str, option: str, value: Any, first: float
 ) -> None:
     assert option in refusal(text)
     assert dense(stored(text, **{option: value}).design(Roles(target=-1)))[0, 0] == first
@@ -152,6 +157,11 @@ def test_repeated_and_missing_names_are_made_distinct() -> None:
     description = stored(",x,x,x_2\n0,1,2,3\n1,4,5,6\n").description
     assert [column.name for column in description.table] == ["0", "x", "x_3", "x_2"]
     assert len(description.warnings) == 2
+
+
+@pytest.mark.parametrize("header", ["0,1,target", "sales,2020,2021"])
+def test_counted_names_beside_a_word_are_a_header(header: str) -> None:
+    assert dense(design(f"{header}\n{ROWS}", target=-1)).tolist() == X
 
 
 def test_a_header_alone_is_refused() -> None:

@@ -31,7 +31,7 @@ def small_blocks(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_a_dense_array_of_any_number_type_and_order(dtype: str, order: Any) -> None:
     fit = design(npz(X=np.array(X, dtype, order=order), y=Y[:, None]))
     assert isinstance(fit.X, np.ndarray)
-    assert (fit.X.dtype, fit.X.flags.c_contiguous) == (np.float64, True)
+    assert (fit.X.dtype, fit.X.flags.c_contiguous) == (np.dtype(float), True)
     assert (fit.X.tolist(), fit.y.tolist(), list(fit.features)) == (X.tolist(), Y.tolist(), list("0123"))
 
 

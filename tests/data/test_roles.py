@@ -81,8 +81,8 @@ def test_sparse_columns_are_named_by_index_and_counted_by_position() -> None:
     assert (fit.X.toarray().tolist(), list(fit.features)) == ([[0, 1], [0, 0], [5, 4]], ["4", "1"])
     assert (fit.X.indices.tolist(), fit.X.indices.dtype, fit.X.indptr.dtype) == (
         [1, 0, 1],
-        np.int32,
-        np.int32,
+        np.dtype("i4"),
+        np.dtype("i4"),
     )
     assert_array_equal(fit.weights, [0, 3, 0])
     assert list(design(SPARSE, exclude=("2", -1)).features) == ["1", "3"]

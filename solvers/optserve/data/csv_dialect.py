@@ -188,7 +188,7 @@ def _is_data(row: Record) -> bool:
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
-    return cells[0].startswith("#") or (len(cells) == 1 < width and is_word(cells[0]))
+    return cells[0].startswith("#") or (width > 1 and is_word(cells[0]) and not any(cells[1:]))
 
 
 def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
@@ -205,7 +205,7 @@ def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
     numbers = list(filter(is_number, above_numbers))
     words = list(filter(is_word, above_numbers))
     # Data frames name their columns 0, 1, 2, ..., and people name them after years.
-    counts = len(numbers) > 1 and _counts_up(numbers)
+    counts = len(numbers) > 1 and (numbers[0] == "0" or len(numbers[0]) == 4) and _counts_up(numbers)
     if words and (counts or not numbers):
         return True
     if words:
