@@ -34,12 +34,15 @@ def _consumer(slots: Slots) -> WorkController:
         # The embedded broker has one consumer, and would pause for its acknowledgements.
         task_acks_late=True,
         worker_prefetch_multiplier=0 if store.broker_url == EMBEDDED_URL else 1,
+        # Keeps acknowledgements out of Redis. One that failed there would hold its slot for good.
+        broker_transport_options={"ack_emulation": False, "socket_keepalive": True},
         worker_enable_prefetch_count_reduction=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
     )
+    app.set_default()  # The pool's threads look tasks up in the default app, and fail silently.
 
     @app.task(name=WAKE_TASK, shared=False)
     def wake() -> None:

@@ -43,7 +43,7 @@ async def read_dataset(id: str, wait: Wait) -> DatasetReply:
     return DatasetReply.of(await wait.read(datasets.get, id))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, response_class=Response)
 def delete_dataset(id: str, store: Services) -> None:
     """Refused while a job that needs it is queued or running. Jobs that have ended keep their results."""
     datasets.remove(store, id)

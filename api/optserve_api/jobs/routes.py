@@ -61,7 +61,7 @@ async def cancel_job(id: str, store: Services, wait: Wait) -> JobReply:
     return JobReply.of(await wait.settle(jobs.get, await run_in_threadpool(jobs.cancel, store, id)))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/{id}", status_code=204, response_class=Response)
 def delete_job(id: str, store: Services) -> None:
     """Delete a job with its metrics and iterates, stopping it if it is running."""
     jobs.remove(store, id)

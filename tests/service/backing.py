@@ -1,0 +1,109 @@
+"""Throwaway PostgreSQL and Redis servers on loopback, started from the installed programs."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psycopg
+import pytest
+import redis
+
+T = TypeVar("T")
+
+# Long enough for a cold start that compiles every kernel on a busy machine.
+PATIENCE_SECONDS = 40
+
+
+def eventually(condition: Callable[[], T | None], *passing: type[Exception]) -> T:
+    """The first true value of `condition`, which may raise the `passing` errors until then."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            if value := condition():
+                return value
+        except passing:
+            pass
+        time.sleep(0.02)
+    raise TimeoutError(f"still waiting for {condition} after {PATIENCE_SECONDS} seconds")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self) -> None:
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        if not (initdb := debian[-1] if debian else shutil.which("initdb")):
+            pytest.skip("PostgreSQL's server is not installed (no initdb)")
+        self._programs = Path(initdb).resolve().parent
+        self._folder = Path(tempfile.mkdtemp(prefix="optserve-postgres-"))
+        self._how: dict[str, Any] = {"cwd": self._folder, "stdout": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(self._folder, "postgres")
+            self._how["user"] = "postgres"
+        self.port, self.password = free_port(), secrets.token_hex(8)
+        options = ["-D", "data", "-U", "optserve", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
+        subprocess.run([self._programs / "initdb", *options], check=True, **self._how)
+        self.start()
+
+    def start(self) -> None:
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self._process = subprocess.Popen(
+            [self._programs / "postgres", *options], stderr=subprocess.DEVNULL, **self._how
+        )
+        eventually(lambda: psycopg.connect(self._url("postgres")), psycopg.OperationalError).close()
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+
+    def close(self) -> None:
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def new_database(self) -> str:
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name: str) -> str:
+        return f"postgresql://optserve:{self.password}@127.0.0.1:{self.port}/{name}"
+
+
+class Redis:
+    def __init__(self) -> None:
+        if not shutil.which("redis-server"):
+            pytest.skip("Redis is not installed (no redis-server)")
+        self.port, self.password = free_port(), secrets.token_hex(8)
+        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self) -> None:
+        options = [
+            "--bind",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+            "--save",
+            "",
+            "--requirepass",
+            self.password,
+        ]
+        self.process = subprocess.Popen(["redis-server", *options], stdout=subprocess.DEVNULL)
+        eventually(self.client.ping, redis.ConnectionError)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()

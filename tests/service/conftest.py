@@ -1,0 +1,77 @@
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from optserve_migrations import upgrade
+from optserve_store.settings import Settings
+from optserve_store.store import Store
+from tests.service.backing import Postgres
+from tests.service.examples import TABLE_B
+from tests.service.stack import KEY, Client, Json, Stack
+
+STACKS = ["embedded", "deployed"]
+MAX_UPLOAD_BYTES = 8 * 2**20
+
+
+@pytest.fixture(scope="package")
+def postgres() -> Iterator[Postgres]:
+    with closing(Postgres()) as server:
+        yield server
+
+
+@contextmanager
+def started(request: pytest.FixtureRequest, folder: Path, **settings: object) -> Iterator[Stack]:
+    postgres = request.getfixturevalue("postgres") if request.param == "deployed" else None
+    with closing(Stack(folder, postgres, **settings)) as stack:
+        stack.start()
+        yield stack
+    log = stack.log()
+    assert "Traceback" not in log, log
+    assert not any(secret in log for secret in [KEY, *(s.password for s in (postgres, stack.redis) if s)])
+
+
+@pytest.fixture(scope="package", params=STACKS)
+def stack(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
+    """A healthy server. Its rescuer hardly runs, so that it cannot cover for a broken broker."""
+    folder = tmp_path_factory.mktemp("stack")
+    with started(request, folder, rescue_seconds=3600, max_upload_bytes=MAX_UPLOAD_BYTES) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module", params=STACKS)
+def victim(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
+    """A server to break. Each test leaves it working and idle."""
+    quick = {"lease_seconds": 3, "rescue_seconds": 0.1, "cancel_grace_seconds": 2}
+    with started(request, tmp_path_factory.mktemp("victim"), **quick) as stack:
+        yield stack
+
+
+@pytest.fixture
+def client(stack: Stack) -> Client:
+    return stack.client
+
+
+@pytest.fixture
+def table(client: Client) -> Json:
+    return client.upload(TABLE_B)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request: pytest.FixtureRequest, tmp_path: Path) -> str:
+    """An empty database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(database_url: str, tmp_path: Path) -> Iterator[Store]:
+    """A migrated store with no worker."""
+    store = Store(
+        Settings(database_url=database_url, broker_url="memory://", storage_url=str(tmp_path / "blobs"))
+    )
+    upgrade(store.database)
+    yield store
+    store.database.engine.dispose()

@@ -1,0 +1,44 @@
+"""Small and generated inputs for the service tests."""
+
+import gzip
+import io
+
+import numpy as np
+from scipy import sparse
+
+from tests.service.stack import Client, Json
+
+TABLE_B = "x,y\n1,2\n2,3\n3,5\n4,9\n"
+FIT_B = {"loss": "squared", "target": "y"}
+
+# The census data's one-hot groups: 123 columns in all.
+GROUPS = [5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 41]
+
+
+def census_like(rows: int = 32_561) -> tuple[sparse.csr_array, np.ndarray, bytes]:
+    """Data shaped like a9a, with its rare and collinear columns, and its gzipped LIBSVM text."""
+    rng = np.random.default_rng(9)
+    starts = np.cumsum([0, *GROUPS[:-1]])
+    odds = [1 / np.arange(1, size + 1) ** 2 for size in GROUPS]
+    ones = np.column_stack([rng.choice(len(p), rows, p=p / p.sum()) for p in odds]) + starts
+    X = sparse.csr_array((np.ones(ones.size), ones.ravel(), np.arange(rows + 1) * len(GROUPS)))
+    y = np.sign(X @ rng.normal(0, 0.7, X.shape[1]) + rng.logistic(size=rows))
+    lines = (
+        f"{label:+.0f} {' '.join(f'{j + 1}:1' for j in row)} \n" for label, row in zip(y, ones, strict=True)
+    )
+    return X, y, gzip.compress("".join(lines).encode(), 1)
+
+
+def npz(**arrays: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
+
+
+def submit_slow(client: Client, *, wait: bool = False, **stop: object) -> Json:
+    """A job that keeps improving for hours: unscaled FISTA, on columns that span twelve decades."""
+    dataset = client.upload(npz(X=np.diag(np.logspace(0, -12, 60)), y=np.ones(60)))
+    solver = {"method": "fista", "standardize": False, "restart": False}
+    return client.submit(
+        dataset, {"loss": "squared", "intercept": False}, solver=solver, stop=stop, wait=wait
+    )

@@ -1,0 +1,195 @@
+"""Processes die, freeze and restart. Every accepted job still ends, once."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from optserve_store.broker import queue_name
+from optserve_store.leases import MAX_CRASHES
+from tests.service.backing import PATIENCE_SECONDS, eventually
+from tests.service.examples import FIT_B, TABLE_B, submit_slow
+from tests.service.stack import Client, Json, Stack, is_alive
+
+deployed_only = pytest.mark.parametrize("victim", ["deployed"], indirect=True)
+
+
+def assert_one_trace(client: Client, job: Json) -> None:
+    """The metrics are those of the attempt that gave the result, and of no other."""
+    metrics = client.job(job, "/metrics", max_points=1000)["items"]
+    seconds = [metric["seconds"] for metric in metrics]
+    assert (metrics[0]["iteration"], metrics[-1]["iteration"]) == (0, job["result"]["iterations"])
+    assert seconds == sorted(seconds)
+
+
+def cancel_and_check(client: Client, job: Json, attempt: int) -> Json:
+    # A worker clears the old attempt's progress just after its claim.
+    stale = (client.running(job, attempt)["progress"] or {}).get("iteration")
+    eventually(lambda: (client.job(job)["progress"] or {}).get("iteration") not in (None, stale))
+    job = client.cancel(job)
+    assert (job["state"], job["attempt"]) == ("cancelled", attempt)
+    assert_one_trace(client, job)
+    return job
+
+
+def test_a_killed_worker_takes_its_child_along_and_loses_no_work(victim: Stack) -> None:
+    client = victim.client
+    table = client.upload(TABLE_B)
+    running = client.progressing(submit_slow(client))
+    queued, unparsed = client.submit(table, FIT_B, wait=False), client.upload(TABLE_B, wait=False)
+    child = victim.solver()
+
+    victim.worker.kill()
+    eventually(lambda: not is_alive(child))
+    victim.start_worker()
+
+    cancel_and_check(client, running, attempt=2)
+    assert client.job(queued, wait=True)["result"]["outcome"] == "optimal"
+    assert client.call("GET", f"/v1/datasets/{unparsed['id']}", wait=True)["state"] == "ready"
+
+
+def test_a_stopped_worker_hands_its_job_back_without_blame(victim: Stack) -> None:
+    job, child = victim.client.progressing(submit_slow(victim.client)), victim.solver()
+
+    victim.worker.terminate()
+
+    assert victim.worker.wait(PATIENCE_SECONDS) == 0
+    assert not is_alive(child)
+    with victim.store().database.read() as db:
+        query = "SELECT state, attempt, crashes, expiries FROM jobs ORDER BY id DESC LIMIT 1"
+        assert tuple(db.exec_driver_sql(query).one()) == ("queued", 2, 0, 0)
+    victim.start_worker()
+    cancel_and_check(victim.client, job, attempt=2)
+
+
+def test_a_job_that_keeps_killing_its_solver_fails_with_the_cause(victim: Stack) -> None:
+    client = victim.client
+    job = submit_slow(client)
+
+    for attempt in range(1, MAX_CRASHES + 1):
+        client.running(job, attempt)
+        victim.solver().kill()
+
+    job = client.job(job, wait=True)
+    assert (job["state"], job["attempt"]) == ("failed", MAX_CRASHES)
+    assert "out of memory" in job["error"]
+    assert client.submit(client.upload(TABLE_B), FIT_B)["attempt"] == 1
+
+
+def test_parsing_is_retried_after_a_crash(victim: Stack) -> None:
+    child = victim.solver()
+    child.suspend()
+    dataset = victim.client.upload(TABLE_B, wait=False)
+    with victim.store().database.read() as db:
+        eventually(lambda: db.exec_driver_sql("SELECT id FROM datasets WHERE state = 'running'").first())
+
+    child.kill()
+
+    assert victim.client.submit(dataset, FIT_B)["state"] == "finished"
+    folders = {path.name for path in (victim.blobs / "datasets" / dataset["id"]).iterdir()}
+    assert folders == {"source", "arrays-2"}
+
+
+def test_a_solver_that_ignores_a_cancel_is_killed_and_its_best_iterate_kept(victim: Stack) -> None:
+    client = victim.client
+    job, child = client.progressing(submit_slow(client)), victim.solver()
+    child.suspend()
+
+    job = client.cancel(job)
+
+    assert (job["state"], job["result"], is_alive(child)) == ("cancelled", None, False)
+    assert client.job(job, "/solution")["iteration"] in client.job(job, "/iterates")["items"][1:]
+
+
+def test_a_live_job_outlasts_its_lease_and_spare_messages(victim: Stack) -> None:
+    client = victim.client
+    job = client.running(submit_slow(client, max_seconds=victim.settings["lease_seconds"] + 0.5))
+    for _ in range(3):
+        victim.store().broker.wake("cpu")
+
+    job = client.job(job, wait=True)
+
+    assert (job["attempt"], job["result"]["outcome"]) == (1, "time_limit")
+    assert_one_trace(client, job)
+
+
+@deployed_only
+def test_a_frozen_worker_that_comes_back_changes_nothing(victim: Stack) -> None:
+    client, frozen = victim.client, victim.worker
+    job = client.progressing(submit_slow(client))
+    frozen.suspend()
+    victim.start_worker()
+    job = cancel_and_check(client, job, attempt=2)
+
+    frozen.resume()
+
+    eventually(lambda: f"{job['id']}, attempt 1" in victim.log())
+    assert client.job(job) == job
+    assert_one_trace(client, job)
+    frozen.terminate()
+    frozen.wait(PATIENCE_SECONDS)
+
+
+@deployed_only
+def test_with_no_worker_up_cancels_hold_and_lost_messages_do_not_matter(victim: Stack) -> None:
+    client = victim.client
+    table = client.upload(TABLE_B)
+    victim.worker.send_signal(signal.SIGINT)
+    victim.worker.wait(PATIENCE_SECONDS)
+    cancelled = client.cancel(client.submit(table, FIT_B, wait=False))
+    kept = client.submit(table, FIT_B, wait=False)
+    assert victim.redis.client.delete(queue_name("cpu"))
+
+    victim.start_worker()
+
+    assert client.job(kept, wait=True)["state"] == "finished"
+    assert client.job(cancelled) == cancelled
+    assert (cancelled["state"], cancelled["started_at"]) == ("cancelled", None)
+
+
+@deployed_only
+def test_jobs_run_while_redis_is_frozen_or_down_and_it_is_used_again_afterwards(victim: Stack) -> None:
+    client, redis = victim.client, victim.redis
+    table = client.upload(TABLE_B)
+
+    redis.process.send_signal(signal.SIGSTOP)
+    assert client.submit(table, FIT_B)["state"] == "finished"
+    redis.stop()
+    assert client.submit(table, FIT_B)["state"] == "finished"
+    assert client.get("/healthz").is_success
+    redis.start()
+
+    eventually(lambda: any(each["cmd"] == "brpop" for each in redis.client.client_list()))
+    assert client.submit(table, FIT_B)["state"] == "finished"
+    assert "cmdstat_lpush" in redis.client.info("commandstats")
+
+
+@deployed_only
+def test_a_database_outage_is_a_503_and_then_forgotten(victim: Stack) -> None:
+    client = victim.client
+    job = client.progressing(submit_slow(client))
+
+    victim.postgres.stop()
+    try:
+        replies = [client.get("/healthz"), client.get("/v1/jobs")]
+    finally:
+        victim.postgres.start()
+
+    assert all(reply.status_code == 503 and "Retry-After" in reply.headers for reply in replies)
+    client.progressing(job, past=client.progressing(job)["progress"]["iteration"])
+    assert client.cancel(job)["state"] == "cancelled"
+
+
+@deployed_only
+def test_a_stopping_api_answers_those_who_wait(victim: Stack) -> None:
+    job = victim.client.running(submit_slow(victim.client))
+    with ThreadPoolExecutor(1) as pool, Client(victim.port) as patient:
+        waiting = pool.submit(patient.job, job, wait=True)
+        victim.client.progressing(job, past=victim.client.progressing(job)["progress"]["iteration"])
+
+        victim.api.terminate()
+
+        assert waiting.result()["state"] == "running"
+    assert victim.api.wait(PATIENCE_SECONDS) == 0
+    victim.start_api()
+    victim.client.cancel(job)

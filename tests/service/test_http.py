@@ -1,0 +1,182 @@
+"""The conventions that hold across routes."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from optserve import catalog
+from tests.service.examples import FIT_B, TABLE_B, submit_slow
+from tests.service.stack import WAIT, Client, Json, Stack, run
+
+
+def routes(client: Client) -> list[tuple[str, str]]:
+    paths = client.call("GET", "/openapi.json")["paths"]
+    return [(method, path) for path in paths for method in paths[path] if path.startswith("/v1")]
+
+
+@pytest.mark.parametrize("key", [None, "wrong"])
+def test_every_route_needs_a_key(stack: Stack, key: str | None) -> None:
+    with Client(stack.port, key) as stranger:
+        assert stranger.get("/healthz").status_code == 200
+        for method, path in routes(stranger):
+            reply = stranger.request(method, re.sub("{.*?}", "1", path), content="{")
+            assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+
+
+def test_a_created_key_works_until_it_is_revoked(stack: Stack) -> None:
+    def keys(*arguments: str) -> str:
+        return run("keys", *arguments, "--home", stack.home, **stack.settings).stdout.strip()
+
+    secret = keys("create", "--name", "nightly")
+    listing = keys("list")
+    assert "nightly" in listing
+    assert secret not in listing
+    with Client(stack.port, secret) as client:
+        assert client.get("/v1/jobs").status_code == 200
+        keys("revoke", listing.split()[0])
+        assert client.get("/v1/jobs").status_code == 401
+
+
+@pytest.mark.parametrize("id", ["job_" + "0" * 24, "%00", "%27%3B--", "%FF"])
+def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
+    for method, path in routes(client):
+        if "{" in path:
+            assert (
+                client.request(method, re.sub("{.*?}", id, path.replace("{iteration}", "0"))).status_code
+                == 404
+            )
+
+
+@pytest.mark.parametrize(
+    ("problem", "rest", "field", "word"),
+    [
+        (', "l2": NaN', "", "problem.l2", "finite"),
+        (', "l2": "inf"', "", "problem.l2", "number"),
+        (', "l2": 1e999', "", "problem.l2", "finite"),
+        (', "l2": -1', "", "problem.l2", "at least 0"),
+        (', "l1": true', "", "problem.l1", "number"),
+        (', "C": 1', "", "problem.C", "1 / (C * rows)"),
+        (', "intercep": true', "", "problem.intercep", "did you mean 'intercept'"),
+        (', "weights": 1.5', "", "problem.weights", "name"),
+        (', "features": ["\\u0000"]', "", "problem.features", "no column"),
+        (', "kind": "game"', "", "problem.kind", "linear"),
+        ("", ', "solver": {"method": "newtn"}', "solver.method", "did you mean 'newton'"),
+        ("", ', "solver": {"method": "fista", "step_size": NaN}', "solver.step_size", "finite"),
+        ("", ', "solver": {"method": "fista", "memory_": 3}', "solver.memory_", "unknown field"),
+        ("", ', "solver": {"method": "sdca"}', "solver.method", "try"),
+        ("", ', "solver": {"seed": -1}', "solver.seed", "whole number"),
+        ("", ', "solver": "fista"', "solver", "object"),
+        ("", ', "stop": {"max_iterations": 1e999}', "stop.max_iterations", "stop.max_iterations"),
+        ("", ', "stop": {"max_seconds": 0}', "stop.max_seconds", "above 0"),
+        ("", ', "pool": "gpu"', "pool", "no gpu pool"),
+        ("", ', "nodes": 4', "nodes", "one node"),
+    ],
+)
+def test_a_bad_spec_is_refused_by_name(client: Client, table: Json, problem, rest, field, word) -> None:
+    body = f'{{"dataset": "{table["id"]}", "problem": {{"loss": "squared", "target": "y"{problem}}}{rest}}}'
+
+    reply = client.post("/v1/jobs", content=body)
+
+    assert (reply.status_code, reply.json()["field"]) == (422, field)
+    assert field in reply.json()["detail"]
+    assert word in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b'{"a": ', 400), (b"\xff", 400), (b"[" * 100_000, 400), (b'"\\ud800"', 400), (b"", 422), (b"[]", 422)],
+    ids=["cut short", "not text", "deep", "half a character", "empty", "a list"],
+)
+def test_a_body_that_is_no_json_object_is_refused(client: Client, body: bytes, status: int) -> None:
+    reply = client.post("/v1/jobs", content=body)
+
+    assert reply.status_code == status
+    assert "JSON" in reply.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "field"),
+    [
+        ("POST", "/v1/datasets?name=a%00b", "name"),
+        ("POST", "/v1/datasets?index_base=2", "index_base"),
+        ("POST", "/v1/datasets?separator=ab", "separator"),
+        ("POST", "/v1/datasets?seperator=;", "seperator"),
+        ("GET", "/v1/jobs?after=%00", "after"),
+        ("GET", "/v1/jobs?dataset=%00", "dataset"),
+        ("GET", "/v1/jobs?state=done", "state"),
+        ("GET", "/v1/jobs/x/metrics?max_points=1", "max_points"),
+        ("GET", f"/v1/jobs/x/iterates/{10**30}", "iteration"),
+    ],
+)
+def test_a_bad_parameter_is_refused_by_name(client: Client, method: str, path: str, field: str) -> None:
+    reply = client.request(method, path)
+    assert (reply.status_code, reply.json()["field"]) == (422, field)
+
+
+def test_json_is_read_as_curl_sends_it(client: Client, table: Json) -> None:
+    body = json.dumps({"dataset": table["id"], "problem": FIT_B})
+
+    reply = client.post(
+        "/v1/jobs", content=body, headers=WAIT | {"Content-Type": "application/x-www-form-urlencoded"}
+    )
+
+    assert (reply.status_code, reply.json()["state"]) == (201, "finished")
+    assert client.get(reply.headers["Location"]).json() == reply.json()
+
+
+def test_validating_says_what_would_run_and_queues_nothing(client: Client, table: Json) -> None:
+    spec = {"dataset": table["id"], "problem": FIT_B}
+
+    verdict = client.call("POST", "/v1/jobs?validate_only=true", json=spec)
+
+    assert client.call("GET", "/v1/jobs", params={"dataset": table["id"]})["items"] == []
+    assert verdict["method"] == client.submit(table, FIT_B)["result"]["method"]
+
+
+def test_concurrent_repeats_of_a_key_make_one_job(client: Client, table: Json) -> None:
+    def submit(problem: Json) -> Json:
+        spec = {"dataset": table["id"], "problem": problem}
+        return client.post("/v1/jobs", json=spec, headers=WAIT | {"Idempotency-Key": "job"}).json()
+
+    with ThreadPoolExecutor(8) as pool:
+        ids = {job["id"] for job in pool.map(submit, [FIT_B] * 8)}
+
+    assert len(ids) == len(client.call("GET", "/v1/jobs", params={"dataset": table["id"]})["items"]) == 1
+    assert submit(FIT_B | {"l2": 1})["field"] == "Idempotency-Key"
+
+
+def test_lists_come_in_pages_newest_first(client: Client) -> None:
+    dataset = client.upload(TABLE_B, name="'; DROP TABLE jobs; -- <b>\N{SNOWMAN}")
+    ids = [client.submit(dataset, FIT_B)["id"] for _ in range(4)]
+    query = {"dataset": dataset["id"], "state": "finished", "limit": 2}
+
+    first = client.call("GET", "/v1/jobs", params=query)
+    second = client.call("GET", "/v1/jobs", params=query | {"after": first["next"]})
+
+    assert [job["id"] for job in first["items"] + second["items"]] == ids[::-1]
+    assert second["next"] is None
+    assert client.call("GET", "/v1/datasets?limit=1")["items"] == [dataset]
+
+
+def test_more_requests_can_wait_than_there_are_threads_or_connections(client: Client) -> None:
+    job = client.running(submit_slow(client))
+    assert client.get(f"/v1/jobs/{job['id']}", headers={"Prefer": "wait=0.1"}).json()["state"] == "running"
+
+    with ThreadPoolExecutor(60) as pool:
+        waiting = [pool.submit(client.job, job, wait=True) for _ in range(60)]
+        client.progressing(job, past=client.progressing(job)["progress"]["iteration"])
+        client.cancel(job)
+
+    assert {reply.result()["state"] for reply in waiting} == {"cancelled"}
+
+
+def test_methods_and_schemas_come_from_the_catalog(client: Client) -> None:
+    document = client.call("GET", "/openapi.json")
+    schemas = document["components"]["schemas"]
+
+    assert client.call("GET", "/v1/methods")["items"] == [catalog.describe(name) for name in catalog.METHODS]
+    assert schemas["ProblemSpec"]["properties"]["loss"]["enum"] == list(catalog.LOSSES)
+    assert [method["title"] for method in schemas["SolverSpec"]["anyOf"]] == list(catalog.METHODS)
+    assert set(re.findall(r"#/components/schemas/([^\"]+)", json.dumps(document))) <= schemas.keys()

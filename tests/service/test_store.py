@@ -1,0 +1,186 @@
+"""The lifecycle's races, played out one statement at a time, and the stored formats."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import func, select
+
+from optserve_migrations import require_current, upgrade
+from optserve_store import jobs, keys, leases, packing, rows, tables, trace
+from optserve_store.changes import announce
+from optserve_store.database import Database
+from optserve_store.errors import SetupError
+from optserve_store.leases import Lease, LeaseLost
+from optserve_store.store import Store
+from optserve_store.tables import State
+from optserve_worker.child.thinning import Thinning
+from optserve_worker.rescuer import rescue
+
+OVERDUE = -1.0
+
+
+def enqueue(store: Store) -> str:
+    values = {"id": rows.new_id("job"), "dataset_id": "none", "spec": {}, "spec_version": 1}
+    return rows.create(store.database, tables.jobs, None, **values)["id"]
+
+
+def claim(store: Store, seconds: float = 60) -> Lease | None:
+    with store.database.write() as db:
+        row = leases.claim(db, tables.jobs, jobs.next_in_line("cpu"), seconds)
+    return Lease(tables.jobs, row["id"], row["attempt"], seconds) if row else None
+
+
+def test_migrations_build_the_declared_schema(store: Store) -> None:
+    upgrade(store.database)
+    with store.database.read() as db:
+        assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
+
+
+def test_a_schema_that_is_missing_or_newer_is_refused(database_url: str) -> None:
+    database = Database(database_url)
+    with pytest.raises(SetupError, match="optserve migrate"):
+        require_current(database)
+    upgrade(database)
+    with database.write() as db:
+        db.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(SetupError, match="newer"):
+        upgrade(database)
+
+
+def test_racing_workers_claim_each_job_once(store: Store) -> None:
+    ids = [enqueue(store) for _ in range(20)]
+
+    with ThreadPoolExecutor(6) as pool:
+        claimed = [lease.id for lease in pool.map(claim, [store] * 40) if lease]
+
+    assert sorted(claimed) == ids
+
+
+def test_late_writes_from_a_rescued_attempt_are_refused(store: Store) -> None:
+    id = enqueue(store)
+    old = claim(store, OVERDUE)
+    rescue(store.database)
+    new = claim(store)
+    rescue(store.database)
+    before = jobs.get(store, id)
+
+    for write in (leases.renew, leases.hand_back, lambda db, lease: leases.end(db, lease, State.FINISHED)):
+        with pytest.raises(LeaseLost), store.database.write() as db:
+            write(db, old)
+
+    assert jobs.get(store, id) == before
+    assert (before.state, before.attempt, new.attempt) == ("running", 2, 2)
+
+
+def test_a_failed_transaction_leaves_nothing(store: Store) -> None:
+    id = enqueue(store)
+
+    def write_without_a_lease() -> None:
+        with store.database.write() as db:
+            trace.add_metrics(db, id, [(0, 0.0, None, None, {})])
+            leases.renew(db, Lease(tables.jobs, id, 1, 60))
+
+    with pytest.raises(LeaseLost):
+        write_without_a_lease()
+    with store.database.read() as db:
+        assert trace.metrics_page(db, id, 10, -1).items == []
+
+
+def test_a_job_whose_workers_keep_vanishing_fails(store: Store) -> None:
+    id = enqueue(store)
+    while claim(store, OVERDUE):
+        rescue(store.database)
+
+    job = jobs.get(store, id)
+    assert (job.state, job.attempt) == ("failed", leases.MAX_EXPIRIES)
+    assert "stopped answering" in job.error
+
+
+def test_handing_back_uses_up_nothing(store: Store) -> None:
+    id = enqueue(store)
+    for _ in range(leases.MAX_EXPIRIES + leases.MAX_CRASHES):
+        lease = claim(store)
+        with store.database.write() as db:
+            leases.hand_back(db, lease)
+
+    assert jobs.get(store, id).state == "queued"
+
+
+def test_a_cancel_outlives_the_worker_that_never_saw_it(store: Store) -> None:
+    id = enqueue(store)
+    claim(store, OVERDUE)
+    assert jobs.cancel(store, id).state == "running"
+
+    rescue(store.database)
+
+    assert jobs.get(store, id).state == "cancelled"
+    assert claim(store) is None
+
+
+def test_deleting_a_job_frees_its_trace(store: Store) -> None:
+    id = enqueue(store)
+    with store.database.write() as db:
+        trace.add_metrics(db, id, [(0, 0.0, 1.0, 1.0, {})])
+        trace.add_iterates(db, id, {0: b"x"})
+        trace.add_labels(db, id, b"x")
+
+    jobs.remove(store, id)
+
+    with store.database.read() as db:
+        assert not any(db.scalar(select(func.count()).select_from(t)) for t in tables.metadata.sorted_tables)
+
+
+def test_a_commit_wakes_a_listener(store: Store) -> None:
+    async def hear() -> list[str]:
+        heard: list[str] = []
+        listening = asyncio.create_task(store.database.changes.listen(heard.append))
+        # Again and again, since there is no telling when the listener has connected.
+        async with asyncio.timeout(60):
+            while not heard:
+                await asyncio.to_thread(send)
+        listening.cancel()
+        return heard
+
+    def send() -> None:
+        with store.database.write() as db:
+            announce(db, "job_1")
+
+    assert set(asyncio.run(hear())) == {"job_1"}
+
+
+def test_keys_are_stored_only_as_digests(store: Store) -> None:
+    _, secret = keys.create(store.database, "a name")
+
+    assert keys.is_valid(store.database, secret)
+    assert secret not in repr(keys.list_all(store.database))
+
+
+def test_version_1_solutions_stay_readable() -> None:
+    header = b'{"values":{"intercept":0.5},"arrays":{"coefficients":[2]}}'
+    stored = (
+        b"OSV1"
+        + len(header).to_bytes(4, "little")
+        + header
+        + bytes.fromhex("000000000000f03f00000000000000c0")
+    )
+
+    assert packing.unpack(stored) == {"intercept": 0.5, "coefficients": [1.0, -2.0]}
+    assert packing.pack({"coefficients": np.array([1.0, -2.0]), "intercept": 0.5}) == stored
+    with pytest.raises(ValueError, match="newer"):
+        packing.unpack(stored.replace(b"OSV1", b"OSV2"))
+
+
+@pytest.mark.parametrize("room", [0, 1, 2, 16, 170, 100_000])
+def test_thinning_starts_whole_and_stays_within_its_budget(room: int) -> None:
+    thinning = Thinning(budget=room * 1000, iterate_bytes=1000)
+
+    kept = [k for k in range(300_000) if thinning.keeps(k)]
+
+    whole = max(1, min(500, room // 2))
+    assert kept[:whole] == list(range(whole))
+    assert len(kept) <= max(1, room)
+    assert room <= 2 or kept[-1] > 50_000
