@@ -51,7 +51,9 @@ def upload_and_fit(client: httpx.Client, name: str, file: bytes, problem: Json, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("file", nargs="?", type=Path)
     parser.add_argument("--repeats", type=int, default=100)
     arguments = parser.parse_args()

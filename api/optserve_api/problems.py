@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from obstore.exceptions import BaseError as StorageError
 from pydantic import BaseModel, Field
 from sqlalchemy import exc as sql
 from starlette.exceptions import HTTPException
@@ -43,7 +44,7 @@ def problem(
 
 def install(app: FastAPI) -> None:
     known = (InputError, NotFound, Conflict, RequestValidationError, HTTPException, ClientDisconnect)
-    for kind in (*known, sql.OperationalError, sql.TimeoutError, Exception):
+    for kind in (*known, sql.OperationalError, sql.TimeoutError, StorageError, Exception):
         app.add_exception_handler(kind, _explain)
 
 
@@ -67,6 +68,9 @@ async def _explain(request: Request, error: Exception) -> Response:
         case sql.OperationalError() | sql.TimeoutError():
             log.warning("The database is away (%s)", getattr(error, "orig", error))
             return problem(503, "the database is not answering; try again soon", headers={"Retry-After": "2"})
+        case StorageError():
+            log.error("Storage failed: %s", error)
+            return problem(503, "the server's file storage is full or not answering; its log has the details")
     return problem(500, "something went wrong on the server; its log has the details")
 
 

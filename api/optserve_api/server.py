@@ -10,6 +10,8 @@ from optserve_store.store import Store
 
 # For uploads in flight. Requests that are only waiting are answered at once.
 SHUTDOWN_SECONDS = 3
+# Longer than clients and proxies keep an idle connection, so that none is closed as it is reused.
+KEEP_ALIVE_SECONDS = 75
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -29,7 +31,12 @@ class Server(uvicorn.Server):
         self._waiters = app.state.waiters
         # No access log: a query string is the user's text, and a careless one may hold a key.
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
+            app,
+            log_config=None,
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
 

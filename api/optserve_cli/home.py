@@ -30,7 +30,9 @@ class Home:
         with ExitStack() as stack:
             try:
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.path.chmod(0o700)
+                # A folder that already holds other things may be shared, and is not ours to close.
+                if not any(self.path.iterdir()):
+                    self.path.chmod(0o700)
                 lock = stack.enter_context((self.path / "lock").open("w"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -43,6 +45,8 @@ class Home:
 
     def complete(self, given: Settings) -> Settings:
         """The settings, with embedded defaults for those that are not set."""
+        if given.database_url is None:
+            self.database_file.touch(mode=0o600)  # SQLite gives its journal the same mode.
         defaults = {
             "database_url": given.database_url or SecretStr(self.database_url),
             "broker_url": given.broker_url or SecretStr(EMBEDDED_URL),

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Select, delete, select
@@ -124,5 +125,6 @@ def drop_unused_arrays(store: Store, id: str, last_attempt: int) -> None:
             store.blobs.delete(arrays)
 
 
+@cache
 def next_in_line(pool: str) -> Select[str]:
     return leases.next_in_line(datasets, pool)

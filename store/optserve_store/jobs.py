@@ -1,6 +1,7 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Select, case, delete, exists, update
@@ -32,21 +33,17 @@ class Job(Work):
         return (self.result or self.progress or {}).get("lower_bound")
 
 
-def check(store: Store, spec: JobSpec) -> Plan | None:
+def check(store: Store, spec: JobSpec) -> tuple[datasets.Dataset, Plan | None]:
     """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
-    with store.database.read() as db:
-        dataset = usable_dataset(db, spec.dataset)
-    return spec.plan(Description.from_json(dataset.description)) if dataset.description else None
-
-
-def usable_dataset(db: Connection, id: str) -> datasets.Dataset:
     try:
-        dataset = datasets.find(db, id)
+        dataset = datasets.get(store, spec.dataset)
     except NotFound as error:
         raise InputError(str(error), field="dataset") from None
     if dataset.state == State.FAILED:
-        raise InputError(f"dataset {id} could not be read: {dataset.error}", field="dataset")
-    return dataset
+        raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field="dataset")
+    if dataset.description is None:
+        return dataset, None
+    return dataset, spec.plan(Description.from_json(dataset.description), store.settings.max_features)
 
 
 def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> Job:
@@ -127,6 +124,7 @@ def iterate(store: Store, id: str, iteration: int) -> dict[str, Any]:
         return found
 
 
+@cache
 def next_in_line(pool: str) -> Select[str]:
     dataset = tables.datasets.c
     parsing = exists().where(dataset.id == jobs.c.dataset_id, dataset.state.in_(UNFINISHED))

@@ -6,9 +6,10 @@ the writes of the old one match no row.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, Table, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Select, Table, select, update
 
 from optserve_store.changes import announce
 from optserve_store.database import Now
@@ -39,14 +40,19 @@ def next_in_line(table: Table, pool: str, *conditions: ColumnElement[bool]) -> S
 
 def claim(db: Connection, table: Table, candidate: Select[str], seconds: float) -> RowMapping | None:
     """Take the row that `candidate` selects, passing over any that another worker is taking."""
+    return db.execute(_claiming(table, candidate, seconds)).mappings().first()
+
+
+# Building this statement takes longer than running it, and it is on every job's path twice.
+@lru_cache
+def _claiming(table: Table, candidate: Select[str], seconds: float) -> Executable:
     chosen = candidate.with_for_update(skip_locked=True, of=table).correlate(None).scalar_subquery()
-    statement = (
+    return (
         update(table)
         .where(table.c.id == chosen, table.c.state == State.QUEUED)
         .values(state=State.RUNNING, started_at=Now(), lease_expires_at=Now() + seconds)
         .returning(table)
     )
-    return db.execute(statement).mappings().first()
 
 
 def renew(db: Connection, lease: Lease, **values: Any) -> bool:

@@ -7,9 +7,10 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Table, insert, select
+from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Table, bindparam, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from optserve import InputError
@@ -82,10 +83,15 @@ def is_id(text: str) -> bool:
     return re.fullmatch(r"[a-z]+_[0-9a-f]{24}", text) is not None
 
 
+@cache
+def _by_id(table: Table) -> Executable:
+    return select(table).where(table.c.id == bindparam("id"))
+
+
 def find(db: Connection, table: Table, id: str) -> RowMapping:
     # Anything may arrive as an id, including bytes that PostgreSQL refuses to compare.
     if is_id(id):
-        row = db.execute(select(table).where(table.c.id == id)).mappings().first()
+        row = db.execute(_by_id(table), {"id": id}).mappings().first()
         if row is not None:
             return row
     raise NotFound(f"there is no {table.name.removesuffix('s')} {id[:80]!r}; it may have been deleted")

@@ -20,6 +20,7 @@ class Settings(BaseSettings):
 
     max_upload_bytes: int = Field(default=16 * GIB, gt=0)
     max_iterate_bytes: int = Field(default=128 * MIB, gt=0)
+    max_features: int = Field(default=10_000_000, gt=0)
     concurrency: int = Field(default=2, gt=0)
     threads: int | None = Field(default=None, gt=0)
     lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)

@@ -119,10 +119,16 @@ class JobSpec(Section):
             raise InputError("a job in the cpu pool runs on one node; set nodes to 1", field="nodes")
         return self
 
-    def plan(self, description: Description) -> Plan:
+    def plan(self, description: Description, max_features: int) -> Plan:
         """What would run on this dataset, or an InputError. This touches no data."""
         try:
             chosen = check_roles(description, self.problem.to_roles())
+            if chosen.columns > max_features:
+                raise InputError(
+                    f"{chosen.columns:,} features are more than this server's limit of {max_features:,}; "
+                    "renumber the columns that are in use, or have OPTSERVE_MAX_FEATURES raised",
+                    field="features",
+                )
             method = catalog.configure(self.solver.method, self.solver.settings)
             shape = Shape(chosen.rows, chosen.columns, chosen.entries)
             return catalog.plan(method, self.problem.to_model(), shape)

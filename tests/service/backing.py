@@ -19,7 +19,7 @@ import redis
 T = TypeVar("T")
 
 # Long enough for a cold start that compiles every kernel on a busy machine.
-PATIENCE_SECONDS = 40
+PATIENCE_SECONDS = 120
 
 
 def eventually(condition: Callable[[], T | None], *passing: type[Exception]) -> T:

@@ -28,7 +28,7 @@ def started(request: pytest.FixtureRequest, folder: Path, **settings: object) ->
         stack.start()
         yield stack
     log = stack.log()
-    assert "Traceback" not in log, log
+    assert "Traceback" not in log, log[log.find("Traceback") :][:4000]
     assert not any(secret in log for secret in [KEY, *(s.password for s in (postgres, stack.redis) if s)])
 
 

@@ -72,6 +72,14 @@ def test_a_malformed_file_fails_with_the_cause(client: Client, content: bytes, w
     assert client.upload(TABLE_B)["state"] == "ready"
 
 
+def test_a_tiny_file_cannot_ask_for_a_huge_model(client: Client) -> None:
+    dataset = client.upload("0 1:1\n1 2:1\n", columns=15_000_000)
+
+    reply = client.post("/v1/jobs", json={"dataset": dataset["id"], "problem": {"loss": "squared"}})
+
+    assert (reply.status_code, reply.json()["field"]) == (422, "problem.features")
+
+
 def test_a_byte_order_mark_does_not_hide_the_first_column(client: Client) -> None:
     dataset = client.upload('\ufeff"y","x"\r\n2,1\r\n3,2\r\n5,3\r\n9,4\r\n')
     assert fit(client, dataset, FIT_B)[1] == pytest.approx([2.3, -1], 1e-4)

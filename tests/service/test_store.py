@@ -7,18 +7,24 @@ import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from obstore.store import MemoryStore, S3Store
 from sqlalchemy import func, select
 
+from optserve.data import ReadOptions, Roles
 from optserve_migrations import require_current, upgrade
 from optserve_store import jobs, keys, leases, packing, rows, tables, trace
+from optserve_store.blobs import Blobs
 from optserve_store.changes import announce
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
 from optserve_store.leases import Lease, LeaseLost
 from optserve_store.store import Store
 from optserve_store.tables import State
+from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
+from optserve_worker.protocol import Parse
 from optserve_worker.rescuer import rescue
+from tests.service.examples import TABLE_B
 
 OVERDUE = -1.0
 
@@ -159,17 +165,28 @@ def test_keys_are_stored_only_as_digests(store: Store) -> None:
     assert secret not in repr(keys.list_all(store.database))
 
 
-def test_version_1_solutions_stay_readable() -> None:
-    header = b'{"values":{"intercept":0.5},"arrays":{"coefficients":[2]}}'
-    stored = (
-        b"OSV1"
-        + len(header).to_bytes(4, "little")
-        + header
-        + bytes.fromhex("000000000000f03f00000000000000c0")
-    )
+def test_remote_datasets_pass_between_workers_through_their_caches(tmp_path, monkeypatch) -> None:
+    bucket = MemoryStore()
+    monkeypatch.setattr(S3Store, "from_url", lambda url: bucket)
+    first, second = (Blobs("s3://bucket", tmp_path / name) for name in ("first", "second"))
+    bucket.put("datasets/a/source/file", TABLE_B.encode())
 
-    assert packing.unpack(stored) == {"intercept": 0.5, "coefficients": [1.0, -2.0]}
-    assert packing.pack({"coefficients": np.array([1.0, -2.0]), "intercept": 0.5}) == stored
+    Shelf(first).parse(Parse("datasets/a/source", "datasets/a/arrays-1", "", ReadOptions()))
+
+    design = Shelf(second).open("datasets/a/arrays-1").design(Roles(target="y"))
+    assert design.y.tolist() == [2, 3, 5, 9]
+    assert not first.path("datasets/a/source").exists()
+    Blobs("s3://bucket").delete("datasets/a")
+    assert bucket.list().collect() == []
+
+
+def test_version_1_solutions_stay_readable() -> None:
+    header = b'{"values":{"b":0.5},"arrays":{"w":[2]},"numbered":{"names":[1,3]}}'
+    numbers = bytes.fromhex("000000000000f03f00000000000000c0")
+    stored = b"OSV1" + len(header).to_bytes(4, "little") + header + numbers
+
+    assert packing.unpack(stored) == {"b": 0.5, "w": [1.0, -2.0], "names": ["1", "2"]}
+    assert packing.pack({"w": np.array([1.0, -2.0]), "b": 0.5, "names": range(1, 3)}) == stored
     with pytest.raises(ValueError, match="newer"):
         packing.unpack(stored.replace(b"OSV1", b"OSV2"))
 

@@ -77,10 +77,9 @@ class SolveJob(Task):
             with self.store.database.write() as db:
                 leases.renew(db, self.lease, progress=None)
                 trace.clear(db, self.lease.id)
-        with self.store.database.read() as db:
-            dataset = jobs.usable_dataset(db, self.row["dataset_id"])
-        assert dataset.arrays is not None, "a job is claimed only once its dataset has ended"
         spec = JobSpec.model_validate(self.row["spec"])
+        dataset, _ = jobs.check(self.store, spec)
+        assert dataset.arrays is not None, "a job is claimed only once its dataset has ended"
         return Solve(
             arrays=dataset.arrays,
             roles=spec.problem.to_roles(),

@@ -26,7 +26,8 @@ async def create_job(
 ) -> JobReply | Validation:
     """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
     if validate_only:
-        if (plan := await run_in_threadpool(jobs.check, store, spec)) is None:
+        _, plan = await run_in_threadpool(jobs.check, store, spec)
+        if plan is None:
             raise Conflict(
                 "the dataset is still being parsed; read it with `Prefer: wait=60`, then try again"
             )

@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import optserve
 from optserve import Metric, Progress, Result
+from optserve.data import Description, Design, Roles
 from optserve_store.packing import pack
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
@@ -21,8 +22,9 @@ def solve(
     # A request waits only while this process is starting and compiling its kernels.
     warming = max(0.0, time.time() - request.sent_at)
     started = time.perf_counter()
-    design = shelf.open(request.arrays).design(request.roles)
-    recorder = Recorder(design.features, setup.max_iterate_bytes, send)
+    dataset = shelf.open(request.arrays)
+    design = dataset.design(request.roles)
+    recorder = Recorder(_features(dataset.description, request.roles, design), setup.max_iterate_bytes, send)
     loading = time.perf_counter() - started
     result = optserve.solve(
         design.X,
@@ -46,11 +48,18 @@ def solve(
     return Done(summary, recorder.last_batch(result))
 
 
+def _features(description: Description, roles: Roles, design: Design) -> list[str] | range:
+    """A wide matrix's names are a count, and spelling them out would take longer than the solve."""
+    if not description.table and roles.features is None and len(design.features) == description.columns:
+        return range(description.first_index, description.first_index + description.columns)
+    return list(design.features)
+
+
 class Recorder:
     """The solver's observer. The solver's clock is stopped while it runs."""
 
-    def __init__(self, features: Sequence[str], budget: int, send: Callable[[Batch], None]) -> None:
-        self._batch = Batch(labels=pack({"features": features[:]}))
+    def __init__(self, features: list[str] | range, budget: int, send: Callable[[Batch], None]) -> None:
+        self._batch = Batch(labels=pack({"features": features}))
         self._budget = budget
         self._send = send
         self._thinning: Thinning | None = None
