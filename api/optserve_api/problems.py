@@ -90,7 +90,7 @@ def _describe(fault: dict[str, Any]) -> tuple[str | None, str]:
         return ".".join(filter(None, [*path, cause.field])) or None, str(cause)
     if path and path[-1] in ("str", "int", "float") and fault["type"] != "missing":
         path.pop()
-        message = "must be text or a number (a column is a name or a whole number)"
+        message = "must be text or a whole number"
     elif not path:
         message = "the body must be a JSON object"
     elif fault["type"] == "missing":

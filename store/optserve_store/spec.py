@@ -25,10 +25,13 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_fields(cls, given: object) -> object:
-        if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
-            for name in given:
-                if name not in cls.model_fields:
-                    raise InputError(unknown_field(name, cls.model_fields), field=name)
+        if not isinstance(given, dict):
+            return given
+        for name in (name for name in given if name not in cls.model_fields):
+            if homes := [title for title, section in _SECTIONS.items() if name in section.model_fields]:
+                raise InputError(f"this field belongs in {homes[0]!r}", field=name)
+            if cls.model_config["extra"] == "forbid":
+                raise InputError(unknown_field(name, cls.model_fields), field=name)
         return given
 
 
@@ -101,6 +104,9 @@ class StopSpec(Section):
 
     def to_stop(self) -> Stop:
         return Stop(self.tolerance, self.max_seconds, self.max_iterations)
+
+
+_SECTIONS: dict[str, type[Section]] = {"problem": ProblemSpec, "solver": SolverSpec, "stop": StopSpec}
 
 
 class JobSpec(Section):

@@ -70,6 +70,9 @@ def upgrade() -> None:
         sa.Column("iteration", sa.BigInteger, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Floats hardly compress, and trying takes most of the time of storing a wide model.
+        op.execute("ALTER TABLE iterates ALTER COLUMN data SET STORAGE EXTERNAL")
     op.create_table("labels", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
     op.create_table(
         "keys",
