@@ -1,5 +1,6 @@
 """Names for the kinds of array that the solver core passes around."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.uint32]  # Unsigned, which spares kernels the check for negative positions.
+Operator = Callable[[Array], Array]
 
 EPSILON = float(np.finfo(np.float64).eps)
 

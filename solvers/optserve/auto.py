@@ -7,7 +7,7 @@ from optserve import costs
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Settings
 from optserve.methods.first_order.fista import Fista
-from optserve.methods.parts.hessians import MOST_COLUMNS
+from optserve.methods.parts.refusals import MOST_COLUMNS
 from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.methods.second_order.newton import Newton
 from optserve.methods.second_order.prox_newton import ProxNewton
@@ -15,9 +15,10 @@ from optserve.methods.second_order.subsampled_newton import SubsampledNewton
 from optserve.plans import Plan, Stage
 from optserve.spec import LinearModel, Shape
 
-# What L-BFGS takes on a well-conditioned problem, over the Hessians that Newton's method builds.
-_PASSES_PER_HESSIAN = 20
-_HESSIANS = 5
+_HESSIANS = 5  # About as many as a solve builds.
+_PASSES_PER_HESSIAN = 20  # Above this price, L-BFGS is likely to finish first.
+_PLAIN_STEPS = 2000
+_SAMPLED_STEPS = 100  # Five times what hard problems take.
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,25 @@ class Auto(Settings):
         if model.l1:
             reason = "the l1 penalty keeps few columns in play, so a Hessian on them is cheap"
             return Plan((Stage(ProxNewton()), Stage(Fista())), reason)
-        newton = (Stage(SubsampledNewton(adaptive=True, memory=10, warm_start=True)), Stage(Newton()))
+        newton = (
+            Stage(SubsampledNewton(adaptive=True, memory=10, warm_start=True), _SAMPLED_STEPS),
+            Stage(Newton()),
+        )
         price = _hessian_passes(shape)
         if price <= _PASSES_PER_HESSIAN and _hessian_fits(shape):
-            return Plan(newton, f"the objective is smooth, and a Hessian on {shape.columns:,} columns is cheap")
+            return Plan(
+                newton, f"the objective is smooth, and a Hessian on {shape.columns:,} columns is cheap"
+            )
         reason = f"the objective is smooth, and a Hessian on {shape.columns:,} columns is costly"
+        # With more columns than rows, most eigenvalues equal l2, and standardising would spread them out.
+        plain = Lbfgs(standardize=not (model.l2 and shape.columns > shape.rows))
         if shape.columns > MOST_COLUMNS // 2:
-            return Plan((Stage(Lbfgs()),), reason)
+            return Plan(
+                (Stage(plain, steps=None if plain.standardize else _PLAIN_STEPS), Stage(Lbfgs())), reason
+            )
         # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
-        return Plan((Stage(Lbfgs(), steps=round(_HESSIANS * max(price, _PASSES_PER_HESSIAN))), *newton), reason)
+        steps = round(_HESSIANS * max(price, _PASSES_PER_HESSIAN))
+        return Plan((Stage(plain, steps), *newton), reason)
 
 
 def _hessian_passes(shape: Shape) -> float:

@@ -57,14 +57,20 @@ def describe(name: str) -> dict[str, Any]:
         for loss in LOSSES
         if (
             penalties := [
-                label for label, (l2, l1) in _PENALTIES.items() if not method().refusal(spec.LinearModel(loss, l2, l1), tiny)
+                label
+                for label, (l2, l1) in _PENALTIES.items()
+                if not method().refusal(spec.LinearModel(loss, l2, l1), tiny)
             ]
         )
     ]
     properties = {}
     for item in fields(method):
         kind = item.metadata["type"]
-        properties[item.name] = {**item.metadata, "type": [kind, "null"] if item.default is None else kind, "default": item.default}
+        properties[item.name] = {
+            **item.metadata,
+            "type": [kind, "null"] if item.default is None else kind,
+            "default": item.default,
+        }
     return {
         "name": name,
         "summary": (inspect.getdoc(method) or "").partition("\n\n")[0].replace("\n", " "),

@@ -116,7 +116,7 @@ class Driver:
         except Stuck as stuck:
             return self._give_up(f"{stage.method.name} stopped because {stuck}")
         point = self._evaluated(state)
-        if not point.objective <= _BLOWN_UP * max(abs(now.first_objective), self.problem.scale(0.0), 1e-300):
+        if not point.objective <= _BLOWN_UP * max(abs(now.first_objective), self.problem.scale(0.0)):
             self._ending = "diverged", f"{stage.method.name} blew up at iteration {now.iteration + 1}"
             return None
         return self._accept(state, point, now.iteration + 1)
@@ -143,7 +143,9 @@ class Driver:
             last_gain=iteration if gained else now.last_gain,
             counters=tuple(counters.items()),
         )
-        metric = Metric(iteration, seconds, point.objective, bound, self.problem.scale(point.objective), counters)
+        metric = Metric(
+            iteration, seconds, point.objective, bound, self.problem.scale(point.objective), counters
+        )
         self._record(metric)
         if self._observer:
             with self._clock.stopped():
@@ -202,7 +204,12 @@ class Driver:
         state = self.plan.stages[now.stage + 1].method.init(self.problem, now.best.x, self._rng)
         mark = Mark(now.iteration, now.best.objective, now.lower_bound)
         self.now = replace(
-            now, stage=now.stage + 1, stage_start=now.iteration, state=state, last_gain=now.iteration, mark=mark
+            now,
+            stage=now.stage + 1,
+            stage_start=now.iteration,
+            state=state,
+            last_gain=now.iteration,
+            mark=mark,
         )
 
     def _limit_reached(self) -> Ending | None:
@@ -230,7 +237,11 @@ class Driver:
 
     def _counters(self) -> dict[str, float]:
         comm, counts = self.problem.comm, self.problem.work.counts
-        return {**counts, "rounds": comm.rounds, "bytes_sent": comm.bytes_sent} if comm.size > 1 else dict(counts)
+        return (
+            {**counts, "rounds": comm.rounds, "bytes_sent": comm.bytes_sent}
+            if comm.size > 1
+            else dict(counts)
+        )
 
     def _record(self, metric: Metric) -> None:
         """Keep every metric of a short run; of a long one, evenly spaced ones and the newest."""
@@ -250,7 +261,9 @@ class Driver:
         proof = f"the proven gap is {gap:.2g}, against a tolerance of {self.stop.tolerance:g}."
         message = {"optimal": proof.capitalize(), "unbounded": cause}.get(outcome, f"{cause}; {proof}")
         names = [stage.method.name for stage in self.plan.stages[: now.stage + 1]]
-        reason = self.plan.reason and "; ".join([self.plan.reason, *(f"{name} was slow" for name in names[:-1])])
+        reason = self.plan.reason and "; ".join(
+            [self.plan.reason, *(f"{name} was slow" for name in names[:-1])]
+        )
         return Result(
             outcome=outcome,
             message=message,
@@ -268,5 +281,9 @@ class Driver:
             solution=self.problem.solution(best.x),
             # A bound holds for every iterate, so early ones are graded by the best that was found.
             metrics=[replace(metric, lower_bound=bound) for metric in self._metrics],
-            timings={"compile": self._clock.compiling, "solve": self._clock(), "certificate": self._certifying},
+            timings={
+                "compile": self._clock.compiling,
+                "solve": self._clock(),
+                "certificate": self._certifying,
+            },
         )

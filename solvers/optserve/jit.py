@@ -69,7 +69,9 @@ def _stamped(function: F) -> F:
 def _digest(name: str) -> str:
     module = sys.modules[name]
     used = {value.__module__ for value in vars(module).values() if id(value) in _inlined} - {name}
-    return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(sorted(map(_digest, used)))
+    return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(
+        sorted(map(_digest, used))
+    )
 
 
 class _CompileClock(event.Listener):  # type: ignore[misc]

@@ -19,6 +19,7 @@ from optserve.jit import callback, formula, inlined, vector_kernel
 Derivatives = Callable[[float, float], tuple[float, float, float]]
 Conjugate = Callable[[float, float], float]
 
+_BLOCK = 512
 _NUMBERS = types.CPointer(types.float64)
 _LOOP = types.void(types.intp, *[_NUMBERS] * 5)
 
@@ -100,15 +101,21 @@ def run(address: int, count: int, a: Array, b: Array, c: Array, d: Array, e: Arr
     _call(address, count, (a, b, c, d, e))
 
 
+@formula
+def _buffers() -> tuple[Array, Array, Array, Array]:
+    """Even unwanted outputs need their own: a loop whose vectors overlap runs one row at a time."""
+    return np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+
+
 @vector_kernel
 def total_loss(loop: int, y: Array, weights: Array, offset: Array, constant: float) -> float:
     """The weighted sum of the losses at z = constant + offset, given the derivatives loop."""
-    z, value, unused, total = np.empty(512), np.empty(512), np.empty(512), 0.0
-    for first in range(0, len(y), 512):
-        count, s, o = min(512, len(y) - first), weights[first:], offset[first:]
+    (z, value, first_slope, second_slope), total = _buffers(), 0.0
+    for first in range(0, len(y), _BLOCK):
+        count, s, o = min(_BLOCK, len(y) - first), weights[first:], offset[first:]
         for k in range(count):
             z[k] = constant + (o[k] if len(o) else 0.0)
-        run(loop, count, y[first:], z, value, unused, unused)
+        run(loop, count, y[first:], z, value, first_slope, second_slope)
         for k in range(count):
             total += value[k] * (s[k] if len(s) else 1.0)
     return total
@@ -117,9 +124,9 @@ def total_loss(loop: int, y: Array, weights: Array, offset: Array, constant: flo
 @vector_kernel
 def total_slack(loop: int, y: Array, weights: Array, z: Array, change: Array) -> float:
     """The weighted sum of the slacks, given that loop, when each weight * loss'(z) moves by `change`."""
-    own, dual, slack, total = np.empty(512), np.empty(512), np.empty(512), 0.0
-    for first in range(0, len(y), 512):
-        count, s, weighted = min(512, len(y) - first), weights[first:], change[first:]
+    (own, dual, slack, _), total = _buffers(), 0.0
+    for first in range(0, len(y), _BLOCK):
+        count, s, weighted = min(_BLOCK, len(y) - first), weights[first:], change[first:]
         for k in range(count):
             own[k] = weighted[k] / (s[k] if len(s) else 1.0)
         run(loop, count, y[first:], z[first:], own, dual, slack)
@@ -131,7 +138,7 @@ def total_slack(loop: int, y: Array, weights: Array, z: Array, change: Array) ->
 @vector_kernel
 def slopes(loop: int, y: Array, z: Array) -> Array:
     """The loss's first derivative in each row, given the derivatives loop."""
-    out, unused = np.empty(len(y)), np.empty(512)
-    for first in range(0, len(y), 512):
-        run(loop, min(512, len(y) - first), y[first:], z[first:], unused, out[first:], unused)
+    out, (value, second, _, _) = np.empty(len(y)), _buffers()
+    for first in range(0, len(y), _BLOCK):
+        run(loop, min(_BLOCK, len(y) - first), y[first:], z[first:], value, out[first:], second)
     return out

@@ -61,12 +61,24 @@ def solve(
     stop = spec.Stop(tolerance, max_seconds, max_iterations)
     chosen, seed = catalog.configure(method, settings), spec.whole("seed", seed)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
-    with threading.limit(threads if threads is None else spec.whole("threads", threads, least=1)), np.errstate(all="ignore"):
+    with (
+        threading.limit(threads if threads is None else spec.whole("threads", threads, least=1)),
+        np.errstate(all="ignore"),
+    ):
         matrix = as_matrix(X)
-        plan = catalog.plan(chosen, model, spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length)))
+        plan = catalog.plan(
+            chosen, model, spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length))
+        )
         problem = linear_problem(matrix, y, model, weights=weights, offset=offset, names=names)
         driver = Driver(
-            problem, plan, stop, seed=seed, observer=observer, cancelled=cancelled, keep_metrics=keep_metrics, clock=clock
+            problem,
+            plan,
+            stop,
+            seed=seed,
+            observer=observer,
+            cancelled=cancelled,
+            keep_metrics=keep_metrics,
+            clock=clock,
         )
         return driver.run(resume)
 
@@ -80,10 +92,12 @@ def _refuse_unknown(settings: dict[str, Any]) -> None:
 
 
 def warm_up() -> None:
-    """Compile the kernels that `auto` uses on dense and sparse data, or load them from the cache."""
+    """Compile the kernels that dense and sparse float64 data use, or load them from the cache."""
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((4000, 4)) * (rng.random((4000, 4)) < 0.1)
+    X = rng.standard_normal((2000, 20)) * (rng.random((2000, 20)) < 0.5 * rng.random((2000, 1)))
+    X[:, 0] = np.arange(len(X)) == 0  # A rare column, which sampling must look for.
+    y = rng.integers(2, size=len(X))
     for data in (sparse.csr_array(X), X):
         for loss in catalog.LOSSES:
-            solve(data, rng.integers(2, size=len(X)), loss=loss, l2=1e-3, method="subsampled-newton")
-    solve(X, X[:, 0], loss="squared", l1=1e-3)
+            for method, l1 in (("subsampled-newton", 0.0), ("prox-newton", 1e-3), ("sdca", 0.0)):
+                solve(data, y, loss=loss, l2=1e-2, l1=l1, method=method, max_iterations=1)

@@ -42,7 +42,9 @@ def number(name: str, value: object, *, positive: bool = False, most: float = 1e
         if (real > 0 if positive else real >= 0) and real <= most:
             return float(real)
     wanted = "above 0" if positive else "of at least 0"
-    raise InputError(f"{name} must be a finite number {wanted} and at most {most:g}, not {value!r}", field=name)
+    raise InputError(
+        f"{name} must be a finite number {wanted} and at most {most:g}, not {value!r}", field=name
+    )
 
 
 def whole(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:
@@ -79,7 +81,9 @@ class LinearModel:
         object.__setattr__(self, "l1", number("l1", self.l1))
         object.__setattr__(self, "intercept", flag("intercept", self.intercept))
         if self.positive_label is not None and not LOSSES[self.loss].binary:
-            raise InputError(f"the {self.loss} loss has no classes; remove positive_label", field="positive_label")
+            raise InputError(
+                f"the {self.loss} loss has no classes; remove positive_label", field="positive_label"
+            )
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ fork and may be used by several solves at once, and a serial kernel compiles sev
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -25,11 +25,25 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _limit: ContextVar[int] = ContextVar("threads", default=CORES)
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES, thread_name_prefix="optserve")
+class _Pool:
+    """Threads that wait for tasks. A hand-over takes a third of the time of ThreadPoolExecutor's."""
+
+    def __init__(self) -> None:
+        self.tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
+        for _ in range(max(CORES - 1, 1)):
+            threading.Thread(target=self._serve, name="optserve", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            task, reply = self.tasks.get()
+            try:
+                reply.put(task())
+            except BaseException as error:
+                reply.put(error)
+            del task, reply  # Or the last task would keep its user's data alive.
 
 
+_pool = cache(_Pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -82,5 +96,11 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
     if parts <= 1:
         return [task(0, size)]
     first, *others = pairwise(size * part // parts for part in range(parts + 1))
-    futures = [_pool().submit(task, *bounds) for bounds in others]
-    return [task(*first), *(future.result() for future in futures)]
+    replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in others]
+    for bounds, reply in zip(others, replies, strict=True):
+        _pool().tasks.put((partial(task, *bounds), reply))
+    results = [task(*first), *(reply.get() for reply in replies)]
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results

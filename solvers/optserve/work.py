@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 
 
 def _zeros() -> dict[str, float]:
-    return {"passes": 0.0, "certificate_passes": 0.0, "prox_calls": 0, "hessian_products": 0, "entries_read": 0}
+    return {
+        "passes": 0.0,
+        "certificate_passes": 0.0,
+        "prox_calls": 0,
+        "hessian_products": 0,
+        "entries_read": 0,
+    }
 
 
 @dataclass

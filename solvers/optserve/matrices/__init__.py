@@ -18,6 +18,8 @@ DENSE_FROM = 2 / 3  # At this density a dense copy is no larger, and much faster
 
 def as_matrix(X: Any) -> Matrix:
     """Wrap a NumPy array, anything that converts to one, or a SciPy sparse matrix."""
+    if isinstance(X, Matrix):
+        return X
     is_sparse = scipy.sparse.issparse(X)
     X = X if is_sparse else numbers(X, "X")
     if X.ndim != 2:
@@ -35,13 +37,15 @@ def as_matrix(X: Any) -> Matrix:
         return DenseMatrix(X)
     X = X.tocsr()
     checked = SparseMatrix(X)
-    return DenseMatrix(numbers(X.toarray(), "X")) if checked.row_length >= DENSE_FROM * X.shape[1] else checked
+    return (
+        DenseMatrix(numbers(X.toarray(), "X")) if checked.row_length >= DENSE_FROM * X.shape[1] else checked
+    )
 
 
-def numbers(values: Any, name: str) -> Any:
+def numbers(values: Any, name: str, field: str = "X") -> Any:
     """An array of a type that kernels read, without a copy if `values` already is one."""
     if np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries; fill them in or drop those rows", field=name)
+        raise InputError(f"{name} has masked entries; fill them in or drop those rows", field=field)
     try:
         array = np.asarray(values)
         if array.dtype == np.bool_:
@@ -54,4 +58,4 @@ def numbers(values: Any, name: str) -> Any:
         cause = f"it holds {array.dtype}"
     except (TypeError, ValueError) as error:
         cause = str(error)
-    raise InputError(f"{name} must hold real numbers: {cause}", field=name)
+    raise InputError(f"{name} must hold real numbers: {cause}", field=field)

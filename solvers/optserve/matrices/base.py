@@ -53,6 +53,10 @@ class Matrix(ABC):
         view.rows = self.rows.take(rows)
         return view
 
+    def quicker_order(self) -> Indices | None:
+        """An order of the rows in which passes take less time, if there is one."""
+        return None
+
     @abstractmethod
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
         """The same matrix, shifted so that no column's mean dwarfs its spread, and its power sums."""

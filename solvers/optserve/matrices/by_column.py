@@ -49,7 +49,9 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
 
 
 @vector_kernel
-def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array) -> Array:
+def power_sums(
+    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array
+) -> Array:
     X, shift = storage
     out = np.zeros((3, width))
     rows, weights = rows[start:stop], weights[start:stop]
@@ -66,7 +68,9 @@ def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width
 
 
 @vector_kernel
-def gather(storage: Any, rows: Indices, roots: Array, columns: Indices, scales: Array, out: NDArray[Any]) -> None:
+def gather(
+    storage: Any, rows: Indices, roots: Array, columns: Indices, scales: Array, out: NDArray[Any]
+) -> None:
     """Write the chosen entries, times their row's root and their column's scale, and then the roots."""
     X, shift = storage
     for position, j in enumerate(columns):

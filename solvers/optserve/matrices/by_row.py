@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from optserve.arrays import Array, Indices
 from optserve.jit import formula, vector_formula, vector_kernel
 from optserve.matrices.passes import compile_passes
+from optserve.matrices.prefetch import prefetch
 
 
 def block_rows(row_bytes: int) -> int:
@@ -43,12 +44,24 @@ def _weight(u: Array, k: int, count: int) -> float:
     return 0.0 if k >= count else u[k] if len(u) else 1.0
 
 
+@formula
+def _look_ahead(X: NDArray[Any], rows: Indices, k: int) -> None:
+    """Ask for the start of a later row. The processor follows a long row by itself."""
+    if k < len(rows):
+        start = np.int64(rows[k]) * X.strides[0]
+        for byte in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
+            prefetch(X, start + byte)
+
+
 @vector_formula
 def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
     X, shift = storage
     last = len(rows) - 1
     for k in range(0, len(rows), 4):
         a, b, c, d = _four(rows, k)
+        if d - a > 3:
+            for ahead in range(4, 8):
+                _look_ahead(X, rows, k + ahead)
         za = zb = zc = zd = 0.0
         for j in range(X.shape[1]):
             za += (X[a, j] - shift[j]) * w[j]
@@ -70,7 +83,9 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
 
 
 @vector_kernel
-def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array) -> Array:
+def power_sums(
+    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array
+) -> Array:
     X, shift = storage
     out = np.zeros((3, width))
     first, second, fourth = out[0], out[1], out[2]
@@ -88,11 +103,14 @@ def power_sums(storage: Any, rows: Indices, start: int, stop: int, _: int, width
 
 
 @vector_kernel
-def gather(storage: Any, rows: Indices, roots: Array, columns: Indices, scales: Array, out: NDArray[Any]) -> None:
+def gather(
+    storage: Any, rows: Indices, roots: Array, columns: Indices, scales: Array, out: NDArray[Any]
+) -> None:
     """Write the chosen entries, times their row's root and their column's scale, and then the roots."""
     X, shift = storage
     count = len(columns)
     for k in range(len(rows)):
+        _look_ahead(X, rows, k + 4)
         i, root = rows[k], roots[k]
         if count == X.shape[1]:
             for j in range(count):

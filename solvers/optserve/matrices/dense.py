@@ -47,7 +47,9 @@ class DenseMatrix(Matrix):
         heaviest = float(weights.max(initial=0.0)) or 1.0
 
         def part(start: int, stop: int) -> Array:
-            block = np.empty((min(stop - start, _GRAM_ROWS), size), np.float64 if units is None else np.float32)
+            block = np.empty(
+                (min(stop - start, _GRAM_ROWS), size), np.float64 if units is None else np.float32
+            )
             total, term = np.zeros((size, size)), np.empty((size, size), block.dtype)
             for first in range(start, stop, _GRAM_ROWS):
                 these = slice(first, min(first + _GRAM_ROWS, stop))

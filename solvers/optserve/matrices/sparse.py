@@ -1,7 +1,8 @@
 """Sparse storage: compressed rows, sharing the arrays of the user's CSR matrix."""
 
 import copy
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,8 @@ from optserve.arrays import Array, Indices, frozen, optional
 from optserve.errors import InputError
 from optserve.matrices import compressed
 from optserve.matrices.base import Matrix, added
+
+_CACHE_BYTES = 16 * 2**20
 
 
 class SparseMatrix(Matrix):
@@ -27,7 +30,7 @@ class SparseMatrix(Matrix):
             X.has_sorted_indices = X.has_canonical_format = False
             X.sum_duplicates()
             self._adopt(X)
-        self._source = X
+        self._source: Any = X
         self.row_length = len(self._storage[1]) / max(count, 1)
 
     def _adopt(self, X: sparse.csr_array) -> bool:
@@ -38,12 +41,23 @@ class SparseMatrix(Matrix):
         storage = X.indptr.astype(np.uint64), frozen(columns), frozen(values)
         state, ones = compressed.BROKEN, False
         if len(X.indptr) == len(self) + 1 and len(columns) == len(values):
-            parts = threads.split(lambda *ends: compressed.inspect(storage, *ends, self.width), len(self), X.nnz)
+            parts = threads.split(partial(compressed.inspect, storage, self.width), len(self), X.nnz)
             state, ones = max(part[0] for part in parts), all(part[1] for part in parts)
         if state == compressed.BROKEN:
             raise InputError("X is not a valid CSR matrix: its indptr or indices are out of range", field="X")
         self._storage = (*storage[:2], optional(None)) if ones else storage
         return state == compressed.SOUND
+
+    def quicker_order(self) -> Indices | None:
+        # On short rows, half of a pass goes in mispredicting where each row ends. Sorting nearby
+        # rows by length cures that, but upsets prefetching, so it pays only while the data is in cache.
+        starts, columns, values = self._storage
+        if self.row_length > 48 or columns.nbytes + values.nbytes > _CACHE_BYTES or len(self) < 2000:
+            return None
+        some = self.rows[:: len(self) // 200]
+        if np.ptp(starts[some + 1] - starts[some]) < 8:
+            return None
+        return compressed.by_length(starts, self.rows, self._block)
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
         # Only a column with an entry in every row can have a mean far beyond its spread, and such a
@@ -80,4 +94,5 @@ class SparseMatrix(Matrix):
         return added(threads.split(part, len(self), work))
 
     def export(self, columns: Indices) -> sparse.csr_array:
-        return sparse.csr_array(self._source[:, columns][self.rows], dtype=np.float64)
+        part: sparse.csr_array = sparse.csr_array(self._source[:, columns][self.rows]).astype(np.float64)
+        return part

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+import numpy as np
 from numpy.random import Generator
 
-from optserve.arrays import Array, Indices
+from optserve.arrays import Array, Indices, Operator
 from optserve.comm import Comm
-from optserve.linalg import Cholesky
+from optserve.factors import Factor, cholesky, factorise
 from optserve.records import Record
 from optserve.work import Work
 
@@ -31,7 +32,7 @@ class Curvature(Record):
 
     rows: Indices | None
     weights: Array
-    share: float  # Of the problem's rows.
+    thinning: float  # How many of the problem's rows a typical one of these stands for.
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,13 @@ class NewtonModel(Record):
     """A curvature with its Hessian factored, on some of the variables (None for all of them)."""
 
     curvature: Curvature
-    factor: Cholesky
+    factor: Factor
     variables: Indices | None = None
+
+    @property
+    def tolerates_rough(self) -> bool:
+        """Whether single precision, with errors of 1e-7 times the largest eigenvalue, is good enough."""
+        return self.factor.least_pivot > 1e-4
 
 
 Hint = NewtonModel | Array | None
@@ -118,12 +124,38 @@ class FiniteSum(Problem):
         """An unbiased estimate of the Hessian from about this many rows; exact if that is all of them."""
 
     @abstractmethod
-    def hessian(self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False) -> Array:
+    def hessian(
+        self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
+    ) -> Array:
         """The Hessian on these variables, in rising order. If `rough`, single precision will do."""
 
     @abstractmethod
     def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
         """The Hessian times a vector, in one pass over the curvature's rows."""
+
+    def restricted_product(self, curvature: Curvature, variables: Indices | None) -> Operator:
+        """The product with the Hessian's block on these variables."""
+        chosen = slice(None) if variables is None else variables
+
+        def product(part: Array) -> Array:
+            direction = np.zeros(self.size)
+            direction[chosen] = part
+            return self.hessian_product(curvature, direction)[chosen]
+
+        return product
+
+    def newton_model(
+        self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
+    ) -> NewtonModel:
+        """Build and factor a Hessian: in single precision if `rough` and it is well enough conditioned."""
+        if rough:
+            model = NewtonModel(
+                curvature, cholesky(self.hessian(curvature, variables, rough=True)), variables
+            )
+            if model.tolerates_rough:
+                return model
+        factor = factorise(self.hessian(curvature, variables), self.restricted_product(curvature, variables))
+        return NewtonModel(curvature, factor, variables)
 
     @abstractmethod
     def affordable_rows(self, passes: float, variables: int) -> float:

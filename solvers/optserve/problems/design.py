@@ -41,7 +41,9 @@ def measure(matrix: Matrix, weights: Array | None, intercept: bool, comm: Comm) 
     centered = sums[1] + lift * (2 * sums[0] + own * lift)
     squares, stored, fourths = comm.all_reduce(np.array([centered, sums[1], sums[2]])) / total
     peaks = np.divide(fourths, stored**2, out=np.ones(matrix.width), where=stored**2 > 0)
-    return matrix, Columns(lift, abs(common), np.maximum(squares, 0.0), np.sqrt(stored), np.nan_to_num(peaks, nan=1.0))
+    return matrix, Columns(
+        lift, abs(common), np.maximum(squares, 0.0), np.sqrt(stored), np.nan_to_num(peaks, nan=1.0)
+    )
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ class Design:
     def gram(self, weights: Array, variables: Indices | None = None, *, rough: bool = False) -> Array:
         """The weighted Gram matrix of these variables, which must include the intercept if there is one."""
         self.count_pass()
-        chosen = np.arange(self.width, dtype=np.uint32) if variables is None else variables[variables < self.width]
+        chosen = (
+            np.arange(self.width, dtype=np.uint32) if variables is None else variables[variables < self.width]
+        )
         units = np.where(self.columns.stored > 0, self.columns.stored, 1.0) if rough else None
         gram = self.matrix.gram(weights, chosen, units)
         if not self.intercept:

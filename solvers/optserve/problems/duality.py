@@ -22,8 +22,8 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import pointwise
-from optserve.arrays import EPSILON, Array, Indices, frozen, optional
-from optserve.linalg import Operator, cholesky, conjugate_gradients
+from optserve.arrays import EPSILON, Array, Indices, Operator, frozen, optional
+from optserve.iterative import conjugate_gradients, scaling
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
 from optserve.problems.penalties import soft
 
@@ -42,8 +42,8 @@ def certify(
         proof.try_model(hint)
     elif hint is not None:
         proof.try_dual(hint)
-    elif not problem.design.intercept:
-        proof.prove(point.gradient, 0.0)
+    else:
+        proof.try_gradient()
     if budget > 0 and point.objective - proof.bound > target:
         proof.try_all_rows(budget, rng)
     vanishing = problem.may_be_unattained and point.objective < 1e-3 * problem.null_objective
@@ -60,18 +60,32 @@ class _Proof:
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
 
+    def try_gradient(self) -> None:
+        """Use u = loss'(z). It is free without an intercept, and worth repairing if it is nearly enough."""
+        point, l2 = self.point, self.penalty.l2
+        if not self.design.intercept:
+            return self.prove(point.gradient, 0.0)
+        slack = self.penalty.slack(self.w, l2 * self.w - point.gradient[:-1], self._noise())
+        if slack + point.gradient[-1] ** 2 / self.problem.diagonal(point)[-1] <= self.target / 2:
+            change = np.zeros(len(self.design))
+            self._prove_changed(
+                Curvature(None, point.curvatures, 1.0), change, self.problem.predictors(point.x)
+            )
+        return None
+
     def try_model(self, model: NewtonModel) -> None:
         """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
-        if not self.design.intercept:
-            self.prove(self.point.gradient, 0.0)
         free = slice(None) if model.variables is None else model.variables
         right = self._pull()
         decrement = float(right[free] @ model.factor.solve(right[free])) / 2
         if model.variables is not None:
             right[free] = 0.0
-            decrement += float(soft(right, self.problem.thresholds) ** 2 @ (1 / self.problem.diagonal(self.point)))
-        if decrement <= self.target * model.curvature.share < self.point.objective - self.bound:
-            self.settled = True
+            decrement += float(
+                soft(right, self.problem.thresholds) ** 2 @ (1 / self.problem.diagonal(self.point))
+            )
+        if decrement * model.curvature.thinning <= self.target < self.point.objective - self.bound:
+            # A sample may lack the very rows on which the loss is still falling.
+            self.settled = model.curvature.rows is None
             self._correct(model.curvature, model.variables, model.factor.solve, _HINT_PRODUCTS)
 
     def try_dual(self, dual: Array) -> None:
@@ -82,7 +96,9 @@ class _Proof:
         if targets.weights is not None:
             change *= targets.weights
         # Spreading the repair by the size of each dual value keeps it inside the conjugate's domain.
-        room = np.minimum(self.point.curvatures, abs(dual) * (1.0 if targets.weights is None else targets.weights))
+        room = np.minimum(
+            self.point.curvatures, abs(dual) * (1.0 if targets.weights is None else targets.weights)
+        )
         self._prove_changed(Curvature(None, room, 1.0), change, z)
 
     def try_all_rows(self, budget: float, rng: Generator) -> None:
@@ -90,38 +106,39 @@ class _Proof:
         problem, point = self.problem, self.point
         free = np.flatnonzero((point.x != 0) | (problem.thresholds == 0)).astype(np.uint32)
         rows = problem.affordable_rows(budget / 3, len(free))
-        if len(free) <= _MOST_FACTORED and problem.factor_passes(len(free)) <= budget and rows >= 5 * len(free):
+        if (
+            len(free) <= _MOST_FACTORED
+            and problem.factor_passes(len(free)) <= budget
+            and rows >= 5 * len(free)
+        ):
             sample = problem.curvature(point, min(rows, 1000 * len(free)), "row-norm", rng)
-            precondition = cholesky(problem.hessian(sample, free)).solve
+            precondition: Operator = problem.newton_model(sample, free).factor.solve
         else:
-            precondition = (1 / problem.diagonal(point)[free]).__mul__
-        decrement = self._correct(problem.curvature(point, math.inf, "uniform", rng), free, precondition, int(budget))
+            precondition = scaling(1 / problem.diagonal(point)[free])
+        decrement = self._correct(
+            problem.curvature(point, math.inf, "uniform", rng), free, precondition, int(budget)
+        )
         self.settled |= decrement <= self.target
 
     def _pull(self) -> Array:
         """Minus the objective's gradient, taking the l1 term as flat where w is zero."""
         return -self.point.gradient - self.problem.thresholds * np.sign(self.point.x)
 
-    def _correct(self, curvature: Curvature, variables: Indices | None, precondition: Operator, limit: int) -> float:
+    def _correct(
+        self, curvature: Curvature, variables: Indices | None, precondition: Operator, limit: int
+    ) -> float:
         """Prove a bound from a Newton step in these variables, and return the decrease that it predicts."""
         free = slice(None) if variables is None else variables
         noise = np.append(self._noise(), self._sum_error() * self.point.slope_size)[: self.problem.size][free]
-
-        def widened(part: Array) -> Array:
-            step = np.zeros(self.problem.size)
-            step[free] = part
-            return step
 
         def done(residual: Array) -> bool:
             left = soft(residual, noise / 2)
             return float(left @ left) <= 0.2 * self.penalty.l2 * self.target
 
-        def product(part: Array) -> Array:
-            return self.problem.hessian_product(curvature, widened(part))[free]
-
-        right = self._pull()[free]
-        step = conjugate_gradients(product, right, precondition, done, limit)
-        change = self.design.take(curvature.rows).product(widened(step))
+        right, step = self._pull(), np.zeros(self.problem.size)
+        product = self.problem.restricted_product(curvature, variables)
+        step[free] = conjugate_gradients(product, right[free], precondition, done, limit)
+        change = self.design.take(curvature.rows).product(step)
         change *= curvature.weights
         self._prove_changed(curvature, change, self.problem.predictors(self.point.x, curvature.rows))
         return float(right @ step) / 2
@@ -137,7 +154,9 @@ class _Proof:
             change -= imbalance / (room or 1.0) * curvature.weights
         targets = problem.targets if rows is None else problem.targets.take(rows)
         loop = pointwise.slack_loop(problem.loss.derivatives, problem.loss.conjugate).address
-        slack = self.design.total(pointwise.total_slack(loop, frozen(targets.y), optional(targets.weights), z, change))
+        slack = self.design.total(
+            pointwise.total_slack(loop, frozen(targets.y), optional(targets.weights), z, change)
+        )
         if math.isfinite(slack):
             moved = self.design.take(rows).transposed_product(change) / problem.total_weight
             self.prove(self.point.gradient + moved, slack / problem.total_weight)
@@ -159,7 +178,7 @@ class _Proof:
         return EPSILON * (8 + math.sqrt(self.problem.rows) / 2)
 
     def _noise(self) -> Array:
-        """The rounding error to expect in each entry of v, from the sum and from the data's own last digits."""
+        """The rounding error to expect in each entry of v, from the sum and the data's last digits."""
         columns = self.design.columns
         size = self._sum_error() * columns.stored + EPSILON * columns.levels
         return self.point.slope_size * size + 4 * EPSILON * self.penalty.l2 * abs(self.w)
@@ -167,6 +186,8 @@ class _Proof:
     def _allowance(self) -> float:
         """The rounding error to expect in the objective, from the sum and from each z."""
         columns = self.design.columns
-        z_size = float((columns.stored + abs(columns.lift)) @ abs(self.w)) + float(abs(self.point.x[len(self.w) :]).sum())
+        z_size = float((columns.stored + abs(columns.lift)) @ abs(self.w)) + float(
+            abs(self.point.x[len(self.w) :]).sum()
+        )
         z_size += self.problem.offset_size
         return self._sum_error() * self.point.objective + 4 * EPSILON * self.point.slope_size * z_size

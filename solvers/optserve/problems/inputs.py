@@ -43,6 +43,8 @@ def linear_problem(
         # As good as removed: such a row must not reach the statistics, nor count as separating.
         rows = np.flatnonzero(weights).astype(np.uint32)
         matrix, targets = matrix.take(rows), targets.take(rows)
+    if (order := matrix.quicker_order()) is not None:
+        matrix, targets = matrix.take(order), targets.take(order)
     origin = 0.0
     if loss.of_residual:
         targets, origin = _residuals(targets, model.intercept, comm)
@@ -50,7 +52,9 @@ def linear_problem(
     _check_columns(matrix, columns, names)
     design = Design(centered, columns, model.intercept, comm, Work(), len(matrix))
     design.count_pass()
-    return LinearProblem(design, targets, loss, Penalty(model.l2, model.l1), Presentation(names, classes, origin))
+    return LinearProblem(
+        design, targets, loss, Penalty(model.l2, model.l1), Presentation(names, classes, origin)
+    )
 
 
 def _vector(values: Any, count: int, role: str, names: Names) -> Any:
@@ -58,15 +62,17 @@ def _vector(values: Any, count: int, role: str, names: Names) -> Any:
         raise InputError("y is required: give one target for each row of X", field=role)
     array = np.asanyarray(values)
     if array.shape not in ((count,), (count, 1)):
-        message = f"{names.role(role)} must have one value for each of X's {count} rows, but has shape {array.shape}"
-        raise InputError(message, field=role)
+        message = f"{names.role(role)} must have one value for each of X's {count} rows"
+        raise InputError(f"{message}, but has shape {array.shape}", field=role)
     if np.ma.is_masked(array):
         raise InputError(f"{names.role(role)} has masked entries; drop those rows", field=role)
     return np.asarray(array).reshape(count)
 
 
 def _numeric(values: Any, count: int, role: str, names: Names) -> Array:
-    array = np.ascontiguousarray(numbers(_vector(values, count, role, names), names.role(role)), np.float64)
+    array = np.ascontiguousarray(
+        numbers(_vector(values, count, role, names), names.role(role), role), np.float64
+    )
     if not max(array.max(), -array.min()) <= LARGEST:
         row = int(np.argmin(abs(array) <= LARGEST))
         raise InputError(f"{names.role(role)} is {array[row]} in row {row}; {_MUST_BE_FINITE}", field=role)
@@ -84,7 +90,9 @@ def _weights(values: Any, count: int, names: Names, comm: Comm) -> Array:
         raise InputError(f"{message}; weights must be 0 or more", field="weights")
     total, rows = comm.all_reduce(np.array([weights.sum(), count]))
     if total == 0:
-        raise InputError(f"{names.role('weights')} is 0 in every row, so there is nothing to fit", field="weights")
+        raise InputError(
+            f"{names.role('weights')} is 0 in every row, so there is nothing to fit", field="weights"
+        )
     scaled: Array = weights / total * rows
     return scaled
 
@@ -96,11 +104,15 @@ def _signs(y: Any, weights: Array | None, model: LinearModel, names: Names) -> t
         missing = np.isnan(y) | np.isinf(y) if y.dtype.kind == "f" else np.array([_is_missing(v) for v in y])
         if missing.any():
             row = int(missing.argmax())
-            raise InputError(f"{target} is {y[row]} in row {row} (rows count from 0), not a label", field="target")
+            raise InputError(
+                f"{target} is {y[row]} in row {row} (rows count from 0), not a label", field="target"
+            )
     is_first = y == y[0]
     labels = y[[0, is_first.argmin()]].tolist()
     if is_first.all():
-        raise InputError(f"{target} has only one class ({labels[0]!r}); the {model.loss} loss needs two", field="target")
+        raise InputError(
+            f"{target} has only one class ({labels[0]!r}); the {model.loss} loss needs two", field="target"
+        )
     if not (is_first | (y == y[is_first.argmin()])).all():
         found = list(dict.fromkeys(y.tolist()))
         shown = ", ".join(map(repr, found[:5])) + (", ..." if len(found) > 5 else "")
@@ -110,7 +122,9 @@ def _signs(y: Any, weights: Array | None, model: LinearModel, names: Names) -> t
     signs = np.where(is_first, 1.0, -1.0) if classes[1] == labels[0] else np.where(is_first, -1.0, 1.0)
     for label, members in zip(labels, (is_first, ~is_first), strict=True):
         if weights is not None and not weights.any(where=members):
-            message = f"{names.role('weights')} is 0 in every row of class {label!r}, which leaves only one class"
+            message = (
+                f"{names.role('weights')} is 0 in every row of class {label!r}, which leaves only one class"
+            )
             raise InputError(f"{message}; the {model.loss} loss needs two", field="weights")
     return signs, classes
 
@@ -127,7 +141,9 @@ def _ordered(labels: list[Any], positive: Any, target: str) -> list[Any]:
     for classes in (labels, labels[::-1]):
         if classes[1] == positive:
             return classes
-    message = f"positive_label is {positive!r}, but the classes of {target} are {labels[0]!r} and {labels[1]!r}"
+    message = (
+        f"positive_label is {positive!r}, but the classes of {target} are {labels[0]!r} and {labels[1]!r}"
+    )
     raise InputError(message, field="positive_label")
 
 
@@ -151,5 +167,7 @@ def _check_columns(matrix: Matrix, columns: Columns, names: Names) -> None:
     column = int(usable.argmin())
     values = matrix.export(np.array([column], np.uint32)).toarray()[:, 0]
     row = int(np.argmax(np.nan_to_num(abs(values), nan=np.inf)))
-    message = f"X is {values[row]} in row {matrix.rows[row]}, column {names.feature(column)}; {_MUST_BE_FINITE}"
+    message = (
+        f"X is {values[row]} in row {matrix.rows[row]}, column {names.feature(column)}; {_MUST_BE_FINITE}"
+    )
     raise InputError(message, field="X")

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -56,13 +57,15 @@ class LinearProblem(FiniteSum):
         self.loop = pointwise.derivatives_loop(loss.derivatives).address
         self._use_rows(design, targets)
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
+        at_zero = pointwise.total_loss(self.loop, *targets.arguments(), design.constant(self.start()))
+        self.null_objective = design.total(at_zero) / self.total_weight
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
         self.rows = round(design.total(len(design)))
         self.total_weight = self.rows if targets.weights is None else design.total(targets.weights.sum())
-        for name in ("_importance", "row_norms"):
-            self.__dict__.pop(name, None)
+        self._row_length = design.total(len(design) * design.matrix.row_length) / max(self.rows, 1)
+        self.__dict__.pop("_importance", None)
 
     def _on_coefficients(self, value: float) -> Array:
         return np.where(np.arange(self.size) < self.width, value, 0.0)
@@ -70,7 +73,10 @@ class LinearProblem(FiniteSum):
     def mean(self, values: Array) -> float:
         """The weighted mean of a value for each row."""
         weights = self.targets.weights
-        return self.design.total(values.sum() if weights is None else values @ weights) / self.total_weight
+        return (
+            self.design.total(values.sum() if weights is None else float(values @ weights))
+            / self.total_weight
+        )
 
     def predictors(self, x: Array, rows: Indices | None = None) -> Array:
         """z on these rows."""
@@ -85,13 +91,6 @@ class LinearProblem(FiniteSum):
             offset = self.targets.offset
             x[-1] = self.loss.link(self.mean(self.targets.y)) - (0.0 if offset is None else self.mean(offset))
         return x
-
-    @cached_property
-    def null_objective(self) -> float:
-        """The objective at the start, where w = 0."""
-        constant = self.design.constant(self.start())
-        total = pointwise.total_loss(self.loop, *self.targets.arguments(), constant)
-        return self.design.total(total) / self.total_weight
 
     def evaluate(self, x: Array) -> LinearPoint:
         curvatures = np.empty(len(self.design))
@@ -118,9 +117,10 @@ class LinearProblem(FiniteSum):
         if rows >= self.rows:
             return Curvature(None, point.curvatures, 1.0)
         factors = (point.curvatures, self._importance) if sampling == "row-norm" else ()
-        chosen, weights = draw(len(self.design), rows * len(self.design) / self.rows, rng, *factors)
-        weights *= point.curvatures.take(chosen)
-        return Curvature(chosen, weights, self.design.total(len(chosen)) / self.rows)
+        chosen, stands_for = draw(len(self.design), rows * len(self.design) / self.rows, rng, *factors)
+        weights = stands_for * point.curvatures.take(chosen)
+        thinned, total = self.comm.all_reduce(np.array([weights @ stands_for, weights.sum()]))
+        return Curvature(chosen, weights, thinned / total if total else 1.0)
 
     @cached_property
     def _importance(self) -> Array | None:
@@ -133,12 +133,9 @@ class LinearProblem(FiniteSum):
         norms += 1.0
         return norms
 
-    @cached_property
-    def row_norms(self) -> Array:
-        """Squared norms of the stored rows."""
-        return self.design.row_norms(np.ones(self.width))
-
-    def hessian(self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False) -> Array:
+    def hessian(
+        self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
+    ) -> Array:
         hessian = self.design.take(curvature.rows).gram(curvature.weights, variables, rough=rough)
         hessian /= self.total_weight
         hessian.flat[:: len(hessian) + 1] += self.ridge if variables is None else self.ridge[variables]
@@ -150,12 +147,15 @@ class LinearProblem(FiniteSum):
         return product / self.total_weight + self.ridge * direction
 
     def affordable_rows(self, passes: float, variables: int) -> float:
-        length = self.design.matrix.row_length
-        return passes * costs.one_pass(self.rows, length, self.width) / costs.gram_row(variables, length, self.width)
+        return passes * self._pass_cost / costs.gram_row(variables, self._row_length, self.width)
 
     def factor_passes(self, variables: int) -> float:
         """The time that a Cholesky factorisation takes, in passes."""
-        return costs.factor(variables) / costs.one_pass(self.rows, self.design.matrix.row_length, self.width)
+        return costs.factor(variables) / self._pass_cost
+
+    @property
+    def _pass_cost(self) -> float:
+        return costs.one_pass(self.rows, self._row_length, self.width)
 
     def sample(self, rows: float, rng: Generator) -> Self:
         wanted = rows * len(self.design) / self.rows
@@ -184,7 +184,7 @@ class LinearProblem(FiniteSum):
         return not (self.loss.attained or self.penalty.l2 or self.penalty.l1)
 
     def scale(self, objective: float) -> float:
-        return max(objective, FLOOR * self.null_objective)
+        return max(objective, FLOOR * self.null_objective, sys.float_info.min)
 
     def solution(self, x: Array) -> dict[str, Any]:
         intercept = self.design.bias(x) + self.presentation.origin

@@ -77,7 +77,7 @@ class Logistic(Loss):
     @formula
     def conjugate(y: float, u: float) -> float:
         wrong = -y * u
-        entropy = wrong * log(wrong) + (1 - wrong) * log1p(-wrong)
+        entropy = wrong * log(abs(wrong)) + (1 - wrong) * log1p(-min(wrong, 1.0))
         return entropy if 0 <= wrong <= 1 else math.inf
 
     @staticmethod

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from scipy import linalg, sparse
 
 from optserve.arrays import Array
-from optserve.linalg import cholesky
+from optserve.factors import cholesky
 from optserve.problems.sampling import draw
 
 if TYPE_CHECKING:
@@ -22,25 +22,53 @@ if TYPE_CHECKING:
 _MOST_FACTORED = 2048
 _ZERO = 1e-8  # A margin this small beside the largest is rounding error.
 _PROGRAM_SECONDS = 60.0
+_PIECES = 64
 
 
 def explain(problem: "LinearProblem", x: Array, target: float, rng: Generator) -> str | None:
     direction = _direction(problem, x, target, rng)
-    if direction is None:
+    if direction is None or not (separated := _separated(problem, direction)):
         return None
-    margins = problem.targets.y * problem.design.product(direction)
-    if not margins.max() > 0 or margins.min() < -_ZERO * margins.max():
-        return None
-    separated = int((margins > _ZERO * margins.max()).sum())
     sizes = abs(direction[: problem.width]) * np.sqrt(problem.design.columns.squares)
-    blamed = [j for j in np.argsort(-sizes).tolist() if sizes[j] > 0.05 * sizes.max()]
+    blamed = [j for j in np.argsort(-sizes).tolist() if sizes[j] > 0.01 * sizes.max()]
+    # Columns that separate each on its own are the clearest account, where there are any.
+    if (lone := _lone(problem, np.flatnonzero(sizes > _ZERO * sizes.max()))) is not None:
+        blamed, separated = np.flatnonzero(lone[: problem.width]).tolist(), _separated(problem, lone)
     listed = ", ".join(map(problem.presentation.names.feature, blamed[:8]))
     listed += f" and {len(blamed) - 8} more" if len(blamed) > 8 else ""
     return (
-        f"No minimum exists: {'columns' if len(blamed) > 1 else 'column'} {listed} can separate the classes in "
-        f"{separated} of {len(margins)} rows without an error in any other, so the loss keeps falling as the "
+        f"No minimum exists: column{'s' * (len(blamed) > 1)} {listed} can separate the classes in "
+        f"{separated} of {problem.rows} rows without an error in any other, so the loss keeps falling as the "
         f'coefficients grow. Add a penalty, such as "l2": {1 / problem.rows:.1g}.'
     )
+
+
+def _separated(problem: "LinearProblem", direction: Array) -> int:
+    """How many rows gain along a direction; 0 if any row loses. This check is the proof."""
+    margins = problem.targets.y * problem.design.product(direction)
+    return int((margins > _ZERO * margins.max()).sum()) if margins.min() >= -_ZERO * margins.max() else 0
+
+
+def _lone(problem: "LinearProblem", columns: Any) -> Array | None:
+    """A direction made of those of these columns whose entries, times y, all have one sign."""
+    matrix, steps = problem.design.matrix, np.zeros(problem.size)
+    # Dense columns are copied a few at a time, to spare memory.
+    pieces = min(len(columns), _PIECES) if matrix.row_length >= matrix.width else 1
+    for chunk in np.array_split(columns, pieces) if len(columns) else ():
+        part = matrix.export(chunk.astype(np.uint32))
+        signed = np.sign(part.data) * np.repeat(problem.targets.y, np.diff(part.indptr))
+        votes, count, size = (
+            np.bincount(part.indices, v, len(chunk)) for v in (signed, abs(signed), abs(part.data))
+        )
+        steps[chunk] = np.where((abs(votes) == count) & (count > 0), votes / size, 0.0)
+    return _uncentered(problem, steps) if steps.any() else None
+
+
+def _uncentered(problem: "LinearProblem", steps: Array) -> Array:
+    """The solver's variables for a move of the user's coefficients and intercept."""
+    if problem.design.intercept:
+        steps[-1] -= problem.design.bias(np.append(steps[:-1], 0.0))
+    return steps
 
 
 def _direction(problem: "LinearProblem", x: Array, target: float, rng: Generator) -> Array | None:
@@ -73,6 +101,9 @@ def _narrow(problem: "LinearProblem", x: Array, pinned: Any, rng: Generator) -> 
     free = vectors[:, values <= 1e-12 * values.max(initial=0.0)]
     basis = np.zeros((problem.size, free.shape[1]))
     basis[used] = free / units[used, None]
+    involved = (abs(basis * units[:, None]) > _ZERO).any(axis=1)
+    if (lone := _lone(problem, np.flatnonzero(involved[: problem.width]))) is not None:
+        return lone
     moves = []
     for direction in basis.T:
         move = problem.targets.y * design.product(direction.copy())
@@ -89,26 +120,22 @@ def _narrow(problem: "LinearProblem", x: Array, pinned: Any, rng: Generator) -> 
 
 def _wide(problem: "LinearProblem", pinned: Any) -> Array | None:
     """With many columns, one that occurs in a single class is the usual cause."""
-    design = problem.design
-    X = design.matrix.export(np.arange(problem.width, dtype=np.uint32))
-    X = sparse.hstack([X, np.ones((len(design), int(design.intercept)))], format="csr")
-    signed = sparse.csr_array(sparse.diags_array(problem.targets.y) @ X)
-    steps = (signed > 0).sum(axis=0).astype(bool) * 1.0 - (signed < 0).sum(axis=0).astype(bool)
-    if steps.any():
-        steps /= np.maximum(abs(signed).max(axis=0).toarray().ravel(), 1e-300)
-    elif (steps := _program(signed[~pinned], signed[pinned])) is None:
-        return None
-    if design.intercept:
-        steps[-1] -= design.bias(np.append(steps[:-1], 0.0))
-    return np.asarray(steps)
+    columns = np.arange(problem.width, dtype=np.uint32)
+    if (lone := _lone(problem, columns)) is not None:
+        return lone
+    ones = np.ones((len(pinned), int(problem.design.intercept)))
+    parts: list[Any] = [problem.design.matrix.export(columns), ones]
+    signed = sparse.csr_array(sparse.diags_array(problem.targets.y) @ sparse.hstack(parts))
+    steps = _program(signed[~pinned], signed[pinned])
+    return None if steps is None else _uncentered(problem, steps)
 
 
 def _program(loose: Any, pinned: Any) -> Array | None:
     """Find c that makes `loose @ c` as large as can be between 0 and 1, and `pinned @ c` zero."""
-    from scipy.optimize import LinearConstraint, milp  # Slow to import, and seldom needed.
+    from scipy.optimize import Bounds, LinearConstraint, milp  # Slow to import, and seldom needed.
 
     loose = loose[np.diff(loose.indptr) > 0]
     limits = [LinearConstraint(loose, 0, 1)] + ([] if pinned is None else [LinearConstraint(pinned, 0, 0)])
     gains = np.asarray(loose.sum(axis=0)).ravel()
-    found = milp(-gains, constraints=limits, bounds=(-np.inf, np.inf), options={"time_limit": _PROGRAM_SECONDS})
+    found = milp(-gains, constraints=limits, bounds=Bounds(), options={"time_limit": _PROGRAM_SECONDS})
     return found.x if found.fun is not None and found.fun < -0.5 else None

@@ -3,10 +3,11 @@
 import numpy as np
 
 from optserve.arrays import Array
+from optserve.factors import cholesky
 from optserve.jit import vector_kernel
-from optserve.linalg import cholesky
 
 _ROUNDS = 30
+_SIGN_STEPS = 10
 
 
 def minimise_quadratic(hessian: Array, gradient: Array, start: Array, thresholds: Array) -> Array:
@@ -22,7 +23,12 @@ def minimise_quadratic(hessian: Array, gradient: Array, start: Array, thresholds
         gained += gain
         if converged:
             break
-        gained += _step_on_signs(hessian, slope, x, thresholds)
+        # Coordinate descent would put back a variable that a cut-short step dropped, so go on without it.
+        for _ in range(_SIGN_STEPS):
+            support = np.count_nonzero(x)
+            gained += _step_on_signs(hessian, slope, x, thresholds)
+            if np.count_nonzero(x) == support:
+                break
     return x
 
 
@@ -31,11 +37,15 @@ def _step_on_signs(hessian: Array, slope: Array, x: Array, thresholds: Array) ->
     free = np.flatnonzero((x != 0) | (thresholds == 0))
     block, now, limits = hessian[np.ix_(free, free)], x[free], thresholds[free]
     pull = slope[free] + limits * np.sign(now)
-    step = -cholesky(block).solve(pull)
+    # Damping turns a flat direction, along which only the l1 term changes, into a long step to a zero.
+    factors = (cholesky(block.copy(), damping) for damping in (1e-14, 1e-11, 1e-6, 10.0))
+    step = -next(factor for factor in factors if factor.least_pivot).solve(pull)
     reach = np.divide(-now, step, out=np.full(len(free), np.inf), where=(now * step < 0) & (limits > 0))
     # Up to the first crossing the objective is sure to fall; going further drops more variables at once.
     first = min(1.0, float(reach.min(initial=1.0)))
-    moves = [np.where(reach <= length, -now, length * step) for length in np.geomspace(max(first, 1e-300), 1.0, 4)]
+    moves = [
+        np.where(reach <= length, -now, length * step) for length in np.geomspace(max(first, 1e-300), 1.0, 4)
+    ]
     changes = [float(move @ (pull + block @ move / 2)) for move in moves]
     if not min(changes) < 0:
         return 0.0

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from optserve.arrays import Array
-from optserve.linalg import Operator
+from optserve.arrays import Array, Operator
 from optserve.problems.base import Point
 from optserve.records import Record
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array
+from optserve.iterative import scaling
 from optserve.methods.base import Method, State, setting
-from optserve.methods.parts.hessians import needs_smooth
 from optserve.methods.parts.line_search import strong_wolfe
+from optserve.methods.parts.refusals import needs_smooth
 from optserve.methods.parts.secants import Secants, remember, two_loop
 from optserve.problems.base import FiniteSum, Point
 from optserve.spec import LinearModel, Shape
@@ -41,7 +42,9 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> LbfgsState:
         point = problem.evaluate(x)
-        return LbfgsState(point, (), 1 / problem.diagonal(point) if self.standardize else np.ones(problem.size))
+        return LbfgsState(
+            point, (), 1 / problem.diagonal(point) if self.standardize else np.ones(problem.size)
+        )
 
     def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
         point, scales = state.iterate, state.scales
@@ -50,6 +53,6 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
             size = newest.curvature / float(newest.y @ (scales * newest.y))
         else:
             size = 1 / max(1.0, math.sqrt(point.gradient @ (scales * point.gradient)))
-        direction = two_loop(state.secants, -point.gradient, (size * scales).__mul__)
+        direction = two_loop(state.secants, -point.gradient, scaling(size * scales))
         moved = strong_wolfe(problem, point, direction, 1.0)
         return LbfgsState(moved, remember(state.secants, point, moved, self.memory), scales)

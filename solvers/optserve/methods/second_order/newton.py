@@ -8,8 +8,8 @@ from numpy.random import Generator
 
 from optserve.arrays import Array
 from optserve.methods.base import Method, State
-from optserve.methods.parts import hessians
 from optserve.methods.parts.line_search import armijo
+from optserve.methods.parts.refusals import needs_narrow, needs_smooth
 from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
 from optserve.spec import LinearModel, Shape
 
@@ -28,13 +28,14 @@ class NewtonState(State):
 class Newton(Method[FiniteSum, NewtonState]):
     """Newton's method with the exact Hessian, a Cholesky solve and Armijo backtracking.
 
-    A step costs one Gram matrix of all the rows and one factorisation. A singular Hessian is damped.
+    A step costs one Gram matrix of all the rows and one factorisation. If columns are
+    dependent, it takes the shortest Newton step in standardised units.
     """
 
     name: ClassVar[str] = "newton"
 
     def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return hessians.needs_smooth(model) or hessians.needs_narrow(shape)
+        return needs_smooth(model) or needs_narrow(shape)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> NewtonState:
         return NewtonState(problem.evaluate(x), None)
@@ -42,7 +43,7 @@ class Newton(Method[FiniteSum, NewtonState]):
     def step(self, problem: FiniteSum, state: NewtonState, rng: Generator) -> NewtonState:
         point, model = state.iterate, state.model
         if model is None or not problem.quadratic:
-            model = hessians.factored(problem, problem.curvature(point, math.inf, "uniform", rng))
-        direction = hessians.solve(problem, model, -point.gradient)
+            model = problem.newton_model(problem.curvature(point, math.inf, "uniform", rng))
+        direction = model.factor.solve(-point.gradient)
         moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))
         return NewtonState(moved, model)

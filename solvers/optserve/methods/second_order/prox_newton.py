@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array, Indices
-from optserve.linalg import cholesky
+from optserve.factors import factorise
 from optserve.methods.base import Method, Stuck
 from optserve.methods.parts.lasso import minimise_quadratic
 from optserve.methods.parts.line_search import armijo
@@ -23,6 +23,7 @@ _ROWS_PER_VARIABLE = 50
 class ProxNewtonState(NewtonState):
     effort: float  # Passes that the next Hessian may cost.
     decrease: float  # What the last step predicted.
+    damping: float  # Raised when a step has to be cut, and soon gone when steps are whole.
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,20 @@ class ProxNewton(Method[FiniteSum, ProxNewtonState]):
     name: ClassVar[str] = "prox-newton"
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> ProxNewtonState:
-        return ProxNewtonState(problem.evaluate(x), None, effort=1.0, decrease=np.inf)
+        return ProxNewtonState(problem.evaluate(x), None, effort=1.0, decrease=np.inf, damping=0.0)
 
     def step(self, problem: FiniteSum, state: ProxNewtonState, rng: Generator) -> ProxNewtonState:
         point = state.iterate
         chosen = _working_set(problem, point)
-        rows = max(_ROWS_PER_VARIABLE * len(chosen) * state.effort, problem.affordable_rows(state.effort, len(chosen)))
+        rows = max(
+            _ROWS_PER_VARIABLE * len(chosen) * state.effort,
+            problem.affordable_rows(state.effort, len(chosen)),
+        )
         curvature = problem.curvature(point, rows, "row-norm", rng)
         hessian, thresholds = problem.hessian(curvature, chosen), problem.thresholds[chosen]
+        # Where a column's rows have all saturated, the model would send its coefficient to infinity.
+        usual = problem.diagonal(point)[chosen]
+        np.fill_diagonal(hessian, np.maximum(hessian.diagonal() + state.damping * usual, 1e-10 * usual))
         problem.work.count("prox_calls")
         goal = minimise_quadratic(hessian, point.gradient[chosen], point.x[chosen], thresholds)
         direction = np.zeros(problem.size)
@@ -52,16 +59,20 @@ class ProxNewton(Method[FiniteSum, ProxNewtonState]):
         slope = float(point.gradient @ direction + thresholds @ (abs(goal) - abs(point.x[chosen])))
         moved, length = armijo(problem, point, direction, slope)
         free = (moved.x[chosen] != 0) | (thresholds == 0)
-        model = NewtonModel(curvature, cholesky(hessian[np.ix_(free, free)]), chosen[free])
+        factor = factorise(hessian[np.ix_(free, free)], problem.restricted_product(curvature, chosen[free]))
+        model = NewtonModel(curvature, factor, chosen[free])
         slow = length < 1 or -slope > 0.3 * state.decrease
-        return ProxNewtonState(moved, model, min(state.effort * (2 if slow else 1), 1e9), -slope)
+        damping = state.damping / 10 if length == 1 else max(4 * state.damping, 1e-4)
+        return ProxNewtonState(moved, model, min(state.effort * (2 if slow else 1), 1e9), -slope, damping)
 
 
 def _working_set(problem: FiniteSum, point: Point) -> Indices:
     kept = (point.x != 0) | (problem.thresholds == 0)
     if kept.sum() > _LARGEST_SET:
         raise Stuck(f"more than {_LARGEST_SET:,} coefficients are free, too many for a dense Hessian")
-    violation = np.where(kept, 0.0, (abs(point.gradient) - problem.thresholds) / np.sqrt(problem.diagonal(point)))
+    violation = np.where(
+        kept, 0.0, (abs(point.gradient) - problem.thresholds) / np.sqrt(problem.diagonal(point))
+    )
     violators = np.flatnonzero(violation > 0)
     room = int(np.clip(kept.sum(), _FIRST_SET, _LARGEST_SET // 4))
     if len(violators) > room:

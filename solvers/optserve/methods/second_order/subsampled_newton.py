@@ -1,32 +1,35 @@
 """Sub-sampled Newton."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import ClassVar
 
 from numpy.random import Generator
 
 from optserve.arrays import Array
-from optserve.methods.base import Method, setting
-from optserve.methods.parts import hessians
+from optserve.methods.base import Method, Stuck, setting
 from optserve.methods.parts.line_search import armijo
+from optserve.methods.parts.refusals import needs_narrow, needs_smooth
 from optserve.methods.parts.secants import Secants, remember, two_loop
 from optserve.methods.second_order.newton import NewtonState
-from optserve.problems.base import FiniteSum, NewtonModel, Sampling
+from optserve.problems.base import FiniteSum, Point, Sampling
 from optserve.spec import LinearModel, Shape
 
-import os
-E = lambda k, d: float(os.environ.get(k, d))
+# Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
+_HESSIAN_PASSES = 0.3  # An adaptive sample is at least as large as this much time allows.
+_DRIFT = 0.01  # A Hessian is out of date once the objective has fallen by this share.
+_SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
+_WARM_RATIO = 6  # Of the rows in one level of the warm start to those in the next.
+_WARM_STEPS = 8
 
 
 @dataclass(frozen=True)
 class SubsampledState(NewtonState):
     secants: Secants
-    rows: float  # The size of the next sample.
-    age: int  # Steps taken with this model.
-    built_at: float  # The objective where it was built.
-    decrement: float  # The decrease that the last step predicted.
-    length: float  # Of the last step; 1 unless it had to be cut.
+    rows: float  # The size of the sample.
+    built_at: float  # The objective where the model was built.
+    decrement: float  # The decrease that the last step predicted; 0 if that step had to be cut.
 
 
 @dataclass(frozen=True)
@@ -34,72 +37,79 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
     """Newton's method with the Hessian of a row sample (Roosta-Khorasani and Mahoney, 2019).
 
     Gradients and the line search use every row, so the answer is exact, and the number of steps
-    does not depend on conditioning. Rows are drawn as in Xu et al. (2016). A step costs one pass
-    and the Gram matrix of the sample. `adaptive`, `memory` and `warm_start` are our additions.
+    does not depend on conditioning. A step costs one pass and the Gram matrix of the sample.
+    Row norms (Xu et al., 2016) are taken with the columns standardised, which keeps the rows of
+    rare columns. `adaptive`, `memory` and `warm_start` are our additions, and `auto` uses them.
     """
 
     name: ClassVar[str] = "subsampled-newton"
 
-    sample_size: int | None = setting(None, "integer", "Rows in a sample; by default 20 a column.", minimum=1)
+    sample_size: int | None = setting(
+        None, "integer", "Rows in a sample; by default 20 a variable.", minimum=1
+    )
     sampling: Sampling = setting(
         "row-norm",
         "string",
-        "row-norm favours rows of high curvature and rows that carry rare columns.",
+        "How rows are drawn; row-norm favours high curvature and rare columns.",
         enum=["row-norm", "uniform"],
     )
     adaptive: bool = setting(
-        False,
-        "boolean",
-        "Size the sample by its cost, keep a Hessian while it works, and enlarge the sample when steps are slow.",
+        False, "boolean", "Keep a Hessian while it works, and double the sample after a slow step."
     )
-    memory: int = setting(0, "integer", "How many past steps refine the Hessian, as in L-BFGS.", minimum=0, maximum=1000)
+    memory: int = setting(
+        0, "integer", "How many past steps refine the Hessian, as in L-BFGS.", minimum=0, maximum=1000
+    )
     warm_start: bool = setting(False, "boolean", "Begin from a rough solution on a sample of the rows.")
 
     def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return hessians.needs_smooth(model) or hessians.needs_narrow(shape)
+        return needs_smooth(model) or needs_narrow(shape)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
         rows: float = _ROWS_PER_VARIABLE * problem.size
         if self.adaptive:
-            rows = max(E("MINR",10) * problem.size, problem.affordable_rows(E("HP", 0.5), problem.size))
-        point = problem.evaluate(self._warm(problem, x, rng) if self.warm_start else x)
-        return SubsampledState(point, None, (), self.sample_size or rows, 0, point.objective, 0.0, 1.0)
+            rows = max(0.75 * rows, problem.affordable_rows(_HESSIAN_PASSES, problem.size))
+        point = self._warmed(problem, x, rng) if self.warm_start else problem.evaluate(x)
+        return SubsampledState(point, None, (), self.sample_size or rows, point.objective, 0.0)
 
-    def _warm(self, problem: FiniteSum, x: Array, rng: Generator) -> Array:
-        rows = problem.rows / E("WR", 8)
-        if problem.quadratic or rows < E("WM", 30) * problem.size or problem.affordable_rows(1, problem.size) < E("WA", 0):
-            return x
+    def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
+        """Solve on a sample, itself warm started, until what is left is below its sampling error."""
+        rows = problem.rows / _WARM_RATIO
+        if problem.quadratic or rows < max(10 * problem.size, 1500):
+            return problem.evaluate(x)
         sample = problem.sample(rows, rng)
         state = self.init(sample, x, rng)
-        for _ in range(int(E("WI", 8))):
-            state = self.step(sample, state, rng)
-            if state.decrement < E("WD", 3) * problem.size / rows * state.iterate.objective:
-                break
-        return state.iterate.x
+        expected = state.iterate.objective
+        with suppress(Stuck):
+            for _ in range(_WARM_STEPS):
+                state = self.step(sample, state, rng)
+                if 0 < state.decrement < 3 * problem.size / rows * state.iterate.objective:
+                    break
+        point = problem.evaluate(state.iterate.x)
+        if point.objective <= 1.5 * expected:
+            return point
+        # A sample can be overfitted, for one if it is separable.
+        return min(point, problem.evaluate(x), key=lambda candidate: candidate.objective)
 
     def step(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
-        point = state.iterate
-        direction = None if state.model is None or not self.adaptive else self._direction(state, state.model)
-        if direction is not None:
-            decrement = -float(point.gradient @ direction) / 2
-            drifted = not problem.quadratic and state.built_at - point.objective > E("DR", 0.01) * point.objective
-            slow = decrement > E("SL", 0.1) * state.decrement or state.length < 1
-            if slow and not drifted and state.age >= E("AG", 2):
-                state = replace(state, rows=E("GR",2) * state.rows)
-                direction = None
-            elif drifted:
-                direction = None
+        point, model, secants, rows, built_at = (
+            state.iterate,
+            state.model,
+            state.secants,
+            state.rows,
+            state.built_at,
+        )
+        direction = None
+        if self.adaptive and model and (problem.quadratic or built_at <= (1 + _DRIFT) * point.objective):
+            direction = two_loop(secants, -point.gradient, model.factor.solve)
+            if -point.gradient @ direction / 2 > _SLOW * state.decrement:
+                direction, rows = None, min(2 * rows, problem.rows)
         if direction is None:
-            curvature = problem.curvature(point, state.rows, self.sampling, rng)
-            model = hessians.factored(problem, curvature, rough=state.model is None or hessians.tolerates_rough(state.model))
-            secants = state.secants if problem.quadratic or not self.adaptive else ()
-            state = replace(state, model=model, secants=secants, age=0, built_at=point.objective)
-            direction = self._direction(state, model)
+            curvature = problem.curvature(point, rows, self.sampling, rng)
+            model = problem.newton_model(curvature, rough=model is None or model.tolerates_rough)
+            # Pairs from where the Hessian was different would only spoil the new one.
+            secants = () if self.adaptive and not problem.quadratic else secants
+            direction, built_at = two_loop(secants, -point.gradient, model.factor.solve), point.objective
         slope = float(point.gradient @ direction)
         moved, length = armijo(problem, point, direction, slope)
-        if E("V",0): print(f"  n={problem.rows} F={moved.objective:.10f} dec={-slope/2:.2e} len={length:.2f} age={state.age} share={state.model.curvature.share:.3f} piv={state.model.factor.least_pivot:.1e}")
-        secants = remember(state.secants, point, moved, self.memory)
-        return replace(state, iterate=moved, secants=secants, age=state.age + 1, decrement=-slope / 2, length=length)
-
-    def _direction(self, state: SubsampledState, model: NewtonModel) -> Array:
-        return two_loop(state.secants, -state.iterate.gradient, model.factor.solve)
+        secants = remember(secants, point, moved, self.memory)
+        return SubsampledState(moved, model, secants, rows, built_at, -slope / 2 if length == 1 else 0.0)

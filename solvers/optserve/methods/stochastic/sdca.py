@@ -14,9 +14,8 @@ from optserve.problems.linear import LinearProblem
 from optserve.problems.penalties import soft
 from optserve.spec import LinearModel, Shape
 
-import os
 # The intercept acts as a column whose squared entries are this share of a mean row's squared norm.
-_INTERCEPT_SHARE = float(os.environ.get("IS", 0.1))
+_INTERCEPT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class SdcaState(State):
     iterate: Array
     dual: Array
     v: Array  # The coefficients before soft thresholding, and then the intercept of the stored rows.
+    norms: Array  # Of the rows, squared.
 
     @property
     def hint(self) -> Hint:
@@ -49,7 +49,8 @@ class Sdca(Method[LinearProblem, SdcaState]):
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> SdcaState:
         v = np.zeros(problem.width + 1)
         v[-1] = problem.design.constant(problem.start())
-        return SdcaState(problem.start(), np.zeros(len(problem.design)), v)
+        norms = problem.design.row_norms(np.ones(problem.width))
+        return SdcaState(problem.start(), np.zeros(len(norms)), v, norms)
 
     def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
         design, penalty = problem.design, problem.penalty
@@ -58,13 +59,23 @@ class Sdca(Method[LinearProblem, SdcaState]):
         intercept_norm = 0.0
         if design.intercept:
             # The floor keeps the intercept moving when the penalty holds the coefficients still.
-            intercept_norm = max(_INTERCEPT_SHARE * float(design.columns.stored @ design.columns.stored), 10 * penalty.l2)
+            intercept_norm = max(
+                _INTERCEPT_SHARE * float(design.columns.stored @ design.columns.stored), 10 * penalty.l2
+            )
             v[-1] -= intercept_norm / penalty.l2 * problem.mean(dual)
         loop = pointwise.dual_step_loop(problem.loss.derivatives).address
         order = rng.permutation(len(design)).astype(np.uint32)
         design.count_pass()
         design.matrix.dual_ascent(
-            order, loop, *problem.targets.arguments(), problem.row_norms, step, threshold, intercept_norm, dual, v
+            order,
+            loop,
+            *problem.targets.arguments(),
+            state.norms,
+            step,
+            threshold,
+            intercept_norm,
+            dual,
+            v,
         )
         w = soft(v[:-1], threshold)
-        return SdcaState(np.append(w, v[-1] - design.columns.lift @ w)[: problem.size], dual, v)
+        return SdcaState(np.append(w, v[-1] - design.columns.lift @ w)[: problem.size], dual, v, state.norms)

@@ -1,0 +1,96 @@
+"""Factorisations of positive semidefinite matrices. Every test is relative, so units do not matter."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import blas, lapack
+
+from optserve.arrays import Array, Indices, Operator
+from optserve.records import Record
+
+# A computed Gram matrix is off by about 1e-16 of its diagonal, so it says little of a smaller pivot.
+_TRUSTED_PIVOT = 1e-9
+# Along a flatter direction, coefficients large enough to matter would drown the objective in rounding.
+_FLAT = 1e-18
+_FLAT_CURVATURE = 1e-6
+
+
+@dataclass(frozen=True)
+class Cholesky(Record):
+    lower: Array
+    least_pivot: float  # As a share of its diagonal entry; 0 if the factorisation broke down.
+
+    def solve(self, right: Array) -> Array:
+        if len(right) == 0:
+            return right
+        # Twice as fast as LAPACK's dpotrs, which is made for many right sides.
+        halfway = blas.dtrsv(self.lower, right, lower=1)
+        return blas.dtrsv(self.lower, halfway, lower=1, trans=1, overwrite_x=1)
+
+
+def cholesky(matrix: Array, damping: float = 0.0) -> Cholesky:
+    """Factor in place, with the diagonal raised by the share `damping`. The lower triangle is left alone."""
+    diagonal = _diagonal(matrix)
+    np.fill_diagonal(matrix, diagonal * (1 + damping))
+    lower, failed = lapack.dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
+    return Cholesky(lower, 0.0 if failed else float((lower.diagonal() ** 2 / diagonal).min(initial=1.0)))
+
+
+@dataclass(frozen=True)
+class PseudoInverse(Record):
+    """For dependent or nearly dependent columns. All its parts are in units that make the diagonal 1."""
+
+    units: Array
+    strong: Indices  # Variables that are well determined, and their factor.
+    factor: Cholesky
+    weak: Array  # Columns: the other directions that have curvature, scaled to make it 1.
+    flat: Array  # Orthonormal columns: the directions with none.
+    least_pivot: float = 0.0
+
+    def solve(self, right: Array) -> Array:
+        right = right / self.units
+        outside = self.flat @ (right @ self.flat)
+        right -= outside
+        solution = self.weak @ (right @ self.weak)
+        solution[self.strong] += self.factor.solve(right[self.strong])
+        # A gradient's flat part is mere rounding, unless a sample missed some rows or their curvature
+        # has underflowed. Then it calls for a long step, which a line search will cut to size.
+        return (solution - self.flat @ (solution @ self.flat) + outside / _FLAT_CURVATURE) / self.units
+
+
+Factor = Cholesky | PseudoInverse
+
+
+def factorise(matrix: Array, product: Operator) -> Factor:
+    """Factor `matrix`, which is overwritten. `product` applies the same matrix from the data itself.
+
+    Forming a Gram matrix squares the condition number, and a product through the data does not. So
+    the few directions that the matrix cannot resolve are measured again, with one product each.
+    """
+    units = np.sqrt(_diagonal(matrix))
+    if (plain := cholesky(matrix)).least_pivot > _TRUSTED_PIVOT:
+        return plain
+    scaled = matrix / units / units[:, None]
+    np.fill_diagonal(scaled, 1.0)
+    lower, order, rank, _ = lapack.dpstrf(scaled, tol=_TRUSTED_PIVOT, lower=1)
+    order, top = order - 1, np.asfortranarray(lower[:rank, :rank])
+    strong = order[:rank]
+    # Each remaining variable, less what the strong ones can stand in for.
+    basis = np.zeros((len(units), len(units) - rank))
+    basis[order[rank:], np.arange(basis.shape[1])] = 1.0
+    basis[strong] = -linalg.solve_triangular(top, lower[rank:, :rank].T, lower=True, trans="T")
+    images = np.empty_like(basis)
+    for column, direction in enumerate(basis.T):
+        images[:, column] = product(direction / units) / units
+    basis[strong] -= linalg.cho_solve((top, True), images[strong])
+    curvatures, turns = linalg.eigh(basis.T @ images)
+    basis = basis @ turns
+    curved = curvatures > np.maximum(_FLAT * (basis**2).sum(axis=0), 1e-13 * curvatures.max(initial=0.0))
+    weak, flat = basis[:, curved] / np.sqrt(curvatures[curved]), np.linalg.qr(basis[:, ~curved])[0]
+    return PseudoInverse(units, strong.astype(np.uint32), Cholesky(top, _TRUSTED_PIVOT), weak, flat)
+
+
+def _diagonal(matrix: Array) -> Array:
+    """With 1 for an empty column, which is independent of the others whatever its size."""
+    return np.where(matrix.diagonal() > 0, matrix.diagonal(), 1.0)
