@@ -1,0 +1,97 @@
+"""A lower bound is never above the minimum, however awkward the data or poor the iterate."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from optserve.catalog import METHODS
+from optserve.factors import cholesky
+from optserve.matrices import DenseMatrix
+from optserve.problems.base import Curvature, NewtonModel
+from optserve.problems.inputs import linear_problem
+from optserve.spec import LinearModel
+from tests.core.oracle import Case, generated
+
+QUIRKS = ["units", "far", "twin", "near twin", "constant", "empty", "rare", "one-hot", "outlier"]
+
+
+def awkward(seed, rows, loss, quirks, **problem):
+    case, rng = generated(seed, rows, 5, loss, **problem), np.random.default_rng(seed)
+    X = case.X * 10.0 ** rng.uniform(-5, 5, 5) if "units" in quirks else case.X
+    extra = {
+        "far": 1e4 + rng.standard_normal(rows),
+        "twin": 3 * X[:, 0],
+        "near twin": X[:, 1] * (1 + 1e-4 * rng.standard_normal(rows)),
+        "constant": np.full(rows, 0.1),
+        "empty": np.zeros(rows),
+        "rare": np.isin(np.arange(rows), [case.y.argmin(), case.y.argmax()]),
+        "one-hot": np.eye(3)[np.arange(rows) % 3],
+        "outlier": rng.standard_cauchy(rows),
+    }
+    case.X = np.column_stack([X, *(extra[quirk] for quirk in quirks if quirk in extra)])
+    return case
+
+
+cases = st.builds(
+    awkward,
+    seed=st.integers(0, 10**6),
+    rows=st.sampled_from([150, 600]),
+    loss=st.sampled_from(["logistic", "squared"]),
+    quirks=st.lists(st.sampled_from(QUIRKS), unique=True, max_size=4),
+    density=st.sampled_from([0.4, 1.0]),
+    weighted=st.booleans(),
+    l2=st.sampled_from([0, 1e-12, 1e-5, 1.0]),
+    l1=st.sampled_from([0, 0, 1e-6, 0.02]),
+    intercept=st.booleans(),
+)
+storages = st.sampled_from(["dense", "sparse"])
+
+
+@given(cases, storages)
+def test_auto_reaches_the_minimum_and_proves_it(case, storage):
+    result, minimum = case.solve("auto", storage, tolerance=1e-8), case.minimum()
+    assert result.outcome == "optimal"
+    assert result.lower_bound <= minimum * (1 + 1e-12)
+    assert case.objective(result.coefficients, result.intercept) <= minimum * (1 + 1.1e-8)
+
+
+@given(cases, storages, st.sampled_from(list(METHODS)), st.sampled_from([0, 1, 3, 60]))
+def test_a_bound_holds_wherever_a_method_stops(case, storage, method, steps):
+    result = case.solve(method if case.accepts(method) else "fista", storage, max_iterations=steps)
+    assert 0 <= result.lower_bound <= case.minimum() * (1 + 1e-12)
+
+
+@given(cases, st.integers(0, 10**6))
+def test_a_misleading_hint_cannot_make_the_bound_wrong(case, seed):
+    rng, model = np.random.default_rng(seed), LinearModel(case.loss, case.l2, case.l1, case.intercept)
+    problem = linear_problem(DenseMatrix(case.X), case.y, model, weights=case.weights, offset=case.offset)
+    point = problem.evaluate(problem.start())
+    rows = np.flatnonzero(rng.random(len(case.y)) < 0.3).astype(np.uint32)
+    overconfident = NewtonModel(
+        Curvature(rows, rng.random(len(rows)), 1.0), cholesky(1e30 * np.eye(problem.size))
+    )
+    for hint in (overconfident, 0.1 * rng.standard_normal(len(case.y)), np.zeros(len(case.y))):
+        with np.errstate(all="ignore"):
+            bound = problem.certify(point, hint, 1e-3, 0, rng).lower_bound
+        assert bound <= case.minimum() * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("closeness", [1e-4, 1e-6, 1e-7, 1e-9, 1e-11])
+@pytest.mark.parametrize("method", ["auto", "lbfgs", "newton"])
+def test_signal_hidden_between_nearly_equal_columns_is_not_overlooked(method, closeness):
+    a, b, noise = np.random.default_rng(0).standard_normal((3, 500))
+    y = a + b + 0.1 * noise
+    minimum = Case(np.column_stack([a, b]), y, "squared").minimum()
+    result = Case(np.column_stack([a, a + closeness * b]), y, "squared").solve(method)
+    assert result.lower_bound <= minimum * (1 + 1e-5)
+    assert result.outcome == "optimal" or closeness < 1e-7 or method == "lbfgs"
+
+
+def test_the_bound_is_tight_even_under_a_tiny_penalty():
+    case = awkward(1, 600, "logistic", ["units", "far"], l2=1e-12)
+    result = case.solve("lbfgs", max_iterations=5)
+    shortfall, excess = case.minimum() - result.lower_bound, result.objective - case.minimum()
+    assert math.isclose(shortfall, 0, abs_tol=excess + 1e-7)
