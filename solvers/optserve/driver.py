@@ -24,6 +24,7 @@ _FINAL_BUDGET = 300.0
 _BLOWN_UP = 1e15  # Times the first objective.
 _FIRST_REVIEW = 500  # Iterations; progress is judged again each time that their number doubles.
 _MOST_METRICS = 100_000
+_STRETCH = 3**50  # Not a power of two, which would give stretches the same low bits.
 
 
 class Clock:
@@ -75,7 +76,9 @@ class Driver:
         keep_metrics: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        self.problem, self.plan, self.stop, self.seed = problem, plan, stop, seed
+        self.problem, self.plan, self.stop = problem, plan, stop
+        self._bits = np.random.PCG64DXSM(seed)
+        self._origin = self._bits.state
         self._observer, self._cancelled, self._keep_metrics = observer, cancelled, keep_metrics
         self._clock = clock or Clock()
         self._certifying = 0.0
@@ -95,7 +98,9 @@ class Driver:
         return self._result(*ending)
 
     def _random(self, iteration: int) -> Generator:
-        return np.random.default_rng((self.seed, iteration))
+        """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
+        self._bits.state = self._origin
+        return Generator(self._bits.advance(iteration * _STRETCH))
 
     def _begin(self) -> None:
         self._rng = self._random(0)

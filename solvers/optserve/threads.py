@@ -18,8 +18,8 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
-# Waking a thread costs about as much as this many multiply-adds, so smaller jobs stay on one.
-WORK_PER_THREAD = 150_000
+# Waking a thread takes about as long as this many multiply-adds, so smaller jobs stay on one.
+WORK_PER_THREAD = 300_000
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _limit: ContextVar[int] = ContextVar("threads", default=CORES)
@@ -95,7 +95,9 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
     parts = min(_limit.get(), size, int(work / WORK_PER_THREAD))
     if parts <= 1:
         return [task(0, size)]
-    first, *others = pairwise(size * part // parts for part in range(parts + 1))
+    # The caller has a head start while the others wake, and loses least by being the last to finish.
+    share = (1 - WORK_PER_THREAD / work) / parts
+    first, *others = pairwise([0, *(size - int(size * share * left) for left in range(parts - 1, -1, -1))])
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in others]
     for bounds, reply in zip(others, replies, strict=True):
         _pool().tasks.put((partial(task, *bounds), reply))

@@ -90,7 +90,7 @@ class SparseMatrix(Matrix):
             return compressed.gram(self._storage, self.rows[start:stop], weights[start:stop], places, size)
 
         # Each further thread has a matrix of its own to clear and to add.
-        work = len(self) * self.row_length * (4 + 2 * min(self.row_length, size)) - 16 * size**2
+        work = len(self) * self.row_length * (4 + min(self.row_length, size)) - 16 * size**2
         return added(threads.split(part, len(self), work))
 
     def export(self, columns: Indices) -> sparse.csr_array:

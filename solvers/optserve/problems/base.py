@@ -159,7 +159,7 @@ class FiniteSum(Problem):
 
     @abstractmethod
     def affordable_rows(self, passes: float, variables: int) -> float:
-        """How many rows a Hessian on so many variables can take in the time of so many passes."""
+        """How many rows are worth giving a Hessian on so many variables, in the time of so many passes."""
 
     @abstractmethod
     def sample(self, rows: float, rng: Generator) -> Self:

@@ -119,7 +119,8 @@ def _signs(y: Any, weights: Array | None, model: LinearModel, names: Names) -> t
         message = f"{target} has {len(found)} classes ({shown}), but the {model.loss} loss needs exactly two"
         raise InputError(f"{message}; for a numeric target use the squared loss", field="target")
     classes = _ordered(labels, model.positive_label, target)
-    signs = np.where(is_first, 1.0, -1.0) if classes[1] == labels[0] else np.where(is_first, -1.0, 1.0)
+    positive = is_first if classes[1] == labels[0] else ~is_first
+    signs = np.ascontiguousarray(y if classes == [-1, 1] else 2 * positive.view(np.int8) - 1, np.float64)
     for label, members in zip(labels, (is_first, ~is_first), strict=True):
         if weights is not None and not weights.any(where=members):
             message = (

@@ -28,6 +28,9 @@ FLOOR = 1e-9
 # Above this kurtosis, few rows carry a column, and a sample must be steered to them.
 _EVEN_COLUMNS = 12.0
 
+# With this many rows a variable a Hessian is good to about 1%, and more would only take memory.
+_AMPLE_ROWS = 8000
+
 
 @dataclass(frozen=True)
 class LinearPoint(Point):
@@ -65,7 +68,6 @@ class LinearProblem(FiniteSum):
         self.rows = round(design.total(len(design)))
         self.total_weight = self.rows if targets.weights is None else design.total(targets.weights.sum())
         self._row_length = design.total(len(design) * design.matrix.row_length) / max(self.rows, 1)
-        self.__dict__.pop("_importance", None)
 
     def _on_coefficients(self, value: float) -> Array:
         return np.where(np.arange(self.size) < self.width, value, 0.0)
@@ -147,7 +149,8 @@ class LinearProblem(FiniteSum):
         return product / self.total_weight + self.ridge * direction
 
     def affordable_rows(self, passes: float, variables: int) -> float:
-        return passes * self._pass_cost / costs.gram_row(variables, self._row_length, self.width)
+        rows = self._pass_cost / costs.gram_row(variables, self._row_length, self.width)
+        return passes * min(rows, _AMPLE_ROWS * variables)
 
     def factor_passes(self, variables: int) -> float:
         """The time that a Cholesky factorisation takes, in passes."""
@@ -162,7 +165,9 @@ class LinearProblem(FiniteSum):
         chosen, weights = draw(len(self.design), wanted, rng, self.targets.weights, self._importance)
         targets = self.targets.take(chosen)
         weights = weights if targets.weights is None else weights * targets.weights
-        return self._on_rows(self.design.take(chosen), replace(targets, weights=weights))
+        sample = self._on_rows(self.design.take(chosen), replace(targets, weights=weights))
+        sample._importance = None if self._importance is None else self._importance.take(chosen)
+        return sample
 
     def local(self) -> Self:
         return self._on_rows(replace(self.design, comm=Alone()), self.targets)

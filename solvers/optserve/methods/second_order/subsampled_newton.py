@@ -17,11 +17,12 @@ from optserve.spec import LinearModel, Shape
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
-_HESSIAN_PASSES = 0.3  # An adaptive sample is at least as large as this much time allows.
-_DRIFT = 0.01  # A Hessian is out of date once the objective has fallen by this share.
+_HESSIAN_PASSES = 0.5  # An adaptive sample is at least as large as this much time allows.
+_DRIFT = 0.03  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
 _WARM_RATIO = 6  # Of the rows in one level of the warm start to those in the next.
 _WARM_STEPS = 8
+_WARM_ERROR = 5  # A level ends at a decrement of this many times its sampling error.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
         rows: float = _ROWS_PER_VARIABLE * problem.size
         if self.adaptive:
-            rows = max(0.75 * rows, problem.affordable_rows(_HESSIAN_PASSES, problem.size))
+            rows = max(rows, problem.affordable_rows(_HESSIAN_PASSES, problem.size))
         point = self._warmed(problem, x, rng) if self.warm_start else problem.evaluate(x)
         return SubsampledState(point, None, (), self.sample_size or rows, point.objective, 0.0)
 
@@ -82,7 +83,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
                 state = self.step(sample, state, rng)
-                if 0 < state.decrement < 3 * problem.size / rows * state.iterate.objective:
+                if 0 < state.decrement < _WARM_ERROR * problem.size / rows * state.iterate.objective:
                     break
         point = problem.evaluate(state.iterate.x)
         if point.objective <= 1.5 * expected:
