@@ -52,6 +52,9 @@ def test_kernels_match_numpy(storage, seed, count, width, binary):
         assert_allclose(matrix.normal_product(s, w, 2.0), (s * (A @ w + 2)) @ B, **close)
         assert_allclose(matrix.row_norms(w), A**2 @ w, **close)
 
+        few = np.arange(0, len(rows), 9, dtype=np.uint32)
+        assert_allclose(matrix.sampled(few).product(w), A[few] @ w, **close)
+
         columns = np.flatnonzero(rng.random(width) < rng.choice([0.5, 1])).astype(np.uint32)
         C = B[:, [*columns, width]]
         assert_allclose(matrix.gram(s, columns), C.T @ (s[:, None] * C), **close)

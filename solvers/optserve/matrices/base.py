@@ -53,6 +53,10 @@ class Matrix(ABC):
         view.rows = self.rows.take(rows)
         return view
 
+    def sampled(self, rows: Indices) -> "Matrix":
+        """Like `take`, for rows that will be read several times, so that a small copy may pay."""
+        return self.take(rows)
+
     def quicker_order(self) -> Indices | None:
         """An order of the rows in which passes take less time, if there is one."""
         return None

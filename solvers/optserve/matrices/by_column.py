@@ -50,21 +50,40 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
 
 @vector_kernel
 def power_sums(
-    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array
+    storage: Any, rows: Indices, start: int, stop: int, block: int, width: int, weights: Array
 ) -> Array:
     X, shift = storage
-    out = np.zeros((3, width))
-    rows, weights = rows[start:stop], weights[start:stop]
-    first = _first_if_consecutive(rows)
-    for j in range(width):
-        m, plain, squares, fourths = shift[j], 0.0, 0.0, 0.0
-        for k in range(len(rows)):
-            x, s = _at(X, rows, first, k, j) - m, weights[k] if len(weights) else 1.0
-            plain += s * x
-            squares += s * x * x
-            fourths += s * (x * x) * (x * x)
-        out[0, j], out[1, j], out[2, j] = plain, squares, fourths
+    out, ones, column = np.zeros((3, width)), np.ones(block), np.empty(block)
+    for top in range(start, stop, block):
+        these = rows[top : min(top + block, stop)]
+        first, s = _first_if_consecutive(these), weights[top:] if len(weights) else ones
+        for j in range(width):
+            m, plain, squares, fourths = shift[j], 0.0, 0.0, 0.0
+            for k in range(len(these)):
+                column[k] = _at(X, these, first, k, j) - m
+            for k in range(len(these)):
+                x = column[k]
+                plain += s[k] * x
+                squares += s[k] * x * x
+                fourths += s[k] * (x * x) * (x * x)
+            out[0, j] += plain
+            out[1, j] += squares
+            out[2, j] += fourths
     return out
+
+
+@vector_kernel
+def copy_rows(
+    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, out: NDArray[Any]
+) -> None:
+    X, last = storage[0], width - 1
+    for top in range(start, stop, 1024):
+        these, part = rows[top : min(top + 1024, stop)], out[top:]
+        for j in range(0, width, 4):
+            b, c, d = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            for k in range(len(these)):
+                i = these[k]
+                part[k, j], part[k, b], part[k, c], part[k, d] = X[i, j], X[i, b], X[i, c], X[i, d]
 
 
 @vector_kernel

@@ -13,21 +13,40 @@ from optserve.matrices import by_column, by_row
 from optserve.matrices.base import Matrix, added
 
 _GRAM_ROWS = 1024  # Enough for BLAS to run at full speed.
+_MOST_COPIED = 0.18  # Of the rows.
 
 
 class DenseMatrix(Matrix):
     _entry_cost = 1.0
+    _copied: tuple[Indices, Matrix] | None = None
 
-    def __init__(self, values: NDArray[Any]) -> None:
+    def __init__(self, values: NDArray[Any], shift: Array | None = None) -> None:
         count, self.width = values.shape
         self.rows = np.arange(count, dtype=np.uint32)
         self.row_length = self.width
-        self.shift = np.zeros(self.width)
+        self.shift = np.zeros(self.width) if shift is None else shift
         self._storage = (frozen(values), self.shift)
         column_major = abs(values.strides[0]) < abs(values.strides[1]) and not values.flags.c_contiguous
         self._layout: Any = by_column if column_major else by_row
         self._passes = self._layout.PASSES
         self._block = self._layout.block_rows(self.width * values.itemsize)
+
+    def take(self, rows: Indices) -> Self:
+        view = super().take(rows)
+        view._copied = None
+        return view
+
+    def sampled(self, rows: Indices) -> Matrix:
+        # Column by column, reading a tenth of the rows touches most of the cache lines.
+        values = self._storage[0]
+        if self._layout is by_row or len(rows) > _MOST_COPIED * len(values):
+            return self.take(rows)
+        if self._copied is None or self._copied[0] is not rows:
+            self._copied = None  # Frees the last copy first.
+            part = np.empty((len(rows), self.width), values.dtype)
+            self.take(rows)._each(by_column.copy_rows, part)
+            self._copied = rows, DenseMatrix(part, self.shift)
+        return self._copied[1]
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
         # A median is one of the column's own values, so a constant column becomes exactly zero.

@@ -65,7 +65,7 @@ class Design:
         return self.matrix.width
 
     def take(self, rows: Indices | None) -> Self:
-        return self if rows is None else replace(self, matrix=self.matrix.take(rows))
+        return self if rows is None else replace(self, matrix=self.matrix.sampled(rows))
 
     def constant(self, x: Array) -> float:
         """What is added to the product of the stored matrix and w."""
