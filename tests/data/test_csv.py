@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from optserve.data import Dataset, Limits, Roles, ingest, layout
+from optserve.errors import InputError
 from tests.data.files import SEEDED, dense, design, least_squares, refusal, stored
 
 CLEAN = "x,size,y\n1,0.5,2\n2,-1.25,3\n3,1200.5,5\n4,8,9\n"
@@ -206,3 +207,30 @@ def test_what_a_csv_writer_wrote_comes_back(
     csv.writer(file, delimiter=separator, quoting=quoting).writerows([("x", "label"), *rows])  # type: ignore[arg-type]
     fit = design(file.getvalue(), target="label")
     assert list(zip(dense(fit)[:, 0].tolist(), fit.y.tolist(), strict=True)) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("y,w,note\n1,1,a\n2,NA,b\n3,,c", 3),
+        ("Title\n\ny,w,note\r\n1,1,a\r\n2,,b\r\n", 5),
+        ('y,w,note\n1,1,"a\nb"\n\n,,\n2,,b\n3,,c\n', 6),
+        ("y,w,note\n1,1,a\n\n2,,b", 4),
+        ("y,w,note\n" + "1,1,a\n" * 400_000 + "2,,b\n", 400_002),
+        ("y,w,note\n1,1,a\n\n1,1," + "a" * 200_000 + "\n2,,b\n", 5),
+    ],
+    ids=["plain", "title", "blank rows and a line break in a cell", "no last line end", "late", "long cell"],
+)
+def test_a_missing_weight_is_refused_with_its_line(text: str, line: int) -> None:
+    with pytest.raises(InputError, match=f"the first on line {line};"):
+        design(text, target="y", weights="w")
+
+
+def test_an_empty_column_keeps_its_place_when_there_is_no_header() -> None:
+    text = "1.5,,10,7\n2.5,,20,8\n"
+
+    fit = design(text, target=2, exclude=(1,))
+
+    assert (fit.y.tolist(), fit.X.tolist(), fit.features) == ([10, 20], [[1.5, 7], [2.5, 8]], ["0", "3"])
+    with pytest.raises(InputError, match="add to exclude: '1'"):
+        design(text, target=2)

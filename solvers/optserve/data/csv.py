@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from optserve.data import layout
 from optserve.data.csv_body import Body
-from optserve.data.csv_cells import EMPTY, INFINITE, NUMBER, WORD, classify
+from optserve.data.csv_cells import EMPTY, INFINITE, MISSING, NUMBER, WORD, classify
 from optserve.data.csv_notation import is_marked_number
 from optserve.data.description import Column, Description
 from optserve.data.levels import Levels
@@ -18,6 +18,7 @@ from optserve.data.source import Source
 from optserve.errors import InputError
 
 # A column that is "blank" has neither a name nor a value, like a spreadsheet's margin, and is dropped.
+# With no header none is: columns are then known only by their positions, which must not shift.
 Type = Literal["number", "text", "blank"]
 
 # Among numbers, up to this many words, or this share of the cells, are slips. More make a text column.
@@ -32,14 +33,14 @@ def read(source: Source, folder: Path) -> Description:
     if not table.write(folder):
         table.write(folder)
     table.refuse_bad_cells()
+    description = table.describe()
     body.path.unlink()
-    return table.describe()
+    return description
 
 
 class _Table:
     def __init__(self, source: Source, body: Body) -> None:
         self._source, self._body, self._dialect = source, body, body.dialect
-        self._header = body.dialect.header or [""] * body.dialect.width
         self._names, self._warnings = _names(body.dialect.header, body.dialect.width)
         self._declared_text = set(source.options.text_columns or ())
         if unknown := sorted(self._declared_text - set(self._names)):
@@ -88,7 +89,8 @@ class _Table:
             return "text"
         if words > min(numbers, max(STRAY_WORDS, STRAY_SHARE * (numbers + words))):
             return "text"
-        return "blank" if counts[EMPTY] == self._tally.rows and not self._header[position] else "number"
+        unnamed = self._dialect.header is not None and not self._dialect.header[position]
+        return "blank" if unnamed and counts[EMPTY] == self._tally.rows else "number"
 
     def refuse_bad_cells(self) -> None:
         first = self._tally.first_non_number
@@ -116,42 +118,47 @@ class _Table:
             "header": dialect.header is not None,
             "skip_lines": dialect.skipped,
         }
-        table = tuple(self._column(position, stored) for stored, position in enumerate(self._kept))
+        gaps = {at: row for at, row in self._tally.first_missing.items() if self._types[at] != "blank"}
+        lines = self._body.lines_of(set(gaps.values()), rows)
+        table = tuple(self._column(at, lines.get(gaps.get(at, -1))) for at in self._kept)
         if dialect.header and not dialect.header[0] and self._kept[0] == 0:
             self._warnings.append("the first column has no name; if it numbers the rows, add 0 to exclude")
         warnings = (*dialect.warnings, *self._warnings)
         return Description(rows, columns, rows * columns, "dense", reading, table, warnings=warnings)
 
-    def _column(self, position: int, stored: int) -> Column:
+    def _column(self, position: int, first_missing_line: int | None) -> Column:
         counts = self._tally.counts[:, position]
         missing = self._tally.rows - int(counts[[NUMBER, INFINITE, WORD]].sum())
-        # With no header, names are positions, which do not count the blank columns.
-        name = self._names[position] if self._dialect.header else str(stored)
+        name = self._names[position]
         if self._types[position] == "number":
-            return Column(name, "number", missing)
+            return Column(name, "number", missing, first_missing_line=first_missing_line)
         example = self._levels.example(position)
-        if self._names[position] not in self._declared_text:
+        if name not in self._declared_text:
             read_as_text = f"column {name!r} is read as text, since it has cells such as {example!r}"
             if is_marked_number(example):
                 self._warnings.append(f"{read_as_text}; if those are numbers, set decimal or thousands")
             elif counts[NUMBER] > counts[WORD]:
                 self._warnings.append(f"{read_as_text} ({counts[WORD]:,} of them) among its numbers")
-        return Column(name, "text", missing, self._levels.count(position), example)
+        return Column(name, "text", missing, self._levels.count(position), example, first_missing_line)
 
 
 class _Tally:
-    """How many cells of each kind each column has, and the first row where it has a word or infinity."""
+    """How many cells of each kind each column has, and its first rows with a gap and with a non-number."""
 
     def __init__(self, width: int) -> None:
         self.rows = 0
         self.counts = np.zeros((WORD + 1, width), np.int64)
         self.first_non_number: dict[int, int] = {}
+        self.first_missing: dict[int, int] = {}
 
     def add(self, kinds: NDArray[np.uint8]) -> None:
         counts = np.array([(kinds == kind).sum(axis=1, dtype=np.int32) for kind in range(WORD + 1)])
-        for position in np.flatnonzero(counts[INFINITE] + counts[WORD]).tolist():
-            if position not in self.first_non_number:
-                self.first_non_number[position] = self.rows + int(np.argmax(kinds[position] >= INFINITE))
+        for first, sought in (
+            (self.first_non_number, [INFINITE, WORD]),
+            (self.first_missing, [EMPTY, MISSING]),
+        ):
+            for position in set(np.flatnonzero(counts[sought].any(axis=0)).tolist()) - first.keys():
+                first[position] = self.rows + int(np.isin(kinds[position], sought).argmax())
         self.counts += counts
         self.rows += kinds.shape[1]
 

@@ -44,6 +44,7 @@ _UNSPLIT = "the rows cannot be split into cells; look for stray quotes, or set s
 class Body:
     path: Path
     dialect: Dialect
+    line_count: int
     longest_block: int
     has_open_quotes: bool
 
@@ -58,13 +59,14 @@ class Body:
             head += block
         dialect = sniff(head, source.options)
         source.limits.check("table_columns", dialect.width)
-        longest, has_open_quotes = 0, False
+        line_count, longest, has_open_quotes = 0, 0, False
         with path.open("wb") as file:
             for block in _after(dialect.above_data - skipped, chain([head], blocks)):
                 lines = tidy(block, dialect.separator).encode()
+                line_count += lines.count(b"\n")
                 longest = max(longest, file.write(lines))
                 has_open_quotes = has_open_quotes or _has_open_quotes(lines)
-        return cls(path, dialect, longest, has_open_quotes)
+        return cls(path, dialect, line_count, longest, has_open_quotes)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Some rows at a time, as text, so that one grammar of numbers serves every format."""
@@ -99,6 +101,13 @@ class Body:
         for record in islice(self._records(strict=False), row, None):
             return record
         raise InputError(_UNSPLIT)
+
+    def lines_of(self, rows: set[int], row_count: int) -> dict[int, int]:
+        """The line of the file on which each of these rows starts."""
+        if self.line_count == row_count:  # One row to a line, as is usual, needs no second reading.
+            return {row: self.dialect.above_data + row + 1 for row in rows}
+        found = enumerate(islice(self._records(strict=False), max(rows, default=-1) + 1))
+        return {row: record.line for row, record in found if row in rows}
 
     def _records(self, strict: bool) -> Iterator[Record]:
         with self.path.open(encoding="utf-8", newline="\n") as lines:

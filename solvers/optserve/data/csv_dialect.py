@@ -15,13 +15,16 @@ from typing import NamedTuple
 
 from optserve.data.csv_cells import trimmed
 from optserve.data.csv_notation import is_number, is_word, number_marks
-from optserve.data.options import ReadOptions
+from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
 
 # In order of preference. A space stands for any run of spaces and tabs.
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SAMPLE_CELLS = 20_000
 SAMPLE_ROWS = 30
+
+# The default makes a cell of 128 KiB look like an open quote. `Limits.line_bytes` bounds a line instead.
+csv.field_size_limit(max(csv.field_size_limit(), Limits.line_bytes))
 
 
 class Record(NamedTuple):

@@ -15,6 +15,7 @@ class Column:
     missing: int = 0
     levels: int = 0
     example: str | None = None
+    first_missing_line: int | None = None
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,8 @@ def _row_numbers(claims: _Claims, role: str, key: ColumnKey | None) -> int | str
         if column.missing:
             raise InputError(
                 f"the {role} column {column.name!r} has {column.missing:,} missing "
-                f"of {description.rows:,} values; fill them in or remove those rows",
+                f"of {description.rows:,} values, the first on line {column.first_missing_line}; "
+                "fill them in or remove those rows",
                 field=role,
             )
     return position
