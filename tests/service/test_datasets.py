@@ -58,8 +58,9 @@ def test_the_query_overrides_how_a_file_is_read(client: Client) -> None:
         (b"x,y\n1,2\ninf,3\n3,5\n", ["line 3", "'x'"]),
         (gzip.compress(b"1 1:1\n" * 1000, mtime=0)[:-12], ["gzip"]),
         (b"", ["empty"]),
+        (b"0 1:1 1 2:1 ", ["--data-binary"]),
     ],
-    ids=["repeated index", "huge index", "binary", "infinity", "cut short", "empty"],
+    ids=["repeated index", "huge index", "binary", "infinity", "cut short", "empty", "sent with curl -d"],
 )
 def test_a_malformed_file_fails_with_the_cause(client: Client, content: bytes, words: list[str]) -> None:
     dataset = client.upload(content)
@@ -70,6 +71,13 @@ def test_a_malformed_file_fails_with_the_cause(client: Client, content: bytes, w
     refusal = client.post("/v1/jobs", json={"dataset": dataset["id"], "problem": FIT_B})
     assert (refusal.status_code, refusal.json()["field"]) == (422, "dataset")
     assert client.upload(TABLE_B)["state"] == "ready"
+
+
+def test_a_table_that_curl_ran_into_one_row_says_so(client: Client, table: Json) -> None:
+    (warning,) = client.upload(TABLE_B.replace("\n", ""))["warnings"]
+
+    assert "--data-binary" in warning
+    assert table["warnings"] == []
 
 
 def test_a_tiny_file_cannot_ask_for_a_huge_model(client: Client) -> None:
