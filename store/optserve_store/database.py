@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Double, create_engine, event, make_url, text
 from sqlalchemy.exc import ArgumentError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -18,6 +18,18 @@ from optserve_store.changes import Changes
 from optserve_store.errors import SetupError
 
 DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
+
+_POSTGRES_OPTIONS = {"connect_timeout": 5, "application_name": "optserve"}
+
+# PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops in the middle of a COPY.
+_END_ABANDONED = text(
+    """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND application_name = 'optserve'
+      AND backend_xid IS NOT NULL AND wait_event_type = 'Client'
+      AND state_change < clock_timestamp() - make_interval(secs => :seconds)
+    """
+)
 
 to_json = partial(json.dumps, allow_nan=False, separators=(",", ":"))
 
@@ -48,7 +60,7 @@ class Database:
             json_serializer=to_json,
             hide_parameters=True,
             pool_pre_ping=not self.is_sqlite,
-            connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": 30} if self.is_sqlite else _POSTGRES_OPTIONS,
         )
         self.changes = Changes(None if self.is_sqlite else self.url)
         # SQLite makes a second writer sleep and try again; a lock hands over at once.
@@ -69,10 +81,20 @@ class Database:
                 yield db
                 db.commit()
 
+    def end_abandoned_writes(self, seconds: float) -> None:
+        """Roll back our transactions whose process has been silent for this long.
 
-def _parse(text: str) -> URL:
+        A process that froze or lost its network in the middle of one would otherwise keep its rows
+        locked, where they can be neither rescued nor cancelled.
+        """
+        if not self.is_sqlite:
+            with self.read() as db:
+                db.execute(_END_ABANDONED, {"seconds": seconds})
+
+
+def _parse(address: str) -> URL:
     try:
-        url = make_url(text)
+        url = make_url(address)
         return url.set(drivername=DRIVERS[url.get_backend_name()])
     except (ArgumentError, KeyError, ValueError):
         raise SetupError(

@@ -1,15 +1,15 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Select, case, delete, exists, update
+from sqlalchemy import Connection, RowMapping, Select, case, delete, exists, update
 
 from optserve import InputError
 from optserve.data import Description
 from optserve.plans import Plan
-from optserve_store import datasets, leases, rows, tables, trace
+from optserve_store import datasets, leases, rows, salvage, tables, trace
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound
@@ -51,7 +51,7 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
     once = Idempotency.of(idempotency_key, document)
     # A repeat gets its job even if the request would be refused by now.
     if (row := rows.replay(store.database, jobs, once)) is not None:
-        return Job(**row)
+        return get(store, row["id"])
     check(store, spec)
     values = {"dataset_id": spec.dataset, "pool": spec.pool, "spec": document, "spec_version": SPEC_VERSION}
     job = Job(**rows.create(store.database, jobs, once, id=rows.new_id("job"), **values))
@@ -65,14 +65,21 @@ def get(store: Store, id: str) -> Job:
 
 
 def find(db: Connection, id: str) -> Job:
-    return Job(**rows.find(db, jobs, id))
+    return _job(db, rows.find(db, jobs, id))
+
+
+def _job(db: Connection, row: RowMapping) -> Job:
+    job = Job(**row)
+    if job.state == State.CANCELLED and job.result is None:
+        return replace(job, result=salvage.result(db, row))
+    return job
 
 
 def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Job]:
     """Newest first, among those whose columns have the given values."""
     filters = [jobs.c[column] == value for column, value in equal.items() if value is not None]
     with store.database.read() as db:
-        found = [Job(**row) for row in rows.newest_first(db, jobs, limit, after, *filters)]
+        found = [_job(db, row) for row in rows.newest_first(db, jobs, limit, after, *filters)]
     return Page.cut(found, limit, lambda job: job.id)
 
 
@@ -108,17 +115,13 @@ def solution(store: Store, job: Job) -> dict[str, Any]:
         raise Conflict(f"the job is {job.state}; wait for it with the header `Prefer: wait=60`")
     if job.state == State.FAILED:
         raise Conflict(f"the job failed, so it has no solution: {job.error}")
-    with store.database.read() as db:
-        # A solver that had to be killed left no result, but it may have left iterates.
-        best = job.result["best_iteration"] if job.result else trace.best_stored_iteration(db, job.id)
-    if best is None:
-        raise Conflict("the job was cancelled before its first iteration, so it has no solution")
-    return iterate(store, job.id, best)
+    if job.result is None:
+        raise Conflict("the job was cancelled before it stored an iterate, so it has no solution")
+    return iterate(store, job.id, job.result["best_iteration"])
 
 
 def iterate(store: Store, id: str, iteration: int) -> dict[str, Any]:
     with store.database.read() as db:
-        find(db, id)
         if (found := trace.iterate(db, id, iteration)) is None:
             raise NotFound(f"iterate {iteration} is not stored; /v1/jobs/{id}/iterates lists those that are")
         return found

@@ -3,8 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import psycopg
 from sqlalchemy import Connection, Row, delete, func, insert, select
+from sqlalchemy.exc import OperationalError
 
+from optserve.results import relative_gap
 from optserve_store import packing
 from optserve_store.database import to_json
 from optserve_store.rows import Page
@@ -23,10 +26,16 @@ def add_metrics(db: Connection, job_id: str, batch: Sequence[MetricRow]) -> None
     if db.dialect.name == "sqlite":
         db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", rows)
         return
-    cursor: Any = db.connection.cursor()
-    with cursor, cursor.copy(f"COPY metrics ({_COLUMNS}) FROM STDIN") as copy:
-        for row in rows:
-            copy.write_row(row)
+    statement = f"COPY metrics ({_COLUMNS}) FROM STDIN"
+    try:
+        cursor: Any = db.connection.cursor()
+        with cursor, cursor.copy(statement) as copy:
+            for row in rows:
+                copy.write_row(row)
+    except psycopg.OperationalError as error:
+        # COPY goes around SQLAlchemy, and callers know an outage by its error. Any other counts as a crash.
+        db.invalidate(error)
+        raise OperationalError(statement, None, error) from error
 
 
 def add_iterates(db: Connection, job_id: str, packed: Mapping[int, bytes]) -> None:
@@ -83,12 +92,20 @@ def iterate(db: Connection, job_id: str, iteration: int) -> dict[str, Any] | Non
     return {"iteration": iteration, **packing.unpack(row[0]), **packing.unpack(row[1])}
 
 
-def best_stored_iteration(db: Connection, job_id: str) -> int | None:
+def best_stored(db: Connection, job_id: str) -> Row[Any] | None:
+    """The metric of the best iterate that is stored."""
     same = (metrics.c.job_id == iterates.c.job_id) & (metrics.c.iteration == iterates.c.iteration)
-    query = (
-        select(iterates.c.iteration)
-        .join(metrics, same)
-        .where(iterates.c.job_id == job_id, metrics.c.objective.is_not(None))
-    )
-    best: int | None = db.scalar(query.order_by(metrics.c.objective).limit(1))
-    return best
+    finite = metrics.c.objective.is_not(None)
+    query = select(metrics).join(iterates, same).where(iterates.c.job_id == job_id, finite)
+    return db.execute(query.order_by(metrics.c.objective).limit(1)).first()
+
+
+def metric(db: Connection, job_id: str, iteration: int) -> Row[Any] | None:
+    query = select(metrics).where(metrics.c.job_id == job_id, metrics.c.iteration == iteration)
+    return db.execute(query).first()
+
+
+def gap(metric: Row[Any], lower_bound: float | None) -> float | None:
+    if lower_bound is None or metric.objective is None or not metric.scale:
+        return None
+    return relative_gap(metric.objective, lower_bound, metric.scale)

@@ -4,9 +4,12 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from optserve_store.broker import queue_name
 from optserve_store.leases import MAX_CRASHES
+from optserve_store.tables import jobs
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.examples import FIT_B, TABLE_B, submit_slow
 from tests.service.stack import Client, Json, Stack, is_alive
@@ -97,8 +100,13 @@ def test_a_solver_that_ignores_a_cancel_is_killed_and_its_best_iterate_kept(vict
 
     job = client.cancel(job)
 
-    assert (job["state"], job["result"], is_alive(child)) == ("cancelled", None, False)
-    assert client.job(job, "/solution")["iteration"] in client.job(job, "/iterates")["items"][1:]
+    result, best = job["result"], client.job(job, "/solution")["iteration"]
+    assert (job["state"], result["outcome"], is_alive(child)) == ("cancelled", "cancelled", False)
+    assert best == result["best_iteration"] > 0
+    (metric,) = client.job(job, "/metrics", after=best - 1, limit=1)["items"]
+    assert (result["objective"], result["gap"]) == (metric["objective"], metric["gap"])
+    assert client.call("GET", "/v1/jobs?limit=1")["items"] == [job]
+    assert_one_trace(client, job)
 
 
 def test_a_live_job_outlasts_its_lease_and_spare_messages(victim: Stack) -> None:
@@ -128,6 +136,21 @@ def test_a_frozen_worker_that_comes_back_changes_nothing(victim: Stack) -> None:
     assert_one_trace(client, job)
     frozen.terminate()
     frozen.wait(PATIENCE_SECONDS)
+
+
+@deployed_only
+def test_a_writer_that_freezes_in_a_transaction_does_not_lock_a_job_for_good(victim: Stack) -> None:
+    client = victim.client
+    blocker = client.running(submit_slow(client, max_seconds=1))
+    job = client.call("POST", "/v1/jobs", json={key: blocker[key] for key in ("dataset", "problem")})
+
+    def freeze_holding_the_job() -> None:
+        with victim.store().database.write() as db:
+            db.execute(select(jobs).where(jobs.c.id == job["id"]).with_for_update())
+            assert client.job(job, wait=True)["state"] == "finished"
+
+    with pytest.raises(OperationalError):
+        freeze_holding_the_job()
 
 
 @deployed_only

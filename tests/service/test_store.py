@@ -1,6 +1,7 @@
 """The lifecycle's races, played out one statement at a time, and the stored formats."""
 
 import asyncio
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from obstore.store import MemoryStore, S3Store
 from sqlalchemy import func, select
+from sqlalchemy.exc import OperationalError
 
 from optserve.data import ReadOptions, Roles
 from optserve_migrations import require_current, upgrade
@@ -22,6 +24,7 @@ from optserve_store.store import Store
 from optserve_store.tables import State
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
+from optserve_worker.process import SolverProcess
 from optserve_worker.protocol import Parse
 from optserve_worker.rescuer import rescue
 from tests.service.examples import TABLE_B
@@ -96,6 +99,20 @@ def test_a_failed_transaction_leaves_nothing(store: Store) -> None:
         assert trace.metrics_page(db, id, 10, -1).items == []
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_connection_lost_while_storing_metrics_is_an_outage_like_any_other(store: Store) -> None:
+    id = enqueue(store)
+
+    def write_after_losing_the_connection() -> None:
+        with store.database.write() as db, store.database.read() as other:
+            other.execute(select(func.pg_terminate_backend(db.scalar(select(func.pg_backend_pid())), 60_000)))
+            trace.add_metrics(db, id, [(0, 0.0, 1.0, 1.0, {})])
+
+    with pytest.raises(OperationalError):
+        write_after_losing_the_connection()
+    assert jobs.get(store, id).state == "queued"
+
+
 def test_a_job_whose_workers_keep_vanishing_fails(store: Store) -> None:
     id = enqueue(store)
     while claim(store, OVERDUE):
@@ -156,6 +173,21 @@ def test_a_commit_wakes_a_listener(store: Store) -> None:
             announce(db, "job_1")
 
     assert set(asyncio.run(hear())) == {"job_1"}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_solver_that_stops_halfway_through_a_reply_does_not_hold_its_worker(store, tmp_path, monkeypatch):
+    frozen = tmp_path / "frozen"
+    frozen.write_text("#!/bin/sh\nprintf 'half a message'\nexec sleep 600\n")
+    frozen.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(frozen))
+    store.settings = store.settings.model_copy(update={"lease_seconds": 1})
+    process = SolverProcess(store)
+
+    reply = process.receive(60)
+
+    process.kill()
+    assert "froze" in reply.cause
 
 
 def test_keys_are_stored_only_as_digests(store: Store) -> None:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -22,7 +24,7 @@ class SolverProcess:
 
     def _start(self) -> None:
         their_input, our_output = os.pipe()
-        our_input, their_output = os.pipe()
+        our_input, their_output = _reply_channel(self._store.settings.lease_seconds / 2)
         # -P keeps the working directory off the import path. In a session of its own, the child
         # misses a terminal's Ctrl-C, which would look like a crash.
         self._process = subprocess.Popen(
@@ -59,8 +61,18 @@ class SolverProcess:
     def receive(self, timeout: float) -> Reply | None:
         try:
             return self._replies.recv() if self._replies.poll(timeout) else None
+        except BlockingIOError:
+            return Crashed("the solver process froze in the middle of a reply")
         except (EOFError, OSError):
             return Crashed(_cause_of_death(self._process.wait()))
+
+
+def _reply_channel(seconds: float) -> tuple[int, int]:
+    """Like a pipe, but a read gives up after this long: half a message would otherwise block for good."""
+    reader, writer = socket.socketpair()
+    timeval = struct.pack("ll", *divmod(round(seconds * 1e6), 10**6))
+    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+    return reader.detach(), writer.detach()
 
 
 def _cause_of_death(status: int) -> str:

@@ -1,6 +1,6 @@
 """What a worker and its solver process say to each other.
 
-Messages are pickled, which is sound here: both ends are this program, on a private pair of pipes.
+Messages are pickled, which is sound here: both ends are this program, and nothing else can reach them.
 """
 
 from dataclasses import dataclass, field

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 def patrol(slots: Slots) -> None:
     while not slots.stopping.is_set():
         try:
+            slots.store.database.end_abandoned_writes(slots.store.settings.lease_seconds)
             rescue(slots.store.database)
             if slots.has_room() and _work_is_waiting(slots):
                 # Not through the broker, so that work runs while the broker is down.

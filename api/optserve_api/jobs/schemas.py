@@ -3,8 +3,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Row
 
-from optserve.results import Outcome, relative_gap
+from optserve.results import Outcome
 from optserve_api.common import Moment
+from optserve_store import trace
 from optserve_store.jobs import Job
 from optserve_store.tables import State
 
@@ -92,9 +93,7 @@ class Metric(BaseModel):
 
     @classmethod
     def of(cls, row: Row[Any], lower_bound: float | None) -> Self:
-        gap = None
-        if lower_bound is not None and row.objective is not None and row.scale:
-            gap = relative_gap(row.objective, lower_bound, row.scale)
+        gap = trace.gap(row, lower_bound)
         return cls(
             iteration=row.iteration, seconds=row.seconds, objective=row.objective, gap=gap, **row.counters
         )

@@ -1,0 +1,37 @@
+"""The result of a cancelled job whose solver never gave one, worked out from the trace that it left.
+
+The solver may have been killed, or its worker lost, or the job may have been waiting for a new attempt.
+"""
+
+from typing import Any
+
+from sqlalchemy import Connection, RowMapping
+
+from optserve_store import trace
+
+
+def result(db: Connection, job: RowMapping) -> dict[str, Any] | None:
+    """None if the job did not get as far as storing an iterate."""
+    if (progress := job["progress"]) is None:
+        return None
+    best, last = trace.best_stored(db, job["id"]), trace.metric(db, job["id"], progress["iteration"])
+    if best is None or last is None:
+        return None
+    bound = progress["lower_bound"]
+    return {
+        "outcome": "cancelled",
+        "converged": False,
+        "message": "Cancelled with no last word from the solver; this is the best iterate that was stored.",
+        "warnings": [],
+        "objective": best.objective,
+        "lower_bound": bound,
+        "gap": trace.gap(best, bound),
+        "iterations": last.iteration,
+        "best_iteration": best.iteration,
+        "method": job["spec"]["solver"]["method"],
+        "reason": None,
+        "device": "cpu",
+        "nodes": job["spec"]["nodes"],
+        "timings": {"solve": last.seconds},
+        "counters": last.counters,
+    }
