@@ -34,6 +34,8 @@ class Server(uvicorn.Server):
             app,
             log_config=None,
             access_log=False,
+            # httptools drops the body of a request that offers HTTP/2, as Java's client does by default.
+            http="h11",
             ws="none",
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,

@@ -4,9 +4,9 @@ These models check only the JSON's shape. The solver core judges the values, so 
 service refuse the same things in the same words.
 """
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from optserve import InputError, catalog
 from optserve.data import Description, Roles, check_roles
@@ -17,6 +17,14 @@ from optserve.spec import LinearModel, Shape, Stop, choice, unknown_field, whole
 SPEC_VERSION = 1
 
 Column = str | int
+
+
+def _without_point(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+# JSON has one kind of number, and many clients write a thousand as 1e3 or 1000.0.
+Whole = Annotated[int, BeforeValidator(_without_point)]
 
 
 class Section(BaseModel):
@@ -62,6 +70,16 @@ class ProblemSpec(Section):
         features, exclude = (None if keys is None else tuple(keys) for keys in (self.features, self.exclude))
         return Roles(self.target, features, exclude, self.weights, self.offset)
 
+    def check_target(self, description: Description, target: int | str) -> None:
+        if isinstance(target, str) or not description.table or catalog.LOSSES[self.loss].binary:
+            return
+        if (column := description.table[target]).type == "text":
+            raise InputError(
+                f"the {self.loss} loss needs numbers, but column {column.name!r} holds text such as "
+                f"{column.example!r}; for two classes, use the logistic loss",
+                field="target",
+            )
+
 
 def _add_method_settings(schema: dict[str, Any]) -> None:
     schema["anyOf"] = [
@@ -79,7 +97,7 @@ class SolverSpec(Section):
     model_config = ConfigDict(extra="allow", json_schema_extra=_add_method_settings)
 
     method: str = Field(default="auto", json_schema_extra={"enum": [*catalog.METHODS]})
-    seed: int = 0
+    seed: Whole = 0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -95,7 +113,7 @@ class SolverSpec(Section):
 class StopSpec(Section):
     tolerance: float = Field(default=Stop.tolerance, description="The largest proven relative gap to accept.")
     max_seconds: float | None = Stop.max_seconds
-    max_iterations: int | None = Stop.max_iterations
+    max_iterations: Whole | None = Stop.max_iterations
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -115,7 +133,7 @@ class JobSpec(Section):
     solver: SolverSpec = Field(default_factory=SolverSpec)
     stop: StopSpec = Field(default_factory=StopSpec)
     pool: str = Field("cpu", json_schema_extra={"enum": ["cpu"]})
-    nodes: int = 1
+    nodes: Whole = 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -129,6 +147,7 @@ class JobSpec(Section):
         """What would run on this dataset, or an InputError. This touches no data."""
         try:
             chosen = check_roles(description, self.problem.to_roles())
+            self.problem.check_target(description, chosen.target)
             if chosen.columns > max_features:
                 raise InputError(
                     f"{chosen.columns:,} features are more than this server's limit of {max_features:,}; "

@@ -108,12 +108,12 @@ def test_a_body_that_is_no_json_object_is_refused(client: Client, body: bytes, s
         ("GET", "/v1/jobs?after=%00", "after"),
         ("GET", "/v1/jobs?dataset=%00", "dataset"),
         ("GET", "/v1/jobs?state=done", "state"),
-        ("GET", "/v1/jobs/x/metrics?max_points=1", "max_points"),
-        ("GET", f"/v1/jobs/x/iterates/{10**30}", "iteration"),
+        ("GET", "/v1/jobs/JOB/metrics?max_points=1", "max_points"),
+        ("GET", f"/v1/jobs/JOB/iterates/{10**30}", "iteration"),
     ],
 )
-def test_a_bad_parameter_is_refused_by_name(client: Client, method: str, path: str, field: str) -> None:
-    reply = client.request(method, path)
+def test_a_bad_parameter_is_refused_by_name(client: Client, table: Json, method, path, field) -> None:
+    reply = client.request(method, path.replace("JOB", client.submit(table, FIT_B)["id"]))
     assert (reply.status_code, reply.json()["field"]) == (422, field)
 
 
@@ -126,6 +126,45 @@ def test_json_is_read_as_curl_sends_it(client: Client, table: Json) -> None:
 
     assert (reply.status_code, reply.json()["state"]) == (201, "finished")
     assert client.get(reply.headers["Location"]).json() == reply.json()
+
+
+def test_an_offer_of_http2_is_declined_and_the_body_still_read(client: Client) -> None:
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+
+    dataset = client.post("/v1/datasets", content=TABLE_B, headers=WAIT | offer).json()
+
+    assert (dataset["bytes"], dataset["rows"]) == (len(TABLE_B), 4)
+
+
+def test_a_whole_number_may_be_written_as_any_json_number(client: Client, table: Json) -> None:
+    assert client.submit(table, FIT_B, stop={"max_iterations": 1e3})["stop"]["max_iterations"] == 1000
+
+
+def test_a_text_target_is_refused_before_queueing_unless_the_loss_has_classes(client: Client) -> None:
+    dataset = client.upload("x,y\n1,no\n2,yes\n3,no\n4,yes\n")
+
+    refusal = client.post("/v1/jobs", json={"dataset": dataset["id"], "problem": FIT_B}).json()
+
+    assert refusal["field"] == "problem.target"
+    assert "'y' holds text such as 'no'" in refusal["detail"]
+    assert client.submit(dataset, FIT_B | {"loss": "logistic"})["state"] == "finished"
+
+
+@pytest.mark.parametrize("part", ["/metrics", "/iterates", "/iterates/0"])
+def test_reading_a_trace_can_wait_for_the_job(client: Client, part: str) -> None:
+    job = submit_slow(client, max_seconds=0.2)
+
+    early = client.job(job, part, wait=True)
+
+    assert client.job(job)["state"] == "finished"
+    assert early == client.job(job, part)
+
+
+def test_validating_waits_for_a_dataset_that_is_being_parsed(client: Client) -> None:
+    client.running(submit_slow(client, max_seconds=0.5))
+    spec = {"dataset": client.upload(TABLE_B, wait=False)["id"], "problem": FIT_B}
+
+    assert client.call("POST", "/v1/jobs?validate_only=true", json=spec)["valid"]
 
 
 def test_validating_says_what_would_run_and_queues_nothing(client: Client, table: Json) -> None:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -7,12 +8,15 @@ from optserve_api.common import After, Id, IdempotencyKey, Items, Limit, Service
 from optserve_api.jobs.schemas import JobReply, Validation
 from optserve_api.routing import resource
 from optserve_api.waiting import Wait
-from optserve_store import jobs
+from optserve_store import datasets, jobs
 from optserve_store.errors import Conflict
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
 
 router = resource("jobs")
+
+# A job waits for its dataset, so checking one does too: for this long, unless the request says otherwise.
+PARSING_SECONDS = 30.0
 
 
 @router.post("", status_code=201, responses={200: {"model": Validation, "description": "Only validated."}})
@@ -28,9 +32,10 @@ async def create_job(
     if validate_only:
         _, plan = await run_in_threadpool(jobs.check, store, spec)
         if plan is None:
-            raise Conflict(
-                "the dataset is still being parsed; read it with `Prefer: wait=60`, then try again"
-            )
+            await replace(wait, seconds=wait.seconds or PARSING_SECONDS).read(datasets.get, spec.dataset)
+            _, plan = await run_in_threadpool(jobs.check, store, spec)
+        if plan is None:
+            raise Conflict("the dataset is still being parsed; try again with a longer `Prefer: wait=N`")
         response.status_code = 200
         return Validation(method=plan.name, reason=plan.reason)
     job = await run_in_threadpool(jobs.submit, store, spec, idempotency_key)
