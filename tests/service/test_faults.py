@@ -141,12 +141,13 @@ def test_a_frozen_worker_that_comes_back_changes_nothing(victim: Stack) -> None:
 @deployed_only
 def test_a_writer_that_freezes_in_a_transaction_does_not_lock_a_job_for_good(victim: Stack) -> None:
     client = victim.client
-    blocker = client.running(submit_slow(client, max_seconds=1))
-    job = client.call("POST", "/v1/jobs", json={key: blocker[key] for key in ("dataset", "problem")})
+    table, blocker = client.upload(TABLE_B), client.running(submit_slow(client))
+    job = client.submit(table, FIT_B, wait=False)
 
     def freeze_holding_the_job() -> None:
         with victim.store().database.write() as db:
             db.execute(select(jobs).where(jobs.c.id == job["id"]).with_for_update())
+            client.cancel(blocker)
             assert client.job(job, wait=True)["state"] == "finished"
 
     with pytest.raises(OperationalError):

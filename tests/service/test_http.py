@@ -161,7 +161,7 @@ def test_reading_a_trace_can_wait_for_the_job(client: Client, part: str) -> None
 
 
 def test_validating_waits_for_a_dataset_that_is_being_parsed(client: Client) -> None:
-    client.running(submit_slow(client, max_seconds=0.5))
+    submit_slow(client, max_seconds=0.5)
     spec = {"dataset": client.upload(TABLE_B, wait=False)["id"], "problem": FIT_B}
 
     assert client.call("POST", "/v1/jobs?validate_only=true", json=spec)["valid"]
