@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from optserve.catalog import METHODS
+from tests.core.oracle import METHODS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,7 +4,8 @@ from optserve.checkpoints import Checkpoint
 from optserve.driver import Progress
 from optserve.errors import InputError
 from optserve.results import Metric, Result
-from optserve.solving import solve, warm_up
+from optserve.solving import solve
 from optserve.spec import Names
+from optserve.warming import warm_up
 
 __all__ = ["Checkpoint", "InputError", "Metric", "Names", "Progress", "Result", "solve", "warm_up"]

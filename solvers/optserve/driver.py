@@ -3,18 +3,20 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from optserve.arrays import Array
 from optserve.checkpoints import Best, Checkpoint, Mark
+from optserve.errors import InputError
 from optserve.jit import compile_clock
 from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
-from optserve.problems.base import Hint, Point, Problem
+from optserve.problems.base import Hint, Point, Problem, Undecided
 from optserve.results import Metric, Outcome, Result, relative_gap
 from optserve.spec import Stop
 
@@ -56,6 +58,7 @@ class Progress:
     """What an observer is shown after each iteration."""
 
     metric: Metric
+    method: str
     checkpoint: Checkpoint
     solution: Callable[[], dict[str, Any]]
 
@@ -85,10 +88,11 @@ class Driver:
         self._metrics: list[Metric] = []
         self._stride = 1
         self._ending: Ending | None = None
+        problem.seconds_left = self._seconds_left
 
-    def run(self, resume: Checkpoint | None = None) -> Result:
+    def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
         if resume is None:
-            self._begin()
+            self._begin(start)
         else:
             self.now, self._rng = resume, self._random(resume.iteration)
             self.problem.work.counts.update(resume.counters)
@@ -102,10 +106,20 @@ class Driver:
         self._bits.state = self._origin
         return Generator(self._bits.advance(iteration * _STRETCH))
 
-    def _begin(self) -> None:
+    def _seconds_left(self) -> float:
+        cancelled = self._cancelled and self._cancelled()
+        return 0.0 if cancelled else max((self.stop.max_seconds or math.inf) - self._clock(), 0.0)
+
+    def _begin(self, start: Array | None) -> None:
         self._rng = self._random(0)
-        state = self.plan.stages[0].method.init(self.problem, self.problem.start(), self._rng)
+        x = self.problem.start() if start is None else start
+        state = self.plan.stages[0].method.init(self.problem, x, self._rng)
         point = self._evaluated(state)
+        if not math.isfinite(point.objective):
+            cause = "check the offset's scale" if start is None else "give one nearer the answer"
+            raise InputError(
+                f"the objective is {point.objective} at the starting point; {cause}", field="start"
+            )
         best, mark = Best(point.x, point.objective, 0), Mark(0, point.objective, -math.inf)
         self.now = Checkpoint(0, 0.0, 0, 0, state, best, -math.inf, point.objective, 0, mark, ())
         self._accept(state, point, 0)
@@ -148,13 +162,19 @@ class Driver:
             last_gain=iteration if gained else now.last_gain,
             counters=tuple(counters.items()),
         )
-        metric = Metric(
-            iteration, seconds, point.objective, bound, self.problem.scale(point.objective), counters
-        )
+        base, scale = self.problem.baseline, self.problem.scale(point.objective)
+        metric = Metric(iteration, seconds, base + point.objective, base + bound, scale, counters)
         self._record(metric)
         if self._observer:
             with self._clock.stopped():
-                self._observer(Progress(metric, self.now, lambda: self.problem.solution(point.x)))
+                self._observer(
+                    Progress(
+                        metric,
+                        self.plan.stages[now.stage].method.name,
+                        self.now,
+                        lambda: self.problem.solution(point.x),
+                    )
+                )
 
     def _spare_passes(self) -> float:
         """What the certificate may spend unasked: a steady share, in lumps that grow with the run."""
@@ -172,10 +192,11 @@ class Driver:
                 certificate = problem.certify(point, hint, target, budget, self._rng)
                 bound, settled = max(bound, certificate.lower_bound), final or certificate.settled
             proven = relative_gap(best.objective, bound, scale) <= self.stop.tolerance
-            if (proven or settled) and (cause := problem.unattained(point, target, self._rng)):
-                self._ending = "unbounded", cause
-            elif proven:
-                self._ending = "optimal", ""
+            with suppress(Undecided):  # The limit that caused it ends the run.
+                if (proven or settled) and (cause := problem.unattained(point, target, self._rng)):
+                    self._ending = "unbounded", cause
+                elif proven:
+                    self._ending = "optimal", ""
         return bound
 
     def _certify_best(self, budget: float, *, final: bool) -> None:
@@ -272,9 +293,9 @@ class Driver:
         return Result(
             outcome=outcome,
             message=message,
-            warnings=[],
-            objective=best.objective,
-            lower_bound=bound,
+            warnings=self.problem.warnings(best.x),
+            objective=self.problem.baseline + best.objective,
+            lower_bound=self.problem.baseline + bound,
             gap=gap,
             iterations=now.iteration,
             best_iteration=best.iteration,
@@ -285,7 +306,7 @@ class Driver:
             counters=self._counters(),
             solution=self.problem.solution(best.x),
             # A bound holds for every iterate, so early ones are graded by the best that was found.
-            metrics=[replace(metric, lower_bound=bound) for metric in self._metrics],
+            metrics=[replace(metric, lower_bound=self.problem.baseline + bound) for metric in self._metrics],
             timings={
                 "compile": self._clock.compiling,
                 "solve": self._clock(),

@@ -14,6 +14,7 @@ _LN2 = math.log(2)
 _LN2_HIGH = math.floor(_LN2 * 2**32) / 2**32  # Its product with any exponent is exact.
 _LN2_LOW = 1.9082149292705877e-10
 _EXP_TERMS = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_EXCESS_TERMS = _EXP_TERMS[:-2]
 _ATANH_TERMS = tuple(2 / (2 * k + 1) for k in range(10, -1, -1))
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
@@ -36,6 +37,12 @@ def exp(x: float) -> float:
     power_of_two = np.int64((np.int64(k) + 1023) << 52).view(np.float64)
     value = float(_polynomial(_EXP_TERMS, remainder) * power_of_two)
     return value if x == bounded else 0.0 if x < 0 else x * math.inf
+
+
+@formula
+def exp_excess(x: float) -> float:
+    """e^x - 1 - x, accurate near 0."""
+    return x * x * _polynomial(_EXCESS_TERMS, x) if abs(x) < 0.35 else exp(x) - 1 - x
 
 
 @formula

@@ -33,7 +33,9 @@ def vector_kernel(function: F) -> F:
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now to a C function, which kernels call by address and so need no copy of."""
-    return numba.cfunc(signature, cache=True, error_model="numpy")(_stamped(function))
+    # A user's formula may have no source file, or depend on values that no digest would cover.
+    own = all(helper.__module__.startswith("optserve.") for helper in _helpers(function))
+    return numba.cfunc(signature, cache=own, error_model="numpy")(_stamped(function) if own else function)
 
 
 def formula(function: F) -> F:
@@ -54,11 +56,15 @@ def inlined(function: F) -> F:
     return function
 
 
+def _helpers(function: Callable[..., Any]) -> list[Any]:
+    enclosed = (cell.cell_contents for cell in function.__closure__ or ())
+    return [value for value in enclosed if id(value) in _inlined]
+
+
 def _stamped(function: F) -> F:
     # Numba checks only a kernel's own file for changes, and names cache files by `__qualname__`.
     # With a digest of the inlined code in that name, a stale or a foreign kernel is never loaded.
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    helpers = [value for value in enclosed if id(value) in _inlined]
+    helpers = _helpers(function)
     modules = {function.__module__, *(helper.__module__ for helper in helpers)}
     digests = sorted(map(_digest, modules)) + [helper.__qualname__ for helper in helpers]
     function.__qualname__ += "_" + hashlib.sha256(" ".join(digests).encode()).hexdigest()[:12]

@@ -8,7 +8,6 @@ from numbers import Integral, Real
 import numpy as np
 
 from optserve.errors import InputError
-from optserve.problems.losses import LOSSES
 
 _CONVERSIONS = {
     "C": "for scikit-learn's or liblinear's C, set l2 (or l1) = 1 / (C * rows)",
@@ -35,16 +34,22 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return (f"did you mean {close[0]!r}? " if close else "") + f"choose from {', '.join(known)}"
 
 
-def number(name: str, value: object, *, positive: bool = False, most: float = 1e100) -> float:
-    """Check that a setting is a finite number that is not negative."""
+def number(
+    name: str,
+    value: object,
+    *,
+    least: float = 0,
+    most: float = 1e100,
+    above: bool = False,
+    below: bool = False,
+) -> float:
+    """Check that a setting is a number in this range; `above` and `below` leave its ends out."""
     if isinstance(value, Real) and not isinstance(value, bool):
         real: float = value  # type: ignore[assignment]
-        if (real > 0 if positive else real >= 0) and real <= most:
+        if (real > least if above else real >= least) and (real < most if below else real <= most):
             return float(real)
-    wanted = "above 0" if positive else "of at least 0"
-    raise InputError(
-        f"{name} must be a finite number {wanted} and at most {most:g}, not {value!r}", field=name
-    )
+    wanted = f"{'above' if above else 'of at least'} {least:g} and {'below' if below else 'at most'} {most:g}"
+    raise InputError(f"{name} must be a finite number {wanted}, not {value!r:.60}", field=name)
 
 
 def whole(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:
@@ -66,38 +71,25 @@ def choice(name: str, value: object, options: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True)
-class LinearModel:
-    """The weighted mean of loss(y, x.w + b + offset), plus l2/2 |w|^2 + l1 |w|_1."""
-
-    loss: str
-    l2: float = 0.0
-    l1: float = 0.0
-    intercept: bool = True
-    positive_label: str | float | None = None
-
-    def __post_init__(self) -> None:
-        choice("loss", self.loss, LOSSES)
-        object.__setattr__(self, "l2", number("l2", self.l2))
-        object.__setattr__(self, "l1", number("l1", self.l1))
-        object.__setattr__(self, "intercept", flag("intercept", self.intercept))
-        if self.positive_label is not None and not LOSSES[self.loss].binary:
-            raise InputError(
-                f"the {self.loss} loss has no classes; remove positive_label", field="positive_label"
-            )
-
-
-@dataclass(frozen=True)
 class Stop:
-    """When a solve ends. None means no limit."""
+    """When a solve ends. None means no limit.
+
+    Where no lower bound exists, the last two are the tests for `stationary`: the gradient's norm is
+    at most the first, and the Hessian's least eigenvalue is at least minus the second.
+    """
 
     tolerance: float = 1e-6
     max_seconds: float | None = 3600.0
     max_iterations: int | None = None
+    gradient_tolerance: float = 1e-5
+    curvature_tolerance: float = 1e-3
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tolerance", number("tolerance", self.tolerance, most=1.0))
+        for name in ("gradient_tolerance", "curvature_tolerance"):
+            object.__setattr__(self, name, number(name, getattr(self, name)))
         if self.max_seconds is not None:
-            number("max_seconds", self.max_seconds, positive=True)
+            number("max_seconds", self.max_seconds, above=True)
         if self.max_iterations is not None:
             whole("max_iterations", self.max_iterations)
 
@@ -109,10 +101,29 @@ class Shape:
     rows: int
     columns: int
     entries: int
+    classes: int = 2  # Of a target that is labels; the fewest possible while that is not known.
 
     @property
     def density(self) -> float:
         return self.entries / (self.rows * self.columns) if self.entries else 0.0
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a problem is like, which is all that choosing or refusing a method needs to know of it."""
+
+    kind: str
+    variables: int
+    shape: Shape = Shape(0, 0, 0)  # No rows: the problem is not a sum over data.
+    loss: str | None = None
+    l2: float = 0.0
+    l1: float = 0.0
+    intercept: bool = False
+    bounded: bool = False
+    convex: bool = False
+    smooth: bool = True  # Apart from the l1 penalty and the bounds.
+    quadratic: bool = False
+    scalar: bool = False  # A `LinearProblem`, with one predictor a row.
 
 
 @dataclass(frozen=True)

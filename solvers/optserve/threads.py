@@ -97,7 +97,8 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
         return [task(0, size)]
     # The caller has a head start while the others wake, and loses least by being the last to finish.
     share = (1 - WORK_PER_THREAD / work) / parts
-    first, *others = pairwise([0, *(size - int(size * share * left) for left in range(parts - 1, -1, -1))])
+    ends = {size - int(size * share * left) for left in range(parts)}
+    first, *others = pairwise(sorted({0, *ends}))
     replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in others]
     for bounds, reply in zip(others, replies, strict=True):
         _pool().tasks.put((partial(task, *bounds), reply))

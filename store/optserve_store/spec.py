@@ -10,8 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from optserve import InputError, catalog
 from optserve.data import Description, Roles, check_roles
+from optserve.models.linear import LinearModel
 from optserve.plans import Plan
-from optserve.spec import LinearModel, Shape, Stop, choice, unknown_field, whole
+from optserve.spec import Shape, Stop, choice, unknown_field, whole
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
@@ -47,7 +48,7 @@ class ProblemSpec(Section):
     """The weighted mean of loss(y, x.w + b + offset), plus l2/2 |w|^2 + l1 |w|_1."""
 
     kind: Literal["linear"] = "linear"
-    loss: str = Field(json_schema_extra={"enum": [*catalog.LOSSES]})
+    loss: str = Field(json_schema_extra={"enum": [*catalog.losses()]})
     l2: float = LinearModel.l2
     l1: float = LinearModel.l1
     intercept: bool = LinearModel.intercept
@@ -64,14 +65,14 @@ class ProblemSpec(Section):
         return self
 
     def to_model(self) -> LinearModel:
-        return LinearModel(self.loss, self.l2, self.l1, self.intercept, self.positive_label)
+        return LinearModel.of(self.model_dump(include={"loss", "l2", "l1", "intercept", "positive_label"}))
 
     def to_roles(self) -> Roles:
         features, exclude = (None if keys is None else tuple(keys) for keys in (self.features, self.exclude))
         return Roles(self.target, features, exclude, self.weights, self.offset)
 
     def check_target(self, description: Description, target: int | str) -> None:
-        if isinstance(target, str) or not description.table or catalog.LOSSES[self.loss].binary:
+        if isinstance(target, str) or not description.table or self.to_model().target != "numbers":
             return
         if (column := description.table[target]).type == "text":
             raise InputError(
@@ -87,7 +88,7 @@ def _add_method_settings(schema: dict[str, Any]) -> None:
             "title": name,
             "properties": {"method": {"const": name}, **catalog.describe(name)["settings"]["properties"]},
         }
-        for name in catalog.METHODS
+        for name in catalog.methods()
     ]
 
 
@@ -96,7 +97,7 @@ class SolverSpec(Section):
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_add_method_settings)
 
-    method: str = Field(default="auto", json_schema_extra={"enum": [*catalog.METHODS]})
+    method: str = Field(default="auto", json_schema_extra={"enum": [*catalog.methods()]})
     seed: Whole = 0
 
     @model_validator(mode="after")
@@ -156,7 +157,7 @@ class JobSpec(Section):
                 )
             method = catalog.configure(self.solver.method, self.solver.settings)
             shape = Shape(chosen.rows, chosen.columns, chosen.entries)
-            return catalog.plan(method, self.problem.to_model(), shape)
+            return catalog.plan(method, self.problem.to_model().traits(shape))
         except InputError as error:
             section = "problem" if error.field in ProblemSpec.model_fields else "solver"
             raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None

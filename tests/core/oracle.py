@@ -8,7 +8,10 @@ from scipy import optimize, sparse, special
 import optserve
 from optserve import catalog
 from optserve.matrices import SparseMatrix
-from optserve.spec import LinearModel, Shape
+from optserve.models.linear import LinearModel
+from optserve.spec import Shape
+
+METHODS = catalog.methods()
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Case:
 
     def accepts(self, method):
         model = LinearModel(self.loss, self.l2, self.l1, self.intercept)
-        return catalog.METHODS[method]().refusal(model, Shape(*self.X.shape, self.X.size)) is None
+        return catalog.methods()[method]().refusal(model.traits(Shape(*self.X.shape, self.X.size))) is None
 
     def solve(self, method="auto", storage="dense", **options):
         X = self.X if storage == "dense" else kept_sparse(self.X)

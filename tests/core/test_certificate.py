@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from optserve.catalog import METHODS
 from optserve.factors import cholesky
 from optserve.matrices import DenseMatrix
+from optserve.models.linear import LinearModel
 from optserve.problems.base import Curvature, NewtonModel
 from optserve.problems.inputs import linear_problem
-from optserve.spec import LinearModel
-from tests.core.oracle import Case, generated
+from tests.core.oracle import METHODS, Case, generated
 
 QUIRKS = ["units", "far", "twin", "near twin", "constant", "empty", "rare", "one-hot", "outlier"]
 

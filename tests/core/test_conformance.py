@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from optserve import Checkpoint
-from optserve.catalog import METHODS
-from tests.core.oracle import generated
+from tests.core.oracle import METHODS, generated
 
 CASES = {
     f"{loss}, l2={l2}, l1={l1}, {'weighted, ' * weighted}intercept={intercept}": generated(

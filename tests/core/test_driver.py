@@ -15,9 +15,10 @@ from optserve import driver
 from optserve.matrices import DenseMatrix
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import armijo
+from optserve.models.linear import LinearModel
 from optserve.plans import Plan, Stage
 from optserve.problems.inputs import linear_problem
-from optserve.spec import LinearModel, Stop
+from optserve.spec import Stop
 from tests.core.oracle import generated
 
 CASE = generated(0, 200, 5, "squared", l2=0.01)

@@ -53,7 +53,7 @@ def test_the_users_arrays_are_not_changed():
     assert case.solve().outcome == "optimal"
 
 
-@pytest.mark.parametrize("method", catalog.METHODS)
+@pytest.mark.parametrize("method", catalog.methods())
 @pytest.mark.parametrize("empty", [np.zeros((60, 0)), np.zeros((60, 2)), sparse.csr_array((60, 2))])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_no_information_in_the_columns(method, empty, intercept):
@@ -116,9 +116,9 @@ def test_bad_input_is_refused_naming_the_field_and_the_cause(change, field, word
     assert refusal.value.field == field
 
 
-@pytest.mark.parametrize("method", catalog.METHODS)
+@pytest.mark.parametrize("method", catalog.methods())
 def test_the_catalog_describes_settings_that_it_accepts(method):
     entry = catalog.describe(method)
     defaults = {name: schema["default"] for name, schema in entry["settings"]["properties"].items()}
-    assert catalog.configure(method, defaults) == catalog.METHODS[method]()
-    assert {problem["loss"] for problem in entry["problems"]} == set(catalog.LOSSES)
+    assert catalog.configure(method, defaults) == catalog.methods()[method]()
+    assert {problem["loss"] for problem in entry["problems"]} == set(catalog.losses())

@@ -1,4 +1,4 @@
-"""The five interfaces fit unlike things: a new loss, a new kind of problem, and sharded rows."""
+"""The five interfaces fit unlike things: a new kind of problem and sharded rows."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,40 +11,15 @@ from scipy import optimize
 from optserve import catalog
 from optserve.comm import Alone, Comm
 from optserve.driver import Driver
-from optserve.jit import formula
 from optserve.matrices import DenseMatrix
 from optserve.methods.base import Method, State
+from optserve.models.linear import LinearModel
 from optserve.plans import Plan, Stage
 from optserve.problems.base import Certificate, Point, Problem
 from optserve.problems.inputs import linear_problem
-from optserve.problems.losses import LOSSES, Squared
-from optserve.spec import LinearModel, Shape, Stop
+from optserve.spec import Shape, Stop
 from optserve.work import Work
 from tests.core.oracle import generated
-
-
-class Doubled(Squared):
-    name = "doubled"
-
-    @staticmethod
-    @formula
-    def derivatives(y, z):
-        return (z - y) ** 2, 2 * (z - y), 2.0
-
-    @staticmethod
-    @formula
-    def conjugate(y, u):
-        return u * (u / 4 + y)
-
-
-@pytest.mark.parametrize("method", catalog.METHODS)
-def test_a_loss_is_two_formulas(method, monkeypatch):
-    monkeypatch.setitem(LOSSES, "doubled", Doubled)
-    case = generated(0, 100, 4, "squared", l2=0.1)
-    minimum = case.minimum()
-    case.loss, case.l2 = "doubled", 0.2
-    result = case.solve(method)
-    assert result.lower_bound <= 2 * minimum <= result.objective * (1 + 1e-12) <= 2 * minimum * (1 + 1e-6)
 
 
 class NearestInHull(Problem):
@@ -153,7 +128,7 @@ def test_sharded_rows_give_the_one_machine_optimum_on_every_rank(method, loss):
     case = generated(0, 10_000, 6, loss, weighted=True, l2=1e-3)
     chosen = catalog.configure(method, {}) if isinstance(method, str) else method
     first, *others = on_shards(
-        case, catalog.plan(chosen, LinearModel(loss, case.l2), Shape(10_000, 6, 60_000))
+        case, catalog.plan(chosen, LinearModel(loss, case.l2).traits(Shape(10_000, 6, 60_000)))
     )
     assert (first.outcome, first.nodes) == ("optimal", 3)
     assert first.lower_bound <= case.minimum()

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import optserve
-from optserve import pointwise, threads
+from optserve import threads
+from optserve.losses.classification import Logistic
 from optserve.matrices import DenseMatrix, SparseMatrix, Targets, as_matrix
-from optserve.problems.losses import Logistic
 from optserve.problems.sampling import draw
 from tests.core.oracle import Case
 
@@ -63,7 +63,7 @@ def test_kernels_match_numpy(storage, seed, count, width, binary):
 
         signs = Case(np.zeros(len(y) + 1), np.append(y, 1), "logistic")
         value, slope, curvature = (terms[:-1] for terms in signs.terms(np.append(A @ w + offset - 1, 0)))
-        loop, curvatures = pointwise.derivatives_loop(Logistic.derivatives).address, np.empty(len(rows))
+        loop, curvatures = Logistic().loop(), np.empty(len(rows))
         swept = matrix.sweep(loop, Targets(y, s, offset), w, -1.0, curvatures)
         assert_allclose(swept, [*(s * slope) @ B, s @ value, s @ slope**2, s @ curvature], **close)
         assert_allclose(curvatures, s * curvature, **close)

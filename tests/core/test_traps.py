@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import optserve
-from optserve.catalog import METHODS
-from tests.core.oracle import Case
+from tests.core.oracle import METHODS, Case
 
 K = np.arange(1.0, 9)
 V = np.array([3.0, 1, 4, 1, 2, 6, 2, 5])

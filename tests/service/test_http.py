@@ -217,7 +217,9 @@ def test_methods_and_schemas_come_from_the_catalog(client: Client) -> None:
     document = client.call("GET", "/openapi.json")
     schemas = document["components"]["schemas"]
 
-    assert client.call("GET", "/v1/methods")["items"] == [catalog.describe(name) for name in catalog.METHODS]
-    assert schemas["ProblemSpec"]["properties"]["loss"]["enum"] == list(catalog.LOSSES)
-    assert [method["title"] for method in schemas["SolverSpec"]["anyOf"]] == list(catalog.METHODS)
+    assert client.call("GET", "/v1/methods")["items"] == [
+        catalog.describe(name) for name in catalog.methods()
+    ]
+    assert schemas["ProblemSpec"]["properties"]["loss"]["enum"] == list(catalog.losses())
+    assert [method["title"] for method in schemas["SolverSpec"]["anyOf"]] == list(catalog.methods())
     assert set(re.findall(r"#/components/schemas/([^\"]+)", json.dumps(document))) <= schemas.keys()

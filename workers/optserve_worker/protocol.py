@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optserve.data import ReadOptions, Roles
-from optserve.spec import LinearModel, Stop
+from optserve.models.linear import LinearModel
+from optserve.spec import Stop
 
 # How often a solve reports, and a worker renews its lease and looks for a cancellation.
 BEAT_SECONDS = 0.2

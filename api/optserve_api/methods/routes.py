@@ -23,11 +23,11 @@ class Method(BaseModel):
 
 @router.get("")
 async def list_methods() -> Items[Method]:
-    return Items(items=[Method(**catalog.describe(name)) for name in catalog.METHODS], next=None)
+    return Items(items=[Method(**catalog.describe(name)) for name in catalog.methods()], next=None)
 
 
 @router.get("/{name}")
 async def read_method(name: str) -> Method:
-    if name not in catalog.METHODS:
-        raise NotFound(f"there is no method {name!r}; {suggestion(name, catalog.METHODS)}")
+    if name not in catalog.methods():
+        raise NotFound(f"there is no method {name!r}; {suggestion(name, catalog.methods())}")
     return Method(**catalog.describe(name))

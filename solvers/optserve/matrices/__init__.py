@@ -56,6 +56,6 @@ def numbers(values: Any, name: str, field: str = "X") -> Any:
         if array.dtype.kind not in "cmM":
             return array.astype(np.float64)
         cause = f"it holds {array.dtype}"
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         cause = str(error)
     raise InputError(f"{name} must hold real numbers: {cause}", field=field)

@@ -2,7 +2,9 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,8 @@ from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
-from optserve.matrices.passes import Passes
+from optserve.matrices.passes import Kernel, Passes, compile_on_entries
+from optserve.pointwise import Loop
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Matrix(ABC):
     def export(self, columns: Indices) -> sparse.csr_array:
         """A copy of these columns, as the user gave them."""
 
-    def sweep(self, loop: int, targets: Targets, w: Array, constant: float, curvatures: Array) -> Array:
+    def sweep(self, loop: Loop, targets: Targets, w: Array, constant: float, curvatures: Array) -> Array:
         """The fused pass, at z = A w + constant + offset, with s the weights and u = loss'(z).
 
         Returns A'(s u) followed by the sums of s u, s loss, s u^2 and s loss'', and writes each
@@ -111,6 +114,15 @@ class Matrix(ABC):
     def dual_ascent(self, order: Indices, *arguments: Any) -> None:
         """One pass of dual coordinate ascent; `passes.compile_passes` lists the arguments."""
         self._passes.dual_ascent(self._storage, self.rows, order, *arguments)
+
+    def compiled(self, factory: Callable[[Kernel, Kernel], Kernel]) -> Kernel:
+        """A row-at-a-time kernel, written once for every storage.
+
+        `factory(span, entry)` returns `kernel(storage, rows, ...)`, with the operations that `passes`
+        describes. This compiles it and fills in those two arguments.
+        """
+        kernel = compile_on_entries(factory, self._passes.span, self._passes.entry)
+        return partial(kernel, self._storage, self.rows)
 
     def _each(self, kernel: Any, *arguments: Any) -> list[Any]:
         def part(start: int, stop: int) -> Any:

@@ -10,13 +10,14 @@ Each threaded kernel works on rows[start:stop], `block` rows at a time.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from optserve.arrays import Array, Indices
 from optserve.jit import vector_kernel
-from optserve.pointwise import run
+from optserve.pointwise import Loop, run
 
 Kernel = Callable[..., Any]
 
@@ -29,13 +30,15 @@ class Passes:
     normal_product: Kernel
     row_norms: Kernel
     dual_ascent: Kernel
+    span: Kernel
+    entry: Kernel
 
 
 def compile_passes(dots: Kernel, accumulate: Kernel, span: Kernel, entry: Kernel) -> Passes:
     # fmt: off
     def sweep(
         storage: Any, rows: Indices, start: int, stop: int, block: int, width: int,
-        loop: int, y: Array, weights: Array, offset: Array, w: Array, constant: float, curvatures: Array,
+        loop: Loop, y: Array, weights: Array, offset: Array, w: Array, constant: float, curvatures: Array,
     ) -> Array:
         out = np.zeros(width + 4)
         z, value, u = np.empty(block), np.empty(block), np.empty(block)
@@ -111,7 +114,7 @@ def compile_passes(dots: Kernel, accumulate: Kernel, span: Kernel, entry: Kernel
             out[k] = total
 
     def dual_ascent(
-        storage: Any, rows: Indices, order: Indices, loop: int, y: Array, weights: Array, offset: Array,
+        storage: Any, rows: Indices, order: Indices, loop: Loop, y: Array, weights: Array, offset: Array,
         norms: Array, step: float, threshold: float, intercept_norm: float, dual: Array, v: Array,
     ) -> None:
         """Improve each dual value in turn, keeping v = -step A'(weights * dual) and w = soft(v, threshold).
@@ -135,4 +138,9 @@ def compile_passes(dots: Kernel, accumulate: Kernel, span: Kernel, entry: Kernel
     # fmt: on
 
     kernels: list[Kernel] = [sweep, product, transposed_product, normal_product, row_norms, dual_ascent]
-    return Passes(*map(vector_kernel, kernels))
+    return Passes(*map(vector_kernel, kernels), span=span, entry=entry)  # type: ignore[misc]
+
+
+@cache
+def compile_on_entries(factory: Callable[[Kernel, Kernel], Kernel], span: Kernel, entry: Kernel) -> Kernel:
+    return vector_kernel(factory(span, entry))

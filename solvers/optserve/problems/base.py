@@ -1,15 +1,21 @@
 """The Problem interface: what the driver needs of any problem, and what methods need of a finite sum."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices, Operator
 from optserve.comm import Comm
+from optserve.errors import InputError
 from optserve.factors import Factor, cholesky, factorise
+from optserve.problems.box import Box
+from optserve.problems.penalties import soft
 from optserve.records import Record
 from optserve.work import Work
 
@@ -64,12 +70,21 @@ class Certificate:
     settled: bool = False
 
 
+class Undecided(Exception):
+    """There was no time to find out whether a minimum exists."""
+
+
 class Problem(ABC):
     """Something to minimise over a vector x, which can prove a bound on its own minimum."""
 
     comm: Comm
     work: Work
     device: str = "cpu"
+    classes: int = 2  # Of the target, if it is labels.
+    baseline: float = 0.0  # A constant left out of every objective and bound, to keep their digits.
+
+    # The driver sets this. It gives 0 once the solve is cancelled, so that long searches can give up.
+    seconds_left: Callable[[], float] = staticmethod(lambda: math.inf)
 
     @abstractmethod
     def start(self) -> Array:
@@ -95,8 +110,19 @@ class Problem(ABC):
     def solution(self, x: Array) -> dict[str, Any]:
         """The iterate in the user's terms."""
 
+    def variables(self, solution: Mapping[str, Any]) -> Array:
+        """The iterate for a user's starting point, which is shaped like a `solution`."""
+        raise InputError("this problem takes no starting point", field="start")
+
+    def warnings(self, x: Array) -> list[str]:
+        """What a user should know about this answer."""
+        return []
+
     def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
-        """Why no minimum exists, if none does, given a point within about `target` of the infimum."""
+        """Why no minimum exists, if none does, given a point within about `target` of the infimum.
+
+        Raises `Undecided` if the time runs out first.
+        """
         return None
 
 
@@ -109,11 +135,34 @@ class FiniteSum(Problem):
     rows: int  # Over all shards.
     size: int  # Of x.
     thresholds: Array  # The non-smooth term is the sum of thresholds * |x|.
+    box: Box | None = None  # Outside it the objective is infinite.
     quadratic: bool  # The Hessian is the same everywhere.
 
-    @abstractmethod
     def prox(self, x: Array, steps: Array | float) -> Array:
-        """The proximal map, with one step size or one for each variable."""
+        """The proximal map of the l1 term and the box, with one step size or one for each variable."""
+        self.work.count("prox_calls")
+        x = soft(x, self.thresholds * steps) if self.thresholds.any() else x
+        return self.box.clip(x) if self.box else x
+
+    def free(self, x: Array) -> NDArray[np.bool_]:
+        """Which variables the objective is smooth in: those not held at zero by l1, nor at a bound."""
+        free: NDArray[np.bool_] = (x != 0) | (self.thresholds == 0)
+        return free & (x > self.box.lower) & (x < self.box.upper) if self.box else free
+
+    def least_slope(self, point: Point) -> Array:
+        """The shortest subgradient of the whole objective, which is zero exactly at a stationary point."""
+        x, gradient = point.x, point.gradient
+        slope = np.where(x == 0, soft(gradient, self.thresholds), gradient + self.thresholds * np.sign(x))
+        if self.box:
+            slope[np.where(slope > 0, x <= self.box.lower, x >= self.box.upper)] = 0.0
+        return slope
+
+    def batch_gradient(self, x: Array, rows: Indices) -> Array:
+        """The smooth part's gradient estimated from these rows, unbiased if they are drawn uniformly.
+
+        Rows may repeat and come in any order. Stochastic methods use this where they have no compiled loop.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def diagonal(self, point: Point) -> Array:

@@ -14,6 +14,7 @@ from scipy.linalg import blas
 from optserve.arrays import Array, Indices
 from optserve.comm import Comm
 from optserve.matrices import Matrix, Targets
+from optserve.pointwise import Loop
 from optserve.work import Work
 
 
@@ -75,7 +76,7 @@ class Design:
         """The intercept for the user's own columns."""
         return self.constant(x) - float(self.matrix.shift @ x[: self.width])
 
-    def sweep(self, loop: int, targets: Targets, x: Array, curvatures: Array) -> tuple[Array, Array]:
+    def sweep(self, loop: Loop, targets: Targets, x: Array, curvatures: Array) -> tuple[Array, Array]:
         """The weighted sums of the rows' gradients; and of their losses, squared slopes and curvatures."""
         self.count_pass()
         sums = self.matrix.sweep(loop, targets, x[: self.width], self.constant(x), curvatures)

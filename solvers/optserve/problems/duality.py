@@ -104,7 +104,7 @@ class _Proof:
     def try_all_rows(self, budget: float, rng: Generator) -> None:
         """Correct with the exact Hessian, by conjugate gradients."""
         problem, point = self.problem, self.point
-        free = np.flatnonzero((point.x != 0) | (problem.thresholds == 0)).astype(np.uint32)
+        free = np.flatnonzero(problem.free(point.x)).astype(np.uint32)
         rows = problem.affordable_rows(budget / 3, len(free))
         if (
             len(free) <= _MOST_FACTORED
@@ -153,7 +153,7 @@ class _Proof:
                 return
             change -= imbalance / (room or 1.0) * curvature.weights
         targets = problem.targets if rows is None else problem.targets.take(rows)
-        loop = pointwise.slack_loop(problem.loss.derivatives, problem.loss.conjugate).address
+        loop = problem.loss.slack_loop()
         slack = self.design.total(
             pointwise.total_slack(loop, frozen(targets.y), optional(targets.weights), z, change)
         )

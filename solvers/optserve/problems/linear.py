@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,12 +14,12 @@ from numpy.random import Generator
 from optserve import costs, pointwise
 from optserve.arrays import Array, Indices
 from optserve.comm import Alone
+from optserve.losses.base import Loss
 from optserve.matrices import Targets
-from optserve.problems import duality, separation
+from optserve.problems import duality, separation, starts
 from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, Point, Sampling
 from optserve.problems.design import Design
-from optserve.problems.losses import Loss
-from optserve.problems.penalties import Penalty, soft
+from optserve.problems.penalties import Penalty
 from optserve.problems.sampling import draw
 from optserve.spec import Names
 
@@ -57,10 +58,13 @@ class LinearProblem(FiniteSum):
         self.quadratic = loss.quadratic
         self.thresholds = self._on_coefficients(penalty.l1)
         self.ridge = self._on_coefficients(penalty.l2)
-        self.loop = pointwise.derivatives_loop(loss.derivatives).address
+        self.loop = loss.loop()
+        self.box = penalty.box and penalty.box.padded(self.size)
         self._use_rows(design, targets)
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
-        at_zero = pointwise.total_loss(self.loop, *targets.arguments(), design.constant(self.start()))
+        if (perfect := loss.perfect(targets.y)) is not None:
+            self.baseline = self.mean(perfect)
+        at_zero = pointwise.total_loss(self.loop, *targets.arguments(), self._level)
         self.null_objective = design.total(at_zero) / self.total_weight
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
@@ -87,11 +91,25 @@ class LinearProblem(FiniteSum):
             z += offset if rows is None else offset.take(rows)
         return z
 
+    @cached_property
+    def _level(self) -> float:
+        """A good constant predictor."""
+        if not self.design.intercept:
+            return 0.0
+        offset = self.targets.offset
+        return self.loss.link(self.mean(self.targets.y)) - (0.0 if offset is None else self.mean(offset))
+
     def start(self) -> Array:
-        x = np.zeros(self.size)
-        if self.design.intercept:
-            offset = self.targets.offset
-            x[-1] = self.loss.link(self.mean(self.targets.y)) - (0.0 if offset is None else self.mean(offset))
+        x = np.append(np.zeros(self.width), self._level)[: self.size]
+        return self.box.clip(x) if self.box else x
+
+    def variables(self, solution: Mapping[str, Any]) -> Array:
+        """Coefficients are moved into their bounds. With no intercept given, the mean row is fitted."""
+        x = self.start()
+        x[: self.width] = starts.coefficients(solution, (self.width,))
+        x = self.box.clip(x) if self.box else x
+        if self.design.intercept and (given := starts.intercept(solution, ())) is not None:
+            x[-1] += given - self.presentation.origin - self.design.bias(x)
         return x
 
     def evaluate(self, x: Array) -> LinearPoint:
@@ -104,14 +122,10 @@ class LinearProblem(FiniteSum):
         objective = smooth + self.penalty.nonsmooth(w)
         return LinearPoint(x, objective, smooth, gradient, curvatures, mean_curvature, math.sqrt(slopes))
 
-    def prox(self, x: Array, steps: Array | float) -> Array:
-        self.work.count("prox_calls")
-        return soft(x, self.thresholds * steps) if self.penalty.l1 else x
-
     def diagonal(self, point: Point) -> Array:
         assert isinstance(point, LinearPoint)
         squares = np.append(self.design.columns.squares, 1.0)[: self.size]
-        diagonal = point.mean_curvature * squares + self.ridge
+        diagonal = (point.mean_curvature if point.mean_curvature > 0 else 1.0) * squares + self.ridge
         return np.where(diagonal > 0, diagonal, 1.0)
 
     def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array
-from optserve.methods.base import Method, State, Stuck, setting
+from optserve.methods import needs
+from optserve.methods.base import Method, State, Stuck
 from optserve.methods.parts.line_search import ROUNDING
 from optserve.problems.base import FiniteSum, Point
+from optserve.settings import setting
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,9 @@ class Fista(Method[FiniteSum, FistaState]):
     Restarting follows O'Donoghue and Candes (2015).
     """
 
-    name: ClassVar[str] = "fista"
-    patience: ClassVar[int] = 1000
+    name = "fista"
+    needs = (needs.smooth_loss,)
+    patience = 1000
 
     restart: bool = setting(True, "boolean", "Drop the momentum whenever it points uphill.")
     standardize: bool = setting(True, "boolean", "Scale each variable's step by its column's variance.")

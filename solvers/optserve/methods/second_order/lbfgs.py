@@ -2,19 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array
 from optserve.iterative import scaling
-from optserve.methods.base import Method, State, setting
+from optserve.methods import needs
+from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import strong_wolfe
-from optserve.methods.parts.refusals import needs_smooth
 from optserve.methods.parts.secants import Secants, remember, two_loop
 from optserve.problems.base import FiniteSum, Point
-from optserve.spec import LinearModel, Shape
+from optserve.settings import setting
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,12 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
     The direction comes from the last few steps and changes of gradient. A step usually costs one pass.
     """
 
-    name: ClassVar[str] = "lbfgs"
-    patience: ClassVar[int] = 30
+    name = "lbfgs"
+    needs = needs.SMOOTH
+    patience = 30
 
     memory: int = setting(10, "integer", "How many past steps shape the direction.", minimum=1, maximum=1000)
     standardize: bool = setting(True, "boolean", "Start from the columns' variances instead of the identity.")
-
-    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return needs_smooth(model)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> LbfgsState:
         point = problem.evaluate(x)

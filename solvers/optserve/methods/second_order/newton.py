@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 from numpy.random import Generator
 
 from optserve.arrays import Array
+from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import armijo
-from optserve.methods.parts.refusals import needs_narrow, needs_smooth
 from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
-from optserve.spec import LinearModel, Shape
 
 
 @dataclass(frozen=True)
@@ -32,10 +30,8 @@ class Newton(Method[FiniteSum, NewtonState]):
     dependent, it takes the shortest Newton step in standardised units.
     """
 
-    name: ClassVar[str] = "newton"
-
-    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return needs_smooth(model) or needs_narrow(shape)
+    name = "newton"
+    needs = (*needs.SMOOTH, needs.narrow)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> NewtonState:
         return NewtonState(problem.evaluate(x), None)

@@ -1,13 +1,13 @@
 """Proximal Newton on a working set."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array, Indices
 from optserve.factors import factorise
+from optserve.methods import needs
 from optserve.methods.base import Method, Stuck
 from optserve.methods.parts.lasso import minimise_quadratic
 from optserve.methods.parts.line_search import armijo
@@ -35,7 +35,8 @@ class ProxNewton(Method[FiniteSum, ProxNewtonState]):
     optimality. On tall data the Hessian comes from a row sample, which grows if steps are slow.
     """
 
-    name: ClassVar[str] = "prox-newton"
+    name = "prox-newton"
+    needs = (needs.convex, needs.smooth_loss, needs.no_bounds)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> ProxNewtonState:
         return ProxNewtonState(problem.evaluate(x), None, effort=1.0, decrease=np.inf, damping=0.0)

@@ -2,18 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
 from numpy.random import Generator
 
 from optserve.arrays import Array
-from optserve.methods.base import Method, Stuck, setting
+from optserve.methods import needs
+from optserve.methods.base import Method, Stuck
 from optserve.methods.parts.line_search import armijo
-from optserve.methods.parts.refusals import needs_narrow, needs_smooth
 from optserve.methods.parts.secants import Secants, remember, two_loop
 from optserve.methods.second_order.newton import NewtonState
 from optserve.problems.base import FiniteSum, Point, Sampling
-from optserve.spec import LinearModel, Shape
+from optserve.settings import setting
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
@@ -43,7 +42,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
     rare columns. `adaptive`, `memory` and `warm_start` are our additions, and `auto` uses them.
     """
 
-    name: ClassVar[str] = "subsampled-newton"
+    name = "subsampled-newton"
+    needs = (*needs.SMOOTH, needs.convex, needs.rows, needs.narrow)
 
     sample_size: int | None = setting(
         None, "integer", "Rows in a sample; by default 20 a variable.", minimum=1
@@ -61,9 +61,6 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
         0, "integer", "How many past steps refine the Hessian, as in L-BFGS.", minimum=0, maximum=1000
     )
     warm_start: bool = setting(False, "boolean", "Begin from a rough solution on a sample of the rows.")
-
-    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return needs_smooth(model) or needs_narrow(shape)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
         rows: float = _ROWS_PER_VARIABLE * problem.size

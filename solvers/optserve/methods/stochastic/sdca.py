@@ -1,18 +1,17 @@
 """Stochastic dual coordinate ascent."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve import pointwise
 from optserve.arrays import Array
+from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.problems.base import Hint
 from optserve.problems.linear import LinearProblem
 from optserve.problems.penalties import soft
-from optserve.spec import LinearModel, Shape
 
 # The intercept acts as a column whose squared entries are this share of a mean row's squared norm.
 _INTERCEPT_SHARE = 0.1
@@ -40,11 +39,9 @@ class Sdca(Method[LinearProblem, SdcaState]):
     Lagrangian that is updated after each pass. A dual method always starts from w = 0.
     """
 
-    name: ClassVar[str] = "sdca"
-    patience: ClassVar[int] = 200
-
-    def refusal(self, model: LinearModel, shape: Shape) -> str | None:
-        return None if model.l2 else "needs l2 above 0"
+    name = "sdca"
+    needs = (needs.convex, needs.scalar, needs.some_l2, needs.smooth_loss, needs.no_bounds)
+    patience = 200
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> SdcaState:
         v = np.zeros(problem.width + 1)
@@ -63,7 +60,7 @@ class Sdca(Method[LinearProblem, SdcaState]):
                 _INTERCEPT_SHARE * float(design.columns.stored @ design.columns.stored), 10 * penalty.l2
             )
             v[-1] -= intercept_norm / penalty.l2 * problem.mean(dual)
-        loop = pointwise.dual_step_loop(problem.loss.derivatives).address
+        loop = pointwise.bind(pointwise.dual_step_loop, problem.loss.derivatives, astuple(problem.loss))
         order = rng.permutation(len(design)).astype(np.uint32)
         design.count_pass()
         design.matrix.dual_ascent(

@@ -1,0 +1,26 @@
+"""`auto`: chooses methods from the problem's shape, loss and penalty, and says why."""
+
+from dataclasses import dataclass
+
+from optserve.auto import kinked, least_squares, nonconvex, proximal, smooth, softmax
+from optserve.methods.base import Solver
+from optserve.plans import Plan
+from optserve.spec import Traits
+
+
+@dataclass(frozen=True)
+class Auto(Solver):
+    """Chooses from the problem's shape, loss and penalty, and changes method if progress is slow."""
+
+    name = "auto"
+
+    def plan(self, traits: Traits) -> Plan:
+        if not traits.convex:
+            return nonconvex.plan(traits)
+        if not traits.smooth:
+            return kinked.plan(traits)
+        if not traits.scalar:
+            return softmax.plan(traits)
+        if traits.l1 or traits.bounded:
+            return proximal.plan(traits)
+        return (least_squares if traits.quadratic else smooth).plan(traits)

@@ -1,0 +1,5 @@
+"""The plan for least squares."""
+
+from optserve.auto.smooth import plan
+
+__all__ = ["plan"]

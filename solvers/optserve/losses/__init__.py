@@ -1,0 +1,1 @@
+"""The losses. Each named `Loss` in this package is in the catalog."""

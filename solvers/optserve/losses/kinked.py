@@ -1,0 +1,73 @@
+"""Losses made of two straight lines that meet at z = y: the largest u (z - y) over an interval of u."""
+
+import math
+from dataclasses import dataclass
+
+from optserve.jit import formula
+from optserve.losses.base import Loss
+from optserve.settings import setting
+
+
+class Kinked(Loss):
+    smooth = False
+
+
+@formula
+def _lines(y: float, z: float, low: float, high: float) -> tuple[float, float, float]:
+    slope = high if z > y else low if z < y else 0.0
+    return slope * (z - y), slope, 0.0
+
+
+@formula
+def _interval(y: float, u: float, low: float, high: float) -> float:
+    return u * y if low <= u <= high else math.inf
+
+
+class Hinge(Kinked):
+    """max(0, 1 - y z)."""
+
+    name = "hinge"
+    target = "binary"
+
+    @staticmethod
+    def derivatives(y: float, z: float) -> tuple[float, float, float]:
+        return _lines(y, z, min(-y, 0.0), max(-y, 0.0))
+
+    @staticmethod
+    def conjugate(y: float, u: float) -> float:
+        return _interval(y, u, min(-y, 0.0), max(-y, 0.0))
+
+
+class Absolute(Kinked):
+    """abs(y - z)."""
+
+    name = "absolute"
+    of_residual = True
+
+    @staticmethod
+    def derivatives(y: float, z: float) -> tuple[float, float, float]:
+        return _lines(y, z, -1.0, 1.0)
+
+    @staticmethod
+    def conjugate(y: float, u: float) -> float:
+        return _interval(y, u, -1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Quantile(Kinked):
+    """max(q r, (q - 1) r), for r = y - z and q = quantile."""
+
+    name = "quantile"
+    of_residual = True
+
+    quantile: float = setting(
+        0.5, "number", "The share of targets to lie below the fit.", exclusiveMinimum=0, exclusiveMaximum=1
+    )
+
+    @staticmethod
+    def derivatives(y: float, z: float, quantile: float) -> tuple[float, float, float]:
+        return _lines(y, z, -quantile, 1 - quantile)
+
+    @staticmethod
+    def conjugate(y: float, u: float, quantile: float) -> float:
+        return _interval(y, u, -quantile, 1 - quantile)

@@ -1,0 +1,41 @@
+"""A model is a problem before it has data: enough to check a request, and to choose or refuse a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from optserve.matrices import Matrix
+from optserve.problems.base import Problem
+from optserve.settings import Settings
+from optserve.spec import Names, Shape, Traits
+
+
+@dataclass(frozen=True)
+class Model(Settings, ABC):
+    """Its `name` is the request's `kind`, and its fields are the request's other `problem` fields."""
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From some of `cls.keywords()`."""
+        return cls(**keywords)
+
+    @classmethod
+    @abstractmethod
+    def examples(cls) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """For listing what methods take: each variant's label, such as its loss, and its keywords."""
+
+    @property
+    @abstractmethod
+    def target(self) -> str | None:
+        """What y must be: "numbers", "binary" or "classes"; None if there is no y."""
+
+    @abstractmethod
+    def traits(self, shape: Shape) -> Traits:
+        """What the problem is like on data of this shape. Raises InputError if they do not fit together."""
+
+    @abstractmethod
+    def problem(
+        self, matrix: Matrix, y: Any, *, weights: Any = None, offset: Any = None, names: Names | None = None
+    ) -> Problem:
+        """Check the data and bind it."""

@@ -1,0 +1,133 @@
+"""Checks a user's targets, weights and offsets."""
+
+import math
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from optserve.arrays import Array
+from optserve.comm import Comm
+from optserve.errors import InputError
+from optserve.matrices import numbers
+from optserve.spec import Names
+
+LARGEST = 1e100  # Squares and their sums must stay finite.
+MUST_BE_FINITE = f"values must be finite and at most {LARGEST:g} in size (rows count from 0)"
+
+
+def vector(values: Any, count: int, role: str, names: Names) -> Any:
+    if values is None:
+        raise InputError("y is required: give one target for each row of X", field=role)
+    try:
+        array = np.asanyarray(values)
+    except ValueError:
+        raise InputError(f"{names.role(role)} must have one value in each row", field=role) from None
+    if array.shape not in ((count,), (count, 1)):
+        message = f"{names.role(role)} must have one value for each of X's {count} rows"
+        raise InputError(f"{message}, but has shape {array.shape}", field=role)
+    if np.ma.is_masked(array):
+        raise InputError(f"{names.role(role)} has masked entries; drop those rows", field=role)
+    return np.asarray(array).reshape(count)
+
+
+def numeric(values: Any, count: int, role: str, names: Names) -> Array:
+    given = vector(values, count, role, names)
+    given = given.astype(object) if given.dtype.kind in "US" else given  # For plain words in an error.
+    array = np.ascontiguousarray(numbers(given, names.role(role), role), np.float64)
+    if not max(array.max(), -array.min()) <= LARGEST:
+        row = int(np.argmin(abs(array) <= LARGEST))
+        raise InputError(f"{names.role(role)} is {array[row]} in row {row}; {MUST_BE_FINITE}", field=role)
+    return array
+
+
+def row_weights(values: Any, count: int, names: Names, comm: Comm) -> Array:
+    weights = numeric(values, count, "weights", names)
+    if weights.min() < 0:
+        row = int(np.argmax(weights < 0))
+        message = f"{names.role('weights')} is negative ({weights[row]:g}) in row {row} (rows count from 0)"
+        raise InputError(f"{message}; weights must be 0 or more", field="weights")
+    total, rows = comm.all_reduce(np.array([weights.sum(), count]))
+    if total == 0:
+        raise InputError(
+            f"{names.role('weights')} is 0 in every row, so there is nothing to fit", field="weights"
+        )
+    scaled: Array = weights / total * rows
+    return scaled
+
+
+def labels(values: Any, count: int, names: Names) -> Any:
+    """A target of classes, none of them missing."""
+    y = vector(values, count, "target", names)
+    if y.dtype.kind in "fO":
+        missing = ~np.isfinite(y) if y.dtype.kind == "f" else np.array([_is_missing(v) for v in y])
+        if missing.any():
+            row = int(missing.argmax())
+            raise InputError(
+                f"{names.role('target')} is {y[row]} in row {row} (rows count from 0), not a label",
+                field="target",
+            )
+    return y
+
+
+def signs(
+    y: Any, weights: Array | None, loss: str, positive_label: Any, names: Names
+) -> tuple[Array, list[Any]]:
+    """The labels as -1 and +1, and which is which."""
+    target = names.role("target")
+    is_first = y == y[0]
+    both = y[[0, is_first.argmin()]].tolist()
+    if is_first.all():
+        raise InputError(
+            f"{target} has only one class ({both[0]!r}); the {loss} loss needs two", field="target"
+        )
+    if not (is_first | (y == y[is_first.argmin()])).all():
+        found = list(dict.fromkeys(y.tolist()))
+        shown = ", ".join(map(repr, found[:5])) + (", ..." if len(found) > 5 else "")
+        message = f"{target} has {len(found)} classes ({shown}), but the {loss} loss needs exactly two"
+        raise InputError(
+            f"{message}; use the softmax loss for more, or the squared loss for numbers", field="target"
+        )
+    classes = _ordered(both, positive_label, target)
+    positive = is_first if classes[1] == both[0] else ~is_first
+    signed = np.ascontiguousarray(y if classes == [-1, 1] else 2 * positive.view(np.int8) - 1, np.float64)
+    for label, members in zip(both, (is_first, ~is_first), strict=True):
+        if weights is not None and not weights.any(where=members):
+            message = (
+                f"{names.role('weights')} is 0 in every row of class {label!r}, which leaves only one class"
+            )
+            raise InputError(f"{message}; the {loss} loss needs two", field="weights")
+    return signed, classes
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN and a data frame's NA are not labels."""
+    return not (math.isfinite(label) if isinstance(label, Real) else isinstance(label, str | np.bool_))
+
+
+def in_order(classes: list[Any]) -> list[Any]:
+    """Labels as plain values, sorted, with numbers before text."""
+    return sorted(map(_plain, classes), key=lambda label: (isinstance(label, str), label))
+
+
+def _ordered(labels: list[Any], positive: Any, target: str) -> list[Any]:
+    labels = in_order(labels)
+    if positive is None:
+        return labels
+    for classes in (labels, labels[::-1]):
+        if classes[1] == positive:
+            return classes
+    for classes in (labels, labels[::-1]):
+        # A command line or a form can only give a number as text.
+        with suppress(ValueError):
+            if isinstance(positive, str) and classes[1] == float(positive):
+                return classes
+    message = (
+        f"positive_label is {positive!r}, but the classes of {target} are {labels[0]!r} and {labels[1]!r}"
+    )
+    raise InputError(message, field="positive_label")
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
