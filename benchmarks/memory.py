@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import optserve
-from benchmarks.problems import ill_conditioned
+from benchmarks.datasets import ill_conditioned
 
 
 def resident(field: str) -> int:

@@ -1,12 +1,14 @@
 """Races optserve's defaults against its peers: warm time to 1e-6 relative suboptimality.
 
-python -m benchmarks.race FOLDER [--problems a9a dense] [--repeats 5]
+python -m benchmarks.race FOLDER [--suites logistic] [--tasks a9a] [--methods lbfgs] [--repeats 5]
 """
 
 import argparse
+import importlib
 import math
 import multiprocessing
 import pickle
+import pkgutil
 import statistics
 import tempfile
 import time
@@ -15,54 +17,68 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import numpy as np
+from benchmarks import suites
+from benchmarks.tasks import Task
+from optserve import InputError
 
-from benchmarks import problems
-from benchmarks.entrants import ENTRANTS, OURS
-from benchmarks.problems import Logistic
-
-ACCURACY = 1e-6
-LADDER = np.geomspace(10, 1e-13, 57)  # Four tolerances a decade, loosest first.
-PATIENCE = 4  # A peer is dropped once a single fit takes this many times the fastest peer's.
+PATIENCE = 3  # An entrant is dropped once a single fit takes this many times the fastest rival's.
+LEAD = 20  # The first peer is dropped at this many times optserve's.
 START_SECONDS = 300
+REPEAT_SECONDS = 5  # Fits are repeated no further once they have taken this long.
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
     note: str
+    finished: bool = False  # If not, `seconds` is only the least that it could take.
 
 
-def enter(name: str, path: Path, intercept: bool, optimum: float, repeats: int, pipe: Connection) -> None:
-    """In a process of its own: find the loosest tolerance that suffices, then time it."""
+def enter(suite: str, name: str, path: Path, repeats: int, pipe: Connection) -> None:
+    """In a process of its own: find the quickest rung that suffices, then time it."""
     warnings.simplefilter("ignore")
-    problem = Logistic(*pickle.loads(path.read_bytes()), intercept)
-    if (fit := ENTRANTS[name](problem)) is None:
+    task, (floor, goal) = pickle.loads(path.read_bytes())
+    peer = importlib.import_module(f"{suites.__name__}.{suite}").PEERS.get(name)
+    fit, ladder = (peer(task), task.ladder) if peer else (task.ours(name), task.ladder[:1])
+    if fit is None:
         return pipe.send(Timing(math.inf, "cannot take this problem"))
-    fit(LADDER[0])
 
-    def timed(tolerance: float) -> tuple[float, float]:
+    def timed(rung: float) -> tuple[float, bool]:
         pipe.send(None)  # Restarts the parent's watch.
         began = time.perf_counter()
-        solution = fit(tolerance)
+        solution = fit(rung)
         seconds = time.perf_counter() - began
-        return seconds, problem.objective(*solution) / optimum - 1
+        pipe.send(0)
+        objective = math.inf if solution is None else task.objective(solution)
+        if objective < floor * (1 - 1e-12):
+            raise RuntimeError(f"{name} reached {objective}, below the proven bound {floor}")
+        return seconds, objective <= goal
 
-    decade = next((rung for rung in range(0, len(LADDER), 4) if timed(LADDER[rung])[1] <= ACCURACY), None)
-    if decade is None:
+    try:
+        fit(ladder[0])
+    except InputError as refusal:
+        return pipe.send(Timing(math.inf, str(refusal)))
+    tried = {}
+
+    def suffices(index: int) -> bool:
+        tried[index] = timed(ladder[index])
+        return tried[index][1]
+
+    if (coarse := next(filter(suffices, range(0, len(ladder), 4)), None)) is None:
         return pipe.send(Timing(math.inf, "never reached the accuracy"))
-    tolerance = next(
-        (t for t in LADDER[max(decade - 3, 0) : decade] if timed(t)[1] <= ACCURACY), LADDER[decade]
+    index = next(filter(suffices, range(max(coarse - 3, 0), coarse)), coarse)
+    seconds = [tried[index][0]]
+    while len(seconds) < repeats and sum(seconds) < REPEAT_SECONDS:
+        seconds.append(timed(ladder[index])[0])
+    return pipe.send(
+        Timing(statistics.median(seconds), f"at {ladder[index]:.2g}" if peer else "defaults", True)
     )
-    seconds, errors = zip(*(timed(tolerance) for _ in range(repeats)), strict=True)
-    setting = "defaults" if name == OURS else f"tolerance {tolerance:.1e}"
-    return pipe.send(Timing(statistics.median(seconds), f"{setting}, suboptimality {max(errors):.0e}"))
 
 
-def run(name: str, patience: float, *arguments: object) -> Timing:
+def run(patience: float, *arguments: object) -> Timing:
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=enter, args=(name, *arguments, sender))
+    process = context.Process(target=enter, args=(*arguments, sender))
     process.start()
     sender.close()
     try:
@@ -70,48 +86,55 @@ def run(name: str, patience: float, *arguments: object) -> Timing:
         while receiver.poll(wait):
             if message := receiver.recv():
                 return message
-            wait = patience
-        return Timing(math.inf, f"one fit took over {patience:.1f} s")
+            wait = patience if message is None else START_SECONDS
+        return Timing(wait, "was stopped there")
     finally:
         process.kill()
         process.join()
 
 
-def race(path: Path, problem: Logistic, repeats: int) -> tuple[float, str, float]:
-    optimum, ours, peers = problem.optimum(), math.inf, {}
-    for name in ENTRANTS:
-        patience = min(1 + PATIENCE * min(peers.values(), default=math.inf), START_SECONDS)
-        timing = run(name, patience, path, problem.intercept, optimum, repeats)
-        print(f"  {name:30} {timing.seconds * 1000:10.1f} ms  {timing.note}", flush=True)
-        if name == OURS:
-            ours = timing.seconds
-        else:
-            peers[name] = timing.seconds
-    fastest = min(peers, key=peers.__getitem__)
-    return ours, fastest, peers[fastest]
+def race(
+    suite: str, task: Task, peers: list[str], methods: list[str], repeats: int
+) -> tuple[float, str, Timing]:
+    """optserve's time, and the fastest peer with its own."""
+    timings: dict[str, Timing] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (path := Path(scratch, "task")).write_bytes(pickle.dumps((task, task.goal())))
+        for name in ("auto", *methods, *peers):
+            ours = timings["auto"].seconds if timings else math.inf
+            rivals = [ours] if name in methods else [t.seconds for n, t in timings.items() if n in peers]
+            patience = min(1 + min(PATIENCE * min(rivals, default=math.inf), LEAD * ours), START_SECONDS)
+            timing = timings[name] = run(patience, suite, name, path, repeats)
+            shown = name if name in peers else f"optserve {name}"
+            print(f"  {shown:32} {timing.seconds * 1000:10.1f} ms  {timing.note}", flush=True)
+    fastest = min(peers, key=lambda name: timings[name].seconds)
+    return timings["auto"].seconds, fastest, timings[fastest]
 
 
 def main() -> None:
+    known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds a9a, w8a and covtype.binary in LIBSVM format")
-    parser.add_argument("--problems", nargs="+", choices=problems.NAMES, default=problems.NAMES)
+    parser.add_argument("folder", type=Path, help="holds the data that docs/performance.md lists")
+    parser.add_argument("--suites", nargs="+", choices=known, default=known)
+    parser.add_argument("--tasks", nargs="+", default=[""], help="only those whose names have one of these")
+    parser.add_argument("--methods", nargs="+", default=[], help="named methods to time beside auto")
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
-    for name in options.problems:
-        if name in problems.REAL and not problems.find(name, options.folder):
-            parser.error(f"{options.folder} has no file named {problems.REAL[name]}")
     lines, ratios = [], []
-    for name in options.problems:
-        X, y = problems.load(name, options.folder)
-        with tempfile.TemporaryDirectory() as scratch:
-            (path := Path(scratch, name)).write_bytes(pickle.dumps((X, y)))
-            for intercept in (True, False):
-                print(f"{name}, {X.shape[0]:,} x {X.shape[1]}, intercept={intercept}", flush=True)
-                ours, peer, theirs = race(path, Logistic(X, y, intercept), options.repeats)
-                ratios.append(theirs / ours)
-                cells = name, "yes" if intercept else "no", f"{ours * 1000:.1f}", peer, f"{theirs * 1000:.0f}"
-                lines.append(f"| {' | '.join(cells)} | {ratios[-1]:.1f}x |")
-    print("\n| Problem | Intercept | optserve, ms | Fastest peer | Peer, ms | Ratio |")
+    for suite in options.suites:
+        module = importlib.import_module(f"{suites.__name__}.{suite}")
+        for name in (name for name in module.TASKS if any(part in name for part in options.tasks)):
+            try:
+                task = module.TASKS[name](options.folder)
+            except FileNotFoundError as missing:
+                parser.error(str(missing))
+            print(f"{suite}: {name}, {task.X.shape[0]:,} x {task.X.shape[1]:,}", flush=True)
+            ours, peer, theirs = race(suite, task, list(module.PEERS), options.methods, options.repeats)
+            ratios.append(theirs.seconds / ours)
+            over = "" if theirs.finished else "over "
+            cells = suite, name, f"{ours * 1000:,.1f}", peer, f"{over}{theirs.seconds * 1000:,.1f}"
+            lines.append(f"| {' | '.join(cells)} | {over}{ratios[-1]:.1f}x |")
+    print("\n| Suite | Problem | optserve, ms | Fastest peer | Peer, ms | Ratio |")
     print("|---|---|---|---|---|---|")
     print(*lines, f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}x", sep="\n")
 

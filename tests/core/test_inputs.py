@@ -89,7 +89,7 @@ def spoiled(value):
         ({"y": np.where(Y, "a", "b"), "loss": "squared"}, "target", "real numbers"),
         ({"offset": np.full(60, np.nan)}, "offset", "nan in row 0"),
         ({"positive_label": "yes"}, "positive_label", "False and True"),
-        ({"loss": None}, "loss", "logistic, squared"),
+        ({"loss": None}, "loss", "hinge, huber, logistic"),
         ({"loss": "logistc"}, "loss", "did you mean 'logistic'"),
         ({"l2": np.nan}, "l2", "finite"),
         ({"l2": "inf"}, "l2", "finite"),
@@ -98,16 +98,30 @@ def spoiled(value):
         ({"tolerance": np.inf}, "tolerance", "finite"),
         ({"max_iterations": 1.5}, "max_iterations", "whole number"),
         ({"seed": -1}, "seed", "whole number"),
+        ({"y": [[1], [1, 2]] * 30}, "target", "one value in each row"),
+        ({"l2": 10**400}, "l2", "finite"),
+        ({"names": ["a"]}, "names", "optserve.Names"),
+        ({"names": optserve.Names(features=["a"])}, "names", "1 features"),
+        ({"resume": b""}, "resume", "Checkpoint"),
+        ({"positive_label": [0, 1]}, "positive_label", "one label"),
+        ({"lower": 1, "upper": 0}, "lower", "above upper"),
+        ({"lower": [0, 1]}, "lower", "has 2 values"),
+        ({"upper": np.nan}, "upper", "finite"),
+        ({"start": [1.0]}, "start", "shape"),
+        ({"delta": 2}, "delta", "huber"),
+        ({"loss": "tweedie", "power": 2}, "power", "below 2"),
+        ({"loss": "poisson", "y": np.arange(60) - 1}, "target", "-1 in row 0"),
+        ({"loss": "gamma", "y": np.arange(60)}, "target", "0 in row 0.*tweedie"),
         ({"device": "gpu"}, "device", "cpu"),
         ({"C": 1.0}, "C", r"1 / \(C \* rows\)"),
         ({"alpha": 1.0}, "alpha", "l1_ratio"),
         ({"tolerence": 1.0}, "tolerence", "did you mean 'tolerance'"),
-        ({"method": "bfgs"}, "method", "did you mean 'lbfgs'"),
+        ({"method": "l-bfgs"}, "method", "did you mean 'lbfgs'"),
         ({"method": "lbfgs", "memory": 0}, "memory", "from 1"),
-        ({"method": "fista", "memory": 3}, "memory", "a setting of lbfgs"),
-        ({"method": "newton", "l1": 0.1}, "method", "smooth penalty.*try auto, fista, sdca, prox-newton"),
+        ({"method": "fista", "memory": 3}, "memory", "a setting of .*lbfgs"),
+        ({"method": "newton", "l1": 0.1}, "method", "smooth penalty.*try auto, .*fista"),
         ({"method": "sdca", "l2": 0}, "method", "needs l2 above 0"),
-        ({"method": "newton", "X": sparse.csr_array((60, 10**6))}, "method", "at most 16,384 columns"),
+        ({"method": "newton", "X": sparse.csr_array((60, 10**6))}, "method", "at most 16,384 variables"),
     ],
 )
 def test_bad_input_is_refused_naming_the_field_and_the_cause(change, field, words):
@@ -121,4 +135,5 @@ def test_the_catalog_describes_settings_that_it_accepts(method):
     entry = catalog.describe(method)
     defaults = {name: schema["default"] for name, schema in entry["settings"]["properties"].items()}
     assert catalog.configure(method, defaults) == catalog.methods()[method]()
-    assert {problem["loss"] for problem in entry["problems"]} == set(catalog.losses())
+    taken = {problem["loss"] for problem in entry["problems"] if problem["kind"] == "linear"}
+    assert taken == set(catalog.losses()) if method == "auto" else set() < taken <= set(catalog.losses())

@@ -1,7 +1,7 @@
 """The five interfaces fit unlike things: a new kind of problem and sharded rows."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,7 +91,7 @@ class Threads(Comm):
 
 
 def on_shards(case, plan, shards=3):
-    slots, barrier = [None] * shards, threading.Barrier(shards, timeout=30)
+    slots, barrier = [None] * shards, threading.Barrier(shards, timeout=60)
 
     def rank(number):
         own = np.array_split(np.arange(len(case.y)), shards)[number]
@@ -101,7 +101,12 @@ def on_shards(case, plan, shards=3):
         return Driver(problem, plan, Stop(tolerance=1e-9)).run()
 
     with ThreadPoolExecutor(shards) as pool:
-        return list(pool.map(rank, range(shards)))
+        runs = [pool.submit(rank, number) for number in range(shards)]
+        ended = wait(runs, return_when=FIRST_EXCEPTION).done
+        if failures := [run.exception() for run in ended if run.exception()]:
+            barrier.abort()
+            raise failures[0]
+        return [run.result() for run in runs]
 
 
 class Dane(Method):

@@ -64,6 +64,7 @@ class LinearProblem(FiniteSum):
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
+        self._level = self._good_level()
         at_zero = pointwise.total_loss(self.loop, *targets.arguments(), self._level)
         self.null_objective = design.total(at_zero) / self.total_weight
 
@@ -91,8 +92,7 @@ class LinearProblem(FiniteSum):
             z += offset if rows is None else offset.take(rows)
         return z
 
-    @cached_property
-    def _level(self) -> float:
+    def _good_level(self) -> float:
         """A good constant predictor."""
         if not self.design.intercept:
             return 0.0
