@@ -1,5 +1,6 @@
 """Everything a solve remembers between iterations, so that it can be saved and resumed exactly."""
 
+import math
 from dataclasses import dataclass
 
 from optserve import records
@@ -22,6 +23,7 @@ class Mark(Record):
     iteration: int
     objective: float
     lower_bound: float
+    least_gradient: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,17 @@ class Checkpoint(Record):
     stage_start: int
     state: State
     best: Best
-    lower_bound: float
+    lower_bound: float  # Minus infinity while there is none.
     first_objective: float
-    last_gain: int  # The last iteration that improved the objective or the bound.
+    last_gain: int  # The last iteration that improved the objective, the bound or the least gradient.
     mark: Mark
     counters: tuple[tuple[str, float], ...]
+    handovers: tuple[str, ...] = ()  # Why each earlier stage ended.
+    least_gradient: float = math.inf  # With no bound: the least norm so far.
+    next_test: float = 0.0  # With no bound: the passes at which the curvature may be tested again.
+
+    def marked(self) -> Mark:
+        return Mark(self.iteration, self.best.objective, self.lower_bound, self.least_gradient)
 
     def to_bytes(self) -> bytes:
         return records.to_bytes(self)

@@ -1,9 +1,8 @@
 """The one loop that runs every method. It owns stopping, the clock, the best iterate and checkpoints."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,45 +11,21 @@ from numpy.random import Generator
 
 from optserve.arrays import Array
 from optserve.checkpoints import Best, Checkpoint, Mark
+from optserve.clock import Clock
 from optserve.errors import InputError
-from optserve.jit import compile_clock
+from optserve.judges import LEAST_BUDGET, ByBound, ByStationarity, Ending
 from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
-from optserve.problems.base import Hint, Point, Problem, Undecided
-from optserve.results import Metric, Outcome, Result, relative_gap
+from optserve.problems.base import Point, Problem
+from optserve.results import Metric, Outcome, Result
 from optserve.spec import Stop
 
-_CERTIFICATE_SHARE = 0.25  # Of the method's passes, for bounds that are not expected to end the solve.
-_LEAST_BUDGET = 8.0
 _FINAL_BUDGET = 300.0
 _BLOWN_UP = 1e15  # Times the first objective.
+_BOTTOMLESS = -1e100
 _FIRST_REVIEW = 500  # Iterations; progress is judged again each time that their number doubles.
 _MOST_METRICS = 100_000
 _STRETCH = 3**50  # Not a power of two, which would give stretches the same low bits.
-
-
-class Clock:
-    """Seconds of solving: it stands still while kernels compile and while the observer runs."""
-
-    def __init__(self) -> None:
-        self._origin = time.perf_counter()
-        self._compiled = compile_clock.seconds
-
-    @property
-    def compiling(self) -> float:
-        return float(compile_clock.seconds - self._compiled)
-
-    def __call__(self) -> float:
-        return time.perf_counter() - self._origin - self.compiling
-
-    def add(self, seconds: float) -> None:
-        self._origin -= seconds
-
-    @contextmanager
-    def stopped(self) -> Iterator[None]:
-        reading = self()
-        yield
-        self.add(reading - self())
 
 
 @dataclass(frozen=True)
@@ -61,9 +36,6 @@ class Progress:
     method: str
     checkpoint: Checkpoint
     solution: Callable[[], dict[str, Any]]
-
-
-Ending = tuple[Outcome, str]
 
 
 class Driver:
@@ -88,7 +60,8 @@ class Driver:
         self._metrics: list[Metric] = []
         self._stride = 1
         self._ending: Ending | None = None
-        problem.seconds_left = self._seconds_left
+        self._judge = (ByBound if problem.has_bound else ByStationarity)(problem, stop)
+        problem.seconds_left, problem.stop = self._seconds_left, stop
 
     def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
         if resume is None:
@@ -129,15 +102,19 @@ class Driver:
         self._rng = self._random(now.iteration + 1)
         try:
             if stage.steps is not None and now.iteration - now.stage_start >= stage.steps:
-                raise Stuck("it used its share of steps")
+                raise Stuck(f"it had not finished in its {stage.steps:,} steps")
             self._review(stage.method.patience)
             state = stage.method.step(self.problem, now.state, self._rng)
         except Stuck as stuck:
             return self._give_up(f"{stage.method.name} stopped because {stuck}")
         point = self._evaluated(state)
+        if point.objective < _BOTTOMLESS:
+            return self._end(
+                ("unbounded", f"The objective fell below {_BOTTOMLESS:g}, so it has no minimum.")
+            )
         if not point.objective <= _BLOWN_UP * max(abs(now.first_objective), self.problem.scale(0.0)):
-            self._ending = "diverged", f"{stage.method.name} blew up at iteration {now.iteration + 1}"
-            return None
+            cause = f"{stage.method.name} blew up at iteration {now.iteration + 1}"
+            return self._give_up(cause, "diverged")
         return self._accept(state, point, now.iteration + 1)
 
     def _evaluated(self, state: State) -> Point:
@@ -148,22 +125,18 @@ class Driver:
 
     def _accept(self, state: State, point: Point, iteration: int) -> None:
         now = self.now
-        best = Best(point.x, point.objective, iteration) if point.objective < now.best.objective else now.best
-        bound = self._certify(point, state.hint, best, self._spare_passes())
-        gained = best is not now.best or bound > now.lower_bound
+        if point.objective < now.best.objective:
+            best = Best(point.x, point.objective, iteration)
+            now = replace(now, iteration=iteration, state=state, best=best, last_gain=iteration)
+        else:
+            now = replace(now, iteration=iteration, state=state)
+        with self._proving():
+            now, self._ending = self._judge.step(now, point, state.hint, self._rng)
         seconds, counters = self._clock(), self._counters()
-        self.now = replace(
-            now,
-            iteration=iteration,
-            seconds=seconds,
-            state=state,
-            best=best,
-            lower_bound=bound,
-            last_gain=iteration if gained else now.last_gain,
-            counters=tuple(counters.items()),
-        )
+        self.now = replace(now, seconds=seconds, counters=tuple(counters.items()))
         base, scale = self.problem.baseline, self.problem.scale(point.objective)
-        metric = Metric(iteration, seconds, base + point.objective, base + bound, scale, counters)
+        bound = base + now.lower_bound if now.lower_bound > -math.inf else None
+        metric = Metric(iteration, seconds, base + point.objective, bound, scale, counters)
         self._record(metric)
         if self._observer:
             with self._clock.stopped():
@@ -176,36 +149,17 @@ class Driver:
                     )
                 )
 
-    def _spare_passes(self) -> float:
-        """What the certificate may spend unasked: a steady share, in lumps that grow with the run."""
-        counts = self.problem.work.counts
-        spare = _CERTIFICATE_SHARE * counts["passes"] - counts["certificate_passes"]
-        return spare if spare >= max(_LEAST_BUDGET, counts["passes"] / 12) else 0.0
-
-    def _certify(self, point: Point, hint: Hint, best: Best, budget: float, *, final: bool = False) -> float:
-        """Raise the lower bound if possible, and end the run if it is now proven or hopeless."""
-        problem, scale = self.problem, self.problem.scale(best.objective)
-        target = self.stop.tolerance * scale
+    def _judge_best(self, budget: float, *, final: bool = False) -> Ending | None:
+        now, point = self.now, self.now.state.iterate
         with self._proving():
-            bound, settled = self.now.lower_bound, final
-            if relative_gap(best.objective, bound, scale) > self.stop.tolerance:
-                certificate = problem.certify(point, hint, target, budget, self._rng)
-                bound, settled = max(bound, certificate.lower_bound), final or certificate.settled
-            proven = relative_gap(best.objective, bound, scale) <= self.stop.tolerance
-            with suppress(Undecided):  # The limit that caused it ends the run.
-                if (proven or settled) and (cause := problem.unattained(point, target, self._rng)):
-                    self._ending = "unbounded", cause
-                elif proven:
-                    self._ending = "optimal", ""
-        return bound
-
-    def _certify_best(self, budget: float, *, final: bool) -> None:
-        now = self.now
-        point = now.state.iterate
-        if not isinstance(point, Point) or now.best.iteration != now.iteration:
-            with self._proving():
+            if not isinstance(point, Point) or now.best.iteration != now.iteration:
                 point = self.problem.evaluate(now.best.x)
-        self.now = replace(now, lower_bound=self._certify(point, None, now.best, budget, final=final))
+            self.now, ending = self._judge.best(now, point, budget, self._rng, final=final)
+        return ending
+
+    def _end(self, ending: Ending, budget: float = LEAST_BUDGET, *, final: bool = False) -> None:
+        """End so, unless a last look at the best iterate shows that it is the answer."""
+        self._ending = self._judge_best(budget, final=final) or ending
 
     def _review(self, patience: int) -> None:
         """Raise Stuck if the run has all but stopped improving."""
@@ -214,29 +168,29 @@ class Driver:
             raise Stuck(f"{patience} steps brought no improvement")
         if now.iteration - mark.iteration < max(_FIRST_REVIEW, mark.iteration - now.stage_start):
             return
-        gap, fell = now.best.objective - now.lower_bound, mark.objective - now.best.objective
-        if fell < 1e-4 * gap and now.lower_bound - mark.lower_bound < 1e-2 * gap:
-            raise Stuck(f"its last {now.iteration - mark.iteration:,} steps barely narrowed the gap")
-        self.now = replace(now, mark=Mark(now.iteration, now.best.objective, now.lower_bound))
+        if self._judge.crawling(now):
+            raise Stuck(f"its last {now.iteration - mark.iteration:,} steps brought next to nothing")
+        self.now = replace(now, mark=now.marked())
 
-    def _give_up(self, cause: str) -> None:
+    def _give_up(self, cause: str, outcome: Outcome = "stalled") -> None:
         """Hand over to the next stage, or end after the certificate's best effort."""
-        last = self.now.stage + 1 == len(self.plan.stages)
-        self._certify_best(_FINAL_BUDGET if last else 2 * _LEAST_BUDGET, final=last)
-        if self._ending or last:
-            self._ending = self._ending or ("stalled", cause)
-            return
-        now = self.now
-        state = self.plan.stages[now.stage + 1].method.init(self.problem, now.best.x, self._rng)
-        mark = Mark(now.iteration, now.best.objective, now.lower_bound)
-        self.now = replace(
-            now,
-            stage=now.stage + 1,
-            stage_start=now.iteration,
-            state=state,
-            last_gain=now.iteration,
-            mark=mark,
-        )
+        if self.now.stage + 1 == len(self.plan.stages):
+            final = outcome == "stalled"
+            return self._end((outcome, cause), _FINAL_BUDGET if final else LEAST_BUDGET, final=final)
+        if self.problem.has_bound:
+            self._ending = self._judge_best(2 * LEAST_BUDGET)
+        if not self._ending:
+            now, method = self.now, self.plan.stages[self.now.stage + 1].method
+            self.now = replace(
+                now,
+                stage=now.stage + 1,
+                stage_start=now.iteration,
+                state=method.init(self.problem, now.best.x, self._rng),
+                last_gain=now.iteration,
+                mark=now.marked(),
+                handovers=(*now.handovers, f"{cause}, so {method.name} took over"),
+            )
+        return None
 
     def _limit_reached(self) -> Ending | None:
         stop = self.stop
@@ -251,8 +205,8 @@ class Driver:
             ending = "iteration_limit", f"Reached max_iterations ({stop.max_iterations})"
         else:
             return None
-        self._certify_best(_LEAST_BUDGET, final=False)
-        return self._ending or ending
+        self._end(ending)
+        return self._ending
 
     @contextmanager
     def _proving(self) -> Iterator[None]:
@@ -281,32 +235,27 @@ class Driver:
         self._metrics.append(metric)
 
     def _result(self, outcome: Outcome, cause: str) -> Result:
-        now, best = self.now, self.now.best
-        bound = min(now.lower_bound, best.objective)
-        gap = relative_gap(best.objective, bound, self.problem.scale(best.objective))
-        proof = f"the proven gap is {gap:.2g}, against a tolerance of {self.stop.tolerance:g}."
-        message = {"optimal": proof.capitalize(), "unbounded": cause}.get(outcome, f"{cause}; {proof}")
-        names = [stage.method.name for stage in self.plan.stages[: now.stage + 1]]
-        reason = self.plan.reason and "; ".join(
-            [self.plan.reason, *(f"{name} was slow" for name in names[:-1])]
-        )
+        now, best, found = self.now, self.now.best, self._judge.findings(self.now)
+        told = f"{cause}; {found.sentence}." if cause else f"{found.sentence.capitalize()}."
         return Result(
             outcome=outcome,
-            message=message,
+            message=cause if outcome == "unbounded" else told,
             warnings=self.problem.warnings(best.x),
             objective=self.problem.baseline + best.objective,
-            lower_bound=self.problem.baseline + bound,
-            gap=gap,
+            lower_bound=found.lower_bound,
+            gap=found.gap,
+            gradient_norm=found.gradient_norm,
+            least_curvature=found.least_curvature,
             iterations=now.iteration,
             best_iteration=best.iteration,
-            method=names[-1],
-            reason=reason,
+            method=self.plan.stages[now.stage].method.name,
+            reason=self.plan.reason and "; ".join([self.plan.reason, *now.handovers]),
             device=self.problem.device,
             nodes=self.problem.comm.size,
             counters=self._counters(),
             solution=self.problem.solution(best.x),
             # A bound holds for every iterate, so early ones are graded by the best that was found.
-            metrics=[replace(metric, lower_bound=self.problem.baseline + bound) for metric in self._metrics],
+            metrics=[replace(metric, lower_bound=found.lower_bound) for metric in self._metrics],
             timings={
                 "compile": self._clock.compiling,
                 "solve": self._clock(),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+import numpy as np
+
 from optserve.arrays import Array
 
 Outcome = Literal[
@@ -22,31 +24,39 @@ class Metric:
     iteration: int
     seconds: float
     objective: float
-    lower_bound: float
+    lower_bound: float | None
     scale: float  # What the gap is relative to.
     counters: dict[str, float]
 
     @property
-    def gap(self) -> float:
+    def gap(self) -> float | None:
+        if self.lower_bound is None:
+            return None
         return relative_gap(self.objective, self.lower_bound, self.scale)
 
-    def __getitem__(self, name: str) -> float:
+    def __getitem__(self, name: str) -> Any:
         """Read a field or a counter by name, as in the HTTP API's items."""
         if name == "gap" or name in self.__slots__:
-            return getattr(self, name)  # type: ignore[no-any-return]
+            return getattr(self, name)
         return self.counters[name]
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The best iterate, and what is proven about it."""
+    """The best iterate, and what is proven about it.
+
+    A problem that is not convex has no `lower_bound` or `gap`. It alone has the `gradient_norm` and
+    the Hessian's least eigenvalue, `least_curvature`, whatever the outcome.
+    """
 
     outcome: Outcome
     message: str
     warnings: list[str]
     objective: float
-    lower_bound: float
-    gap: float
+    lower_bound: float | None
+    gap: float | None
+    gradient_norm: float | None
+    least_curvature: float | None
     iterations: int
     best_iteration: int
     method: str
@@ -67,12 +77,14 @@ class Result:
         return self.solution["coefficients"]  # type: ignore[no-any-return]
 
     @property
-    def intercept(self) -> float:
-        return float(self.solution["intercept"])
+    def intercept(self) -> Any:
+        """A number; for softmax, an array with one for each class."""
+        intercept = np.asarray(self.solution["intercept"], np.float64)
+        return intercept if intercept.ndim else float(intercept)
 
     @property
     def classes(self) -> list[Any] | None:
-        """For a binary loss, the labels that count as -1 and as +1."""
+        """The labels in order; for a binary loss, those that count as -1 and as +1."""
         return self.solution.get("classes")
 
     def summary(self) -> dict[str, Any]:
@@ -81,5 +93,8 @@ class Result:
         return {"converged": self.converged, **{name: getattr(self, name) for name in small}}
 
     def __repr__(self) -> str:
-        shown = ("outcome", "objective", "lower_bound", "gap", "method", "iterations", "message")
+        grades = (
+            ("lower_bound", "gap") if self.gradient_norm is None else ("gradient_norm", "least_curvature")
+        )
+        shown = ("outcome", "objective", *grades, "method", "iterations", "message")
         return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"

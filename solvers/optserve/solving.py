@@ -9,7 +9,8 @@ import numpy as np
 from optserve import catalog, spec
 from optserve import threads as threading
 from optserve.checkpoints import Checkpoint
-from optserve.driver import Clock, Driver, Progress
+from optserve.clock import Clock
+from optserve.driver import Driver, Progress
 from optserve.errors import InputError
 from optserve.matrices import as_matrix
 from optserve.methods.base import Solver

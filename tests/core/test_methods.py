@@ -99,4 +99,4 @@ def test_auto_changes_method_when_progress_is_slow():
     case = conditioned(1e8, rows=3000, columns=700)
     result = Case(case.X, case.X @ np.ones(700) + case.y, "squared").solve()
     assert (result.outcome, result.method) == ("optimal", "subsampled-newton")
-    assert "lbfgs was slow" in result.reason
+    assert "lbfgs stopped because it had not finished in its" in result.reason

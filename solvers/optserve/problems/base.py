@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from optserve import spectrum
 from optserve.arrays import Array, Indices, Operator
 from optserve.comm import Comm
 from optserve.errors import InputError
@@ -17,6 +18,8 @@ from optserve.factors import Factor, cholesky, factorise
 from optserve.problems.box import Box
 from optserve.problems.penalties import soft
 from optserve.records import Record
+from optserve.spec import Stop
+from optserve.spectrum import Eigenpair
 from optserve.work import Work
 
 Sampling = Literal["uniform", "row-norm"]
@@ -75,16 +78,18 @@ class Undecided(Exception):
 
 
 class Problem(ABC):
-    """Something to minimise over a vector x, which can prove a bound on its own minimum."""
+    """Something to minimise over a vector x, which grades iterates by a bound or by derivatives."""
 
     comm: Comm
     work: Work
     device: str = "cpu"
+    has_bound: bool = True  # If not, `certify` is never called, and success is `stationary`.
     classes: int = 2  # Of the target, if it is labels.
     baseline: float = 0.0  # A constant left out of every objective and bound, to keep their digits.
 
-    # The driver sets this. It gives 0 once the solve is cancelled, so that long searches can give up.
+    # The driver sets these. The first gives 0 once the solve is cancelled, so that long searches can give up.
     seconds_left: Callable[[], float] = staticmethod(lambda: math.inf)
+    stop: Stop = Stop()
 
     @abstractmethod
     def start(self) -> Array:
@@ -94,13 +99,29 @@ class Problem(ABC):
     def evaluate(self, x: Array) -> Point:
         """The objective and the gradient, in one pass."""
 
-    @abstractmethod
     def certify(self, point: Point, hint: Hint, target: float, budget: float, rng: Generator) -> Certificate:
         """Prove a lower bound on the minimum.
 
         A bound within `target` of the point's objective would end the solve, so it is worth work
         when it looks to be in reach. Otherwise spend no more than about `budget` passes.
         """
+        raise NotImplementedError
+
+    def gradient_norm(self, point: Point) -> float:
+        """With no bound: the length of the gradient, in the user's variables."""
+        return float(np.linalg.norm(point.gradient))
+
+    def is_flat(self, point: Point) -> bool:
+        """With no bound: whether the gradient is so small that only the curvature is left to test."""
+        return self.gradient_norm(point) <= self.stop.gradient_tolerance
+
+    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
+        """With no bound: the full Hessian's least eigenvalue, in the user's variables, and its direction."""
+        raise NotImplementedError
+
+    def late(self) -> bool:
+        """Whether time is up on any rank, so that all of them leave a long search together."""
+        return bool(self.comm.all_reduce(np.array([float(self.seconds_left() <= 0)]))[0])
 
     @abstractmethod
     def scale(self, objective: float) -> float:
@@ -156,6 +177,31 @@ class FiniteSum(Problem):
         if self.box:
             slope[np.where(slope > 0, x <= self.box.lower, x >= self.box.upper)] = 0.0
         return slope
+
+    def gradient_norm(self, point: Point) -> float:
+        return float(np.linalg.norm(self.least_slope(point)))
+
+    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
+        curvature, free = self.curvature(point, math.inf, "uniform", rng), self.free_variables(point.x)
+        product = self.restricted_product(curvature, free)
+        return self._least(lambda: self.hessian(curvature, free), product, free, rng)
+
+    def free_variables(self, x: Array) -> Indices:
+        return np.flatnonzero(self.free(x)).astype(np.uint32)
+
+    def _least(
+        self, matrix: Callable[[], Array], product: Operator, free: Indices, rng: Generator
+    ) -> Eigenpair:
+        """The least eigenpair of a Hessian on the free variables. With none, the curvature counts as 0."""
+        if len(free) == 0:
+            return Eigenpair(0.0, lambda: np.zeros(self.size))
+        if len(free) <= spectrum.MOST_DENSE and not self.late():
+            least = spectrum.least_dense(matrix())
+        else:
+            least = spectrum.least_by_lanczos(
+                product, len(free), -self.stop.curvature_tolerance, rng, self.late
+            )
+        return replace(least, vector=lambda: np.bincount(free, least.vector(), self.size))
 
     def batch_gradient(self, x: Array, rows: Indices) -> Array:
         """The smooth part's gradient estimated from these rows, unbiased if they are drawn uniformly.

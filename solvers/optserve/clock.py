@@ -1,0 +1,31 @@
+"""The clock of a solve."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from optserve.jit import compile_clock
+
+
+class Clock:
+    """Seconds of solving: it stands still while kernels compile and while the observer runs."""
+
+    def __init__(self) -> None:
+        self._origin = time.perf_counter()
+        self._compiled = compile_clock.seconds
+
+    @property
+    def compiling(self) -> float:
+        return float(compile_clock.seconds - self._compiled)
+
+    def __call__(self) -> float:
+        return time.perf_counter() - self._origin - self.compiling
+
+    def add(self, seconds: float) -> None:
+        self._origin -= seconds
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        reading = self()
+        yield
+        self.add(reading - self())

@@ -1,0 +1,171 @@
+"""Grades iterates: by a lower bound where the problem has one, and else by gradient and curvature."""
+
+import math
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from numpy.random import Generator
+
+from optserve.checkpoints import Best, Checkpoint
+from optserve.problems.base import Hint, Point, Problem, Undecided
+from optserve.results import Outcome, relative_gap
+from optserve.spec import Stop
+from optserve.spectrum import Eigenpair
+
+Ending = tuple[Outcome, str]
+Verdict = tuple[Checkpoint, Ending | None]
+
+_CERTIFICATE_SHARE = 0.25  # Of the method's passes, for bounds that are not expected to end the solve.
+LEAST_BUDGET = 8.0
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known of the best iterate, in words and in figures."""
+
+    sentence: str
+    lower_bound: float | None = None
+    gap: float | None = None
+    gradient_norm: float | None = None
+    least_curvature: float | None = None
+
+
+class Judge(ABC):
+    """Whatever it must remember goes into the checkpoint that it hands back."""
+
+    def __init__(self, problem: Problem, stop: Stop) -> None:
+        self.problem, self.stop = problem, stop
+
+    @abstractmethod
+    def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
+        """Grade the newest iterate, for a small share of the method's work."""
+
+    @abstractmethod
+    def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
+        """Grade the best iterate, when a method has stopped. It is `final` if none could do better."""
+
+    @abstractmethod
+    def crawling(self, now: Checkpoint) -> bool:
+        """Whether the steps since the mark have brought next to nothing."""
+
+    @abstractmethod
+    def findings(self, now: Checkpoint) -> Findings:
+        """For the result, after a verdict that ended the run or a call of `best`."""
+
+
+class ByBound(Judge):
+    def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
+        # Unasked, the certificate gets a steady share, in lumps that grow with the run.
+        counts = self.problem.work.counts
+        spare = _CERTIFICATE_SHARE * counts["passes"] - counts["certificate_passes"]
+        budget = spare if spare >= max(LEAST_BUDGET, counts["passes"] / 12) else 0.0
+        return self._certify(now, point, hint, budget, rng, final=False)
+
+    def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
+        return self._certify(now, point, None, budget, rng, final=final)
+
+    def _certify(
+        self, now: Checkpoint, point: Point, hint: Hint, budget: float, rng: Generator, *, final: bool
+    ) -> Verdict:
+        """Raise the lower bound if possible, and end the run if it is now proven or hopeless."""
+        problem, objective, tolerance = self.problem, now.best.objective, self.stop.tolerance
+        scale, settled = problem.scale(objective), final
+        if relative_gap(objective, now.lower_bound, scale) > tolerance:
+            certificate = problem.certify(point, hint, tolerance * scale, budget, rng)
+            settled |= certificate.settled
+            if certificate.lower_bound > now.lower_bound:
+                now = replace(now, lower_bound=certificate.lower_bound, last_gain=now.iteration)
+        rounding = 1e-8 * scale + 1e-12 * (abs(now.first_objective) + abs(problem.baseline))
+        if now.lower_bound > objective + rounding:
+            cause = (
+                f"The lower bound came out {now.lower_bound - objective:.2g} above the objective, so the "
+                "problem's formulas disagree; check that a loss of your own is convex and never negative, "
+                "and that its derivatives and conjugate are right"
+            )
+            return replace(now, lower_bound=-math.inf), ("stalled", cause)
+        proven = relative_gap(objective, now.lower_bound, scale) <= tolerance
+        if not (proven or settled):
+            return now, None
+        return now, _conclusion(problem, point, tolerance * scale, rng, "optimal" if proven else None)
+
+    def crawling(self, now: Checkpoint) -> bool:
+        gap, fell = now.best.objective - now.lower_bound, now.mark.objective - now.best.objective
+        return fell < 1e-4 * gap and now.lower_bound - now.mark.lower_bound < 1e-2 * gap
+
+    def findings(self, now: Checkpoint) -> Findings:
+        if now.lower_bound == -math.inf:
+            return Findings("nothing is proven")
+        objective = now.best.objective
+        bound = min(now.lower_bound, objective)
+        gap = relative_gap(objective, bound, self.problem.scale(objective))
+        sentence = f"the proven gap is {gap:.2g}, against a tolerance of {self.stop.tolerance:g}"
+        return Findings(sentence, self.problem.baseline + bound, gap)
+
+
+class ByStationarity(Judge):
+    _tested: tuple[int, float, Eigenpair] | None = None  # An iteration, its gradient's norm and curvature.
+
+    def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
+        problem, counts = self.problem, self.problem.work.counts
+        # Near the end the objective changes by less than its rounding, while the gradient still shrinks.
+        if point.objective > now.best.objective + 1e-13 * abs(now.best.objective):
+            return now, None
+        if (norm := problem.gradient_norm(point)) < now.least_gradient:
+            best = Best(point.x, point.objective, now.iteration)
+            now = replace(now, best=best, least_gradient=norm, last_gain=now.iteration)
+        if counts["passes"] < now.next_test or not problem.is_flat(point):
+            return now, None
+        spent = counts["certificate_passes"]
+        if ending := self._test(point, now.iteration, rng):
+            return replace(now, best=Best(point.x, point.objective, now.iteration)), ending
+        # A method that lingers at a saddle must not be slowed more than twofold by tests.
+        return replace(now, next_test=counts["passes"] + counts["certificate_passes"] - spent), None
+
+    def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
+        return now, self._test(point, now.best.iteration, rng)
+
+    def _test(self, point: Point, iteration: int, rng: Generator) -> Ending | None:
+        problem, stop = self.problem, self.stop
+        norm, least = problem.gradient_norm(point), problem.least_curvature(point, rng)
+        self._tested = iteration, norm, least
+        if norm <= stop.gradient_tolerance and least.decided and least.value >= -stop.curvature_tolerance:
+            return _conclusion(
+                problem, point, stop.tolerance * problem.scale(point.objective), rng, "stationary"
+            )
+        return None
+
+    def crawling(self, now: Checkpoint) -> bool:
+        objective = now.best.objective
+        size = min(now.first_objective - objective, self.problem.scale(objective))
+        return (
+            now.mark.objective - objective <= 1e-4 * size
+            and now.least_gradient >= now.mark.least_gradient / 2
+        )
+
+    def findings(self, now: Checkpoint) -> Findings:
+        assert self._tested
+        (_, norm, least), stop = self._tested, self.stop
+        sentence = (
+            f"the gradient's norm is {norm:.2g}, against a tolerance of {stop.gradient_tolerance:g}, and the "
+            f"least curvature is {'' if least.decided else 'at most '}{least.value:.2g}, "
+            f"against {-stop.curvature_tolerance:g}"
+        )
+        if norm <= stop.gradient_tolerance and least.value < -stop.curvature_tolerance:
+            sentence += "; that is a saddle point, so try trust-region or arc, or another start"
+        return Findings(sentence, None, None, _finite(norm), _finite(least.value))
+
+
+def _conclusion(
+    problem: Problem, point: Point, target: float, rng: Generator, success: Outcome | None
+) -> Ending | None:
+    """A point that leaves next to nothing to gain is a success only if the minimum exists."""
+    with suppress(Undecided):  # The limit that caused it ends the run.
+        if cause := problem.unattained(point, target, rng):
+            return "unbounded", cause
+        return (success, "") if success else None
+    return None
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
