@@ -94,3 +94,31 @@ def test_the_bound_is_tight_even_under_a_tiny_penalty():
     result = case.solve("lbfgs", max_iterations=5)
     shortfall, excess = case.minimum() - result.lower_bound, result.objective - case.minimum()
     assert math.isclose(shortfall, 0, abs_tol=excess + 1e-7)
+
+
+@pytest.mark.parametrize("l2", [0, 1e-3])
+@pytest.mark.parametrize("huge", [1e6, 1e9, 1e16, 1e30])
+@pytest.mark.parametrize("method", ["auto", "lbfgs", "newton"])
+def test_one_huge_entry_does_not_hide_the_rest_of_its_column(method, huge, l2):
+    case = generated(0, 300, 3, "logistic", l2=l2)
+    plain, row = case.solve(tolerance=1e-10), case.y.argmax()
+    case.X[row, 0] = math.copysign(huge, plain.coefficients[0])
+    attainable = case.objective(plain.coefficients, plain.intercept)
+    result = case.solve(method)
+    assert result.lower_bound <= attainable
+    assert result.outcome == "optimal" or huge > 1e9 or method != "auto"
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_optimal_holds_for_the_solution_as_it_is_handed_back(loss):
+    case = generated(0, 500, 2, loss)
+    case.X = np.column_stack([case.X, case.X[:, 0] + 1.7e9])
+    result = case.solve(tolerance=1e-8)
+    returned = case.objective(result.coefficients, result.intercept)
+    assert returned <= result.lower_bound * (1 + 2e-8) if result.converged else result.warnings
+
+
+def test_a_start_with_the_other_positive_label_is_turned_round():
+    case = generated(0, 200, 3, "logistic", l2=0.01)
+    first = case.solve(positive_label=0)
+    assert case.solve(start=first, max_iterations=0).objective == pytest.approx(first.objective, rel=1e-12)

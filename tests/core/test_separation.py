@@ -56,3 +56,53 @@ def test_thousands_of_columns(lone, outcome):
         np.append(np.tile([1, 0], 2100), [[1, 1], [1, 0], [1, 0, 1]][lone]),
     )
     assert optserve.solve(X, y, loss="logistic", intercept=False).outcome == outcome
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("huge", [1e9, 1e12])
+def test_one_huge_entry_does_not_make_the_others_look_like_zeros(huge, storage):
+    case = generated(0, 300, 3, "logistic")
+    case.X[case.y.argmax(), 0] = huge
+    assert case.solve("auto", storage).outcome in ("optimal", "stalled")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_heavy_tail_is_not_separation(seed):
+    case = generated(seed, 2000, 3, "logistic")
+    case.X[:, 0] = np.random.default_rng(seed).lognormal(0, 6, 2000)
+    assert case.solve().outcome == "optimal"
+
+
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.parametrize(
+    ("level", "y", "outcome"),
+    [
+        ([0, 0, 0, 1, 1], [2, 0, 3, 0, 0], "unbounded"),
+        ([1, 1, 1, 0, 0], [2, 0, 3, 0, 0], "unbounded"),
+        ([0, 0, 0, 1, 1], [2, 0, 3, 0, 1], "optimal"),
+        ([0, 0, 0, 1, -1], [2, 0, 3, 0, 0], "optimal"),
+    ],
+)
+def test_a_level_with_only_zero_counts(level, y, outcome, loss, storage):
+    case = Case(np.column_stack([[1, 2, 4, 3, 1], level]), y, loss)
+    result = case.solve("auto", storage, names=optserve.Names(features=["age", "rural"]))
+    assert result.outcome == outcome
+    assert outcome == "optimal" or "column 'rural' can fit the zeros in 2 of 5 rows" in result.message
+
+
+@pytest.mark.parametrize(
+    ("bounds", "outcome"),
+    [({"lower": 0}, "unbounded"), ({"upper": 5}, "optimal"), ({"lower": -1, "upper": 1}, "optimal")],
+)
+def test_a_bound_in_the_way_gives_a_minimum(bounds, outcome):
+    assert Case([1, 2, 2, 3], [0, 0, 1, 1], "logistic", **bounds).solve().outcome == outcome
+
+
+def test_many_columns_need_no_linear_program_when_the_pinned_rows_span_them(monkeypatch):
+    monkeypatch.delattr(optimize, "milp")
+    rng = np.random.default_rng(0)
+    levels, y = sparse.kron(sparse.eye_array(2100), np.ones((4, 1))), np.tile([1, 1, 0, 0], 2100)
+    dose = y + rng.standard_normal(len(y))
+    dose[0] = 90  # This row has next to no loss, so it is not pinned.
+    assert optserve.solve(sparse.hstack([levels, dose[:, None]]), y, loss="logistic").outcome == "optimal"

@@ -24,6 +24,7 @@ from numpy.random import Generator
 from optserve import pointwise
 from optserve.arrays import EPSILON, Array, Indices, Operator, frozen, optional
 from optserve.iterative import conjugate_gradients, scaling
+from optserve.problems import rounding
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
 from optserve.problems.penalties import soft
 
@@ -57,6 +58,7 @@ class _Proof:
         self.problem, self.point, self.target = problem, point, target
         self.design, self.penalty = problem.design, problem.penalty
         self.w = point.x[: problem.width]
+        self._sizes = abs(self.w)  # Of the coefficients, here and at the minimum.
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
 
@@ -129,7 +131,8 @@ class _Proof:
     ) -> float:
         """Prove a bound from a Newton step in these variables, and return the decrease that it predicts."""
         free = slice(None) if variables is None else variables
-        noise = np.append(self._noise(), self._sum_error() * self.point.slope_size)[: self.problem.size][free]
+        of_intercept = rounding.sum_error(self.problem.rows) * self.point.slope_size
+        noise = np.append(self._noise(), of_intercept)[: self.problem.size][free]
 
         def done(residual: Array) -> bool:
             left = soft(residual, noise / 2)
@@ -138,6 +141,7 @@ class _Proof:
         right, step = self._pull(), np.zeros(self.problem.size)
         product = self.problem.restricted_product(curvature, variables)
         step[free] = conjugate_gradients(product, right[free], precondition, done, limit)
+        self._sizes = abs(self.w) + abs(step[: len(self.w)])
         change = self.design.take(curvature.rows).product(step)
         change *= curvature.weights
         self._prove_changed(curvature, change, self.problem.predictors(self.point.x, curvature.rows))
@@ -163,31 +167,43 @@ class _Proof:
 
     def prove(self, gradient: Array, slack: float) -> None:
         """Record the bound of a feasible dual point, given X'(s u) + l2 w and the rows' total slack."""
-        w, penalty = self.w, self.penalty
+        w, penalty, noise = self.w, self.penalty, self._noise()
         v = penalty.l2 * w - gradient[: len(w)]
         reached = self.point.objective - max(slack, 0.0) - self._allowance()
-        bounds = [self.bound, reached - penalty.slack(w, v, self._noise())]
+        if penalty.l2:
+            # The root of this slack moves by at most the noise's norm over sqrt(2 l2).
+            root = math.sqrt(max(penalty.slack(w, v), 0.0)) + math.sqrt(noise @ noise / (2 * penalty.l2))
+            self._record(reached - root * root - (float(noise @ abs(w)) if penalty.l1 or penalty.box else 0))
         if penalty.l1:
             # The dual is concave and 0 at u = 0, so shrinking u until v is free shrinks it no faster.
             unpenalised = reached - penalty.smooth(w) - penalty.nonsmooth(w) + float(v @ w)
-            bounds.append(penalty.free_fraction(v) * unpenalised)
-        self.bound = max(bound for bound in bounds if math.isfinite(bound))
+            self._record(penalty.free_fraction(v + np.copysign(noise, v)) * unpenalised)
+        if self.point.objective - self.bound <= self.target:
+            return
+        # Take v to be anywhere within its noise, and pay for that at a credible size of each coefficient.
+        if reached - penalty.slack(w, v, noise) > self.bound + 0.01 * (self.point.objective - self.bound):
+            typical, move = (
+                self.problem.typical_entries(),
+                self.point.objective / (self.point.slope_size or 1),
+            )
+            reach = np.maximum(self._sizes, np.divide(move, typical, out=np.zeros(len(w)), where=typical > 0))
+            lost = EPSILON * self.point.slope_size * float(abs(self.design.columns.lift) @ reach)
+            self._record(reached - lost - penalty.slack(w, v, noise, reach))
 
-    def _sum_error(self) -> float:
-        """The relative rounding error to expect in a sum over the rows."""
-        return EPSILON * (8 + math.sqrt(self.problem.rows) / 2)
+    def _record(self, bound: float) -> None:
+        self.bound = max(self.bound, bound) if math.isfinite(bound) else self.bound
 
     def _noise(self) -> Array:
-        """The rounding error to expect in each entry of v, from the sum and the data's last digits."""
-        columns = self.design.columns
-        size = self._sum_error() * columns.stored + EPSILON * columns.levels
-        return self.point.slope_size * size + 4 * EPSILON * self.penalty.l2 * abs(self.w)
+        """The rounding error to expect in each entry of v."""
+        of_sums = self.point.slope_size * self.problem.column_noise
+        return of_sums + 4 * EPSILON * self.penalty.l2 * abs(self.w)
 
     def _allowance(self) -> float:
-        """The rounding error to expect in the objective, from the sum and from each z."""
-        columns = self.design.columns
-        z_size = float((columns.stored + abs(columns.lift)) @ abs(self.w)) + float(
-            abs(self.point.x[len(self.w) :]).sum()
+        """The rounding error to expect in the objective: from the sum, each z and the user's intercept."""
+        point, columns = self.point, self.design.columns
+        constant = float(abs(point.x[len(self.w) :]).sum()) + self.problem.offset_size
+        return (
+            rounding.sum_error(self.problem.rows) * point.objective
+            + point.slope_size * rounding.predictor_noise(columns, self._sizes, constant)
+            + point.mean_curvature * rounding.intercept_noise(columns, abs(self.w)) ** 2
         )
-        z_size += self.problem.offset_size
-        return self._sum_error() * self.point.objective + 4 * EPSILON * self.point.slope_size * z_size

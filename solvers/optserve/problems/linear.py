@@ -16,7 +16,7 @@ from optserve.arrays import Array, Indices
 from optserve.comm import Alone
 from optserve.losses.base import Loss
 from optserve.matrices import Targets
-from optserve.problems import duality, separation, starts
+from optserve.problems import duality, rounding, separation, starts
 from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, Point, Sampling
 from optserve.problems.design import Design
 from optserve.problems.penalties import Penalty
@@ -61,6 +61,8 @@ class LinearProblem(FiniteSum):
         self.loop = loss.loop()
         self.box = penalty.box and penalty.box.padded(self.size)
         self._use_rows(design, targets)
+        self.column_noise = rounding.column_noise(design.columns, self.rows)
+        self._typical: Array | None = None
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
@@ -73,6 +75,11 @@ class LinearProblem(FiniteSum):
         self.rows = round(design.total(len(design)))
         self.total_weight = self.rows if targets.weights is None else design.total(targets.weights.sum())
         self._row_length = design.total(len(design) * design.matrix.row_length) / max(self.rows, 1)
+
+    def typical_entries(self) -> Array:
+        if self._typical is None:
+            self._typical = rounding.typical_entries(self.design)
+        return self._typical
 
     def _on_coefficients(self, value: float) -> Array:
         return np.where(np.arange(self.size) < self.width, value, 0.0)
@@ -106,10 +113,12 @@ class LinearProblem(FiniteSum):
     def variables(self, solution: Mapping[str, Any]) -> Array:
         """Coefficients are moved into their bounds. With no intercept given, the mean row is fitted."""
         x = self.start()
-        x[: self.width] = starts.coefficients(solution, (self.width,))
+        classes, theirs = self.presentation.classes, solution.get("classes")
+        sign = -1 if classes and isinstance(theirs, list) and theirs == classes[::-1] else 1
+        x[: self.width] = sign * starts.coefficients(solution, (self.width,))
         x = self.box.clip(x) if self.box else x
         if self.design.intercept and (given := starts.intercept(solution, ())) is not None:
-            x[-1] += given - self.presentation.origin - self.design.bias(x)
+            x[-1] += sign * given - self.presentation.origin - self.design.bias(x)
         return x
 
     def evaluate(self, x: Array) -> LinearPoint:
@@ -201,6 +210,13 @@ class LinearProblem(FiniteSum):
     @property
     def may_be_unattained(self) -> bool:
         return not (self.loss.attained or self.penalty.l2 or self.penalty.l1)
+
+    def warnings(self, x: Array) -> list[str]:
+        columns, sizes = self.design.columns, abs(x[: self.width])
+        if rounding.intercept_noise(columns, sizes) ** 2 <= 1e-8 * self.null_objective:
+            return []
+        name = self.presentation.names.feature(int((columns.levels * sizes).argmax()))
+        return [f"Column {name} lies so far from zero that predictions lose digits; subtract its mean."]
 
     def scale(self, objective: float) -> float:
         return max(objective, FLOOR * self.null_objective, sys.float_info.min)

@@ -1,0 +1,53 @@
+"""How far rounding may have moved the quantities that a certificate is made of."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from optserve.arrays import EPSILON, Array, Indices
+from optserve.matrices.passes import Kernel
+from optserve.problems.design import Columns, Design
+
+
+def sum_error(rows: int) -> float:
+    """The relative rounding error to expect in a sum over the rows."""
+    return EPSILON * (8 + math.sqrt(rows) / 2)
+
+
+def column_noise(columns: Columns, rows: int) -> Array:
+    """The error in each column's mean product with a vector of size 1: the sum's, and the data's own."""
+    return sum_error(rows) * columns.stored + EPSILON * columns.levels
+
+
+def predictor_noise(columns: Columns, sizes: Array, constant: float) -> float:
+    """The error in each z, for coefficients and an added constant of these sizes."""
+    return 4 * EPSILON * (float((columns.stored + abs(columns.lift)) @ sizes) + constant)
+
+
+def intercept_noise(columns: Columns, sizes: Array) -> float:
+    """The error in the user's intercept, which must cancel the columns' levels."""
+    return EPSILON * float(columns.levels @ sizes)
+
+
+def typical_entries(design: Design) -> Array:
+    """The size of each column's usual non-zero entry, which a few huge ones do not sway. 0 if it has none."""
+    columns = design.columns
+    if columns.peaks.max(initial=0.0) <= min(12.0, design.total(len(design)) / 4):
+        return columns.stored
+    counts, exponents = design.comm.all_reduce(design.matrix.compiled(_exponent_sums)(design.width)).T
+    return np.where(counts > 0, np.exp2(exponents / np.maximum(counts, 1)), 0.0)
+
+
+def _exponent_sums(span: Kernel, entry: Kernel) -> Kernel:
+    def exponent_sums(storage: Any, rows: Indices, width: int) -> Array:
+        sums = np.zeros((width, 2))
+        for i in rows:
+            for position in range(*span(storage, i)):
+                j, value = entry(storage, i, position)
+                if value:
+                    sums[j, 0] += 1
+                    sums[j, 1] += (np.float64(abs(value)).view(np.int64) >> 52) - 1023
+        return sums
+
+    return exponent_sums

@@ -1,0 +1,68 @@
+"""Directions along which a loss may fall for ever, and the check that proves it of one."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from optserve.arrays import Array
+from optserve.problems import rounding
+
+if TYPE_CHECKING:
+    from optserve.problems.linear import LinearProblem
+
+ZERO = 1e-8  # A sum this small beside its own terms counts as zero.
+_PIECES = 64
+
+
+class Directions:
+    """A direction is in the solver's variables, and lies between `lower` and `upper`: each 0 or infinite."""
+
+    def __init__(self, problem: "LinearProblem") -> None:
+        self.problem, self.design = problem, problem.design
+        self.sides = problem.loss.falling_side(problem.targets.y)
+        self.lower, self.upper = np.full(problem.size, -np.inf), np.full(problem.size, np.inf)
+        if problem.box:
+            self.lower[np.isfinite(problem.box.lower)] = self.upper[np.isfinite(problem.box.upper)] = 0.0
+
+    def checked(self, direction: Array) -> tuple[Array, int]:
+        """The direction rid of rounding error, and how many rows gain along it: 0 if any row loses."""
+        direction = np.clip(direction, self.lower, self.upper)
+        w, constant = direction[: self.design.width], self.design.constant(direction)
+        effects = abs(w) * self.problem.typical_entries()
+        if not effects.any():
+            return direction, 0
+        w[effects <= ZERO * effects.max()] = 0.0
+        constant = 0.0 if abs(constant) <= ZERO * effects.max() else constant
+        w, constant = w / effects.max(), constant / effects.max()
+        self.design.count_pass()
+        moves = self.design.matrix.product(w, constant)
+        # Each row is judged by its own terms, so that a huge entry elsewhere excuses nothing.
+        noise = ZERO * (np.sqrt(self.design.row_norms(w * w)) + abs(constant))
+        noise += rounding.intercept_noise(self.design.columns, abs(w))
+        moved = ~(abs(moves) <= noise)
+        return direction, int(moved.sum()) if (self.sides * moves > 0)[moved].all() else 0
+
+    def lone(self, columns: Any) -> Array:
+        """A direction made of those of these columns whose entries all move their rows the same way."""
+        matrix, steps = self.design.matrix, np.zeros(self.problem.size)
+        # Dense columns are copied a few at a time, to spare memory.
+        pieces = min(len(columns), _PIECES) if matrix.row_length >= matrix.width else 1
+        for chunk in np.array_split(columns, pieces) if len(columns) else ():
+            part = matrix.export(chunk.astype(np.uint32))
+            signs = np.sign(part.data)
+            votes, count, size = (
+                np.bincount(part.indices, values, len(chunk))
+                for values in (
+                    signs * np.repeat(self.sides, np.diff(part.indptr)),
+                    abs(signs),
+                    abs(part.data),
+                )
+            )
+            steps[chunk] = np.where((abs(votes) == count) & (count > 0), votes / size, 0.0)
+        return self.from_user(np.clip(steps, self.lower, self.upper))
+
+    def from_user(self, steps: Array) -> Array:
+        """The direction for a move of the user's coefficients and intercept."""
+        if self.design.intercept:
+            steps[-1] -= self.design.bias(np.append(steps[:-1], 0.0))
+        return steps
