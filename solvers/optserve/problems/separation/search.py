@@ -35,7 +35,7 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
     if len(rows) > 100 * len(x):
         some = rows[draw(len(rows), 20 * len(x), rng)[0]]
         gram = design.take(some).gram(np.ones(len(some)))
-        if (gram.diagonal() > 0)[used].all() and cholesky(gram).least_pivot > 1e-6:
+        if (gram.diagonal()[used] > 0).all() and cholesky(gram).least_pivot > 1e-6:
             return
     gram = design.take(rows).gram(np.ones(len(rows)))[np.ix_(used, used)] / np.outer(units[used], units[used])
     values, vectors = linalg.eigh(gram)
@@ -86,7 +86,7 @@ def _null_part(directions: Directions, vector: Array, pinned: Any, scales: Array
     def done(residual: Array) -> bool:
         if not directions.problem.seconds_left():
             raise Undecided
-        solved[0] = linalg.norm(scales * residual) <= enough
+        solved[0] = bool(linalg.norm(scales * residual) <= enough)
         return solved[0]
 
     return vector - conjugate_gradients(product, right, scaling(scales**2), done, _MOST_PRODUCTS), solved[0]
