@@ -3,9 +3,34 @@
 from optserve.checkpoints import Checkpoint
 from optserve.driver import Progress
 from optserve.errors import InputError
+from optserve.losses.base import Loss
+from optserve.methods import needs
+from optserve.methods.base import Method, State, Stuck
+from optserve.problems.base import Certificate, FiniteSum, Point, Problem
 from optserve.results import Metric, Result
+from optserve.settings import setting
 from optserve.solving import solve
-from optserve.spec import Names
+from optserve.spec import Names, Traits
 from optserve.warming import warm_up
 
-__all__ = ["Checkpoint", "InputError", "Metric", "Names", "Progress", "Result", "solve", "warm_up"]
+__all__ = [
+    "Certificate",
+    "Checkpoint",
+    "FiniteSum",
+    "InputError",
+    "Loss",
+    "Method",
+    "Metric",
+    "Names",
+    "Point",
+    "Problem",
+    "Progress",
+    "Result",
+    "State",
+    "Stuck",
+    "Traits",
+    "needs",
+    "setting",
+    "solve",
+    "warm_up",
+]

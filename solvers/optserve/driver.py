@@ -16,7 +16,7 @@ from optserve.errors import InputError
 from optserve.judges import LEAST_BUDGET, ByBound, ByStationarity, Ending
 from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
-from optserve.problems.base import Point, Problem
+from optserve.problems.base import Point, Problem, Undecided
 from optserve.results import Metric, Outcome, Result
 from optserve.spec import Stop
 
@@ -85,7 +85,7 @@ class Driver:
 
     def _begin(self, start: Array | None) -> None:
         self._rng = self._random(0)
-        x = self.problem.start() if start is None else start
+        x = self.problem.random_start(self._rng) if start is None else start
         state = self.plan.stages[0].method.init(self.problem, x, self._rng)
         point = self._evaluated(state)
         if not math.isfinite(point.objective):
@@ -107,6 +107,8 @@ class Driver:
             state = stage.method.step(self.problem, now.state, self._rng)
         except Stuck as stuck:
             return self._give_up(f"{stage.method.name} stopped because {stuck}")
+        except Undecided:
+            return None  # The limit that caused it ends the run.
         point = self._evaluated(state)
         if point.objective < _BOTTOMLESS:
             return self._end(

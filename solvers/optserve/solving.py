@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from optserve.driver import Driver, Progress
 from optserve.errors import InputError
 from optserve.matrices import as_matrix
 from optserve.methods.base import Solver
+from optserve.models.base import Model
+from optserve.problems import own
+from optserve.problems.base import Problem
 from optserve.results import Result
 
 
@@ -49,30 +54,32 @@ def solve(
     lower, upper, and the loss's own) and the method's settings. `start` is an earlier result, its
     `solution`, or coefficients. `observer` is shown each iteration, off the clock, with a checkpoint
     that `resume` takes; `cancelled` is asked before each. Bad input raises `InputError`.
+
+    `X` may instead be a `Problem` of your own, or an objective function with `gradient` and `start`
+    (and perhaps hessian_product, l1, lower, upper, convex and strong_convexity).
     """
     clock = Clock()
-    fields, settings = _sorted_out(keywords, method)
+    is_own = isinstance(X, Problem) or callable(X)
+    fields, settings = _sorted_out(keywords, method, own.keywords(X) if is_own else _model_keywords())
     spec.choice("device", device, ["cpu"])
-    model = catalog.model(kind, fields)
+    model = None if is_own else catalog.model(kind, fields)
     chosen, seed = catalog.configure(method, settings), spec.whole("seed", seed)
     tolerance = chosen.default_tolerance if tolerance is None else tolerance
     stop = spec.Stop(tolerance, max_seconds, max_iterations, gradient_tolerance, curvature_tolerance)
     for name, value, wanted in (("names", names, spec.Names), ("resume", resume, Checkpoint)):
         if not isinstance(value, wanted | None):
             raise InputError(f"{name} must be an optserve.{wanted.__name__}, not {value!r:.40}", field=name)
+    threads = threads if threads is None else spec.whole("threads", threads, least=1)
+    solution = None if start is None else _as_solution(start)
+    # A user's own functions keep their BLAS threads, since no kernel of ours runs against them.
+    limit = nullcontext() if is_own and threads is None else threading.limit(threads)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
-    with (
-        threading.limit(threads if threads is None else spec.whole("threads", threads, least=1)),
-        np.errstate(all="ignore"),
-    ):
-        matrix = as_matrix(X)
-        if names and names.features is not None and len(names.features) != matrix.width:
-            raise InputError(
-                f"names has {len(names.features)} features, but X has {matrix.width}", field="names"
-            )
-        problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
-        shape = spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), problem.classes)
-        plan = catalog.plan(chosen, model.traits(shape))
+    with limit, np.errstate(all="ignore"):
+        if model is None:
+            problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)
+        else:
+            problem, traits = _on_data(model, X, y, weights, offset, names)
+        plan = catalog.plan(chosen, traits)
         driver = Driver(
             problem,
             plan,
@@ -83,18 +90,37 @@ def solve(
             keep_metrics=keep_metrics,
             clock=clock,
         )
-        return driver.run(resume, None if start is None else problem.variables(_as_solution(start)))
+        return driver.run(resume, None if solution is None else problem.variables(solution))
 
 
-def _sorted_out(keywords: dict[str, Any], method: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The problem's fields, and the method's settings."""
-    of_models = {name for model in catalog.kinds().values() for name in model.keywords()}
-    fields = {name: value for name, value in keywords.items() if name in of_models}
+def _on_data(
+    model: Model, X: Any, y: Any, weights: Any, offset: Any, names: spec.Names | None
+) -> tuple[Problem, spec.Traits]:
+    matrix = as_matrix(X)
+    if names and names.features is not None and len(names.features) != matrix.width:
+        raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
+    problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
+    shape = spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), problem.classes)
+    return problem, model.traits(shape)
+
+
+@cache
+def _model_keywords() -> frozenset[str]:
+    return frozenset(name for model in catalog.kinds().values() for name in model.keywords())
+
+
+def _sorted_out(
+    keywords: dict[str, Any], method: Any, of_problem: frozenset[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The problem's fields, and the method's settings. A method of the user's own has the first claim."""
+    is_class = isinstance(method, type) and issubclass(method, Solver)
+    claimed = method.keywords() if is_class else ()
+    fields = {name: value for name, value in keywords.items() if name in of_problem and name not in claimed}
     settings = {name: value for name, value in keywords.items() if name not in fields}
     for name in settings if isinstance(method, str) else ():
         if not any(name in other.keywords() for other in catalog.methods().values()):
-            own = inspect.signature(solve).parameters.keys() - {"X", "y", "keywords"}
-            raise InputError(spec.unknown_field(name, own | of_models), field=name)
+            general = inspect.signature(solve).parameters.keys() - {"X", "y", "keywords"}
+            raise InputError(spec.unknown_field(name, general | of_problem), field=name)
     return fields, settings
 
 

@@ -15,7 +15,7 @@ class Auto(Solver):
     name = "auto"
 
     def plan(self, traits: Traits) -> Plan:
-        if not traits.convex:
+        if traits.kind != "linear" or not traits.convex:
             return nonconvex.plan(traits)
         if not traits.smooth:
             return kinked.plan(traits)

@@ -1,9 +1,11 @@
-"""The Problem interface: what the driver needs of any problem, and what methods need of a finite sum."""
+"""The Problem interface: what the driver and the methods need of any problem, and of a sum over rows."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,9 +14,9 @@ from numpy.typing import NDArray
 
 from optserve import spectrum
 from optserve.arrays import Array, Indices, Operator
-from optserve.comm import Comm
-from optserve.errors import InputError
+from optserve.comm import Alone, Comm
 from optserve.factors import Factor, cholesky, factorise
+from optserve.problems import differences, starts
 from optserve.problems.box import Box
 from optserve.problems.penalties import soft
 from optserve.records import Record
@@ -42,6 +44,13 @@ class Curvature(Record):
     rows: Indices | None
     weights: Array
     thinning: float  # How many of the problem's rows a typical one of these stands for.
+
+
+@dataclass(frozen=True)
+class CurvatureAt(Curvature):
+    """For a Hessian that weights on rows do not determine."""
+
+    x: Array
 
 
 @dataclass(frozen=True)
@@ -74,18 +83,25 @@ class Certificate:
 
 
 class Undecided(Exception):
-    """There was no time to find out whether a minimum exists."""
+    """The time ran out in the middle of a long search."""
 
 
 class Problem(ABC):
-    """Something to minimise over a vector x, which grades iterates by a bound or by derivatives."""
+    """Something to minimise over a vector x: a smooth function, plus perhaps an l1 term and bounds.
 
-    comm: Comm
+    Only `start` and `evaluate` are required. With `certify` a solve can end `optimal`, and without
+    it `stationary`. Hessian products come from differences of the gradient unless they are given.
+    """
+
+    comm: Comm = Alone()
     work: Work
     device: str = "cpu"
-    has_bound: bool = True  # If not, `certify` is never called, and success is `stationary`.
+    rows: int = 0  # Of data, over all shards.
     classes: int = 2  # Of the target, if it is labels.
     baseline: float = 0.0  # A constant left out of every objective and bound, to keep their digits.
+    box: Box | None = None  # Outside it the objective is infinite.
+    convex: bool = False  # Read only of a problem that is given without a model.
+    quadratic: bool = False  # The Hessian is the same everywhere.
 
     # The driver sets these. The first gives 0 once the solve is cancelled, so that long searches can give up.
     seconds_left: Callable[[], float] = staticmethod(lambda: math.inf)
@@ -99,6 +115,43 @@ class Problem(ABC):
     def evaluate(self, x: Array) -> Point:
         """The objective and the gradient, in one pass."""
 
+    def random_start(self, rng: Generator) -> Array:
+        """The first iterate of a solve that is given none, for a problem whose default is random."""
+        return self.start()
+
+    @cached_property
+    def size(self) -> int:
+        """Of x."""
+        return len(self.start())
+
+    @cached_property
+    def thresholds(self) -> Array:
+        """The non-smooth term is the sum of thresholds * |x|."""
+        return np.zeros(self.size)
+
+    def solution(self, x: Array) -> dict[str, Any]:
+        """The iterate in the user's terms."""
+        return {"coefficients": x.copy()}
+
+    def variables(self, solution: Mapping[str, Any]) -> Array:
+        """The iterate for a user's starting point, which is shaped like a `solution`."""
+        x = starts.coefficients(solution, (self.size,))
+        return self.box.clip(x) if self.box else x
+
+    def warnings(self, x: Array) -> list[str]:
+        """What a user should know about this answer."""
+        return []
+
+    def late(self) -> bool:
+        """Whether time is up on any rank, so that all of them leave a long search together."""
+        return bool(self.comm.all_reduce(np.array([float(self.seconds_left() <= 0)]))[0])
+
+    # How an iterate is graded.
+
+    @cached_property
+    def has_bound(self) -> bool:
+        return type(self).certify is not Problem.certify
+
     def certify(self, point: Point, hint: Hint, target: float, budget: float, rng: Generator) -> Certificate:
         """Prove a lower bound on the minimum.
 
@@ -107,37 +160,9 @@ class Problem(ABC):
         """
         raise NotImplementedError
 
-    def gradient_norm(self, point: Point) -> float:
-        """With no bound: the length of the gradient, in the user's variables."""
-        return float(np.linalg.norm(point.gradient))
-
-    def is_flat(self, point: Point) -> bool:
-        """With no bound: whether the gradient is so small that only the curvature is left to test."""
-        return self.gradient_norm(point) <= self.stop.gradient_tolerance
-
-    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
-        """With no bound: the full Hessian's least eigenvalue, in the user's variables, and its direction."""
-        raise NotImplementedError
-
-    def late(self) -> bool:
-        """Whether time is up on any rank, so that all of them leave a long search together."""
-        return bool(self.comm.all_reduce(np.array([float(self.seconds_left() <= 0)]))[0])
-
-    @abstractmethod
     def scale(self, objective: float) -> float:
         """What a gap at this objective is relative to."""
-
-    @abstractmethod
-    def solution(self, x: Array) -> dict[str, Any]:
-        """The iterate in the user's terms."""
-
-    def variables(self, solution: Mapping[str, Any]) -> Array:
-        """The iterate for a user's starting point, which is shaped like a `solution`."""
-        raise InputError("this problem takes no starting point", field="start")
-
-    def warnings(self, x: Array) -> list[str]:
-        """What a user should know about this answer."""
-        return []
+        return max(abs(objective), 1.0)
 
     def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
         """Why no minimum exists, if none does, given a point within about `target` of the infimum.
@@ -146,18 +171,36 @@ class Problem(ABC):
         """
         return None
 
+    def gradient_norm(self, point: Point) -> float:
+        """With no bound: the length of the shortest subgradient, in the user's variables."""
+        smooth = not (self.box or self.thresholds.any())
+        return float(np.linalg.norm(point.gradient if smooth else self.least_slope(point)))
 
-class FiniteSum(Problem):
-    """A smooth mean over rows, plus a term with a cheap proximal map.
+    def is_flat(self, point: Point) -> bool:
+        """With no bound: whether the gradient is so small that only the curvature is left to test."""
+        return self.gradient_norm(point) <= self.stop.gradient_tolerance
 
-    If the rows are sharded, each operation all-reduces, so a method never needs to know.
-    """
+    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
+        """With no bound: the full Hessian's least eigenpair on the free variables, in the user's terms."""
+        curvature, free = self.curvature(point, math.inf, "uniform", rng), self.free_variables(point.x)
+        product = self.restricted_product(curvature, free)
+        return self._least(lambda: self.hessian(curvature, free), product, free, rng)
 
-    rows: int  # Over all shards.
-    size: int  # Of x.
-    thresholds: Array  # The non-smooth term is the sum of thresholds * |x|.
-    box: Box | None = None  # Outside it the objective is infinite.
-    quadratic: bool  # The Hessian is the same everywhere.
+    def _least(
+        self, matrix: Callable[[], Array], product: Operator, free: Indices, rng: Generator
+    ) -> Eigenpair:
+        """If no variable is free, the curvature counts as 0."""
+        if len(free) == 0:
+            return Eigenpair(0.0, lambda: np.zeros(self.size))
+        least = None
+        if len(free) <= spectrum.MOST_DENSE:
+            with suppress(Undecided):
+                least = spectrum.least_dense(matrix())
+        floor = -self.stop.curvature_tolerance
+        found = least or spectrum.least_by_lanczos(product, len(free), floor, rng, self.late)
+        return replace(found, vector=lambda: np.bincount(free, found.vector(), self.size).astype(np.float64))
+
+    # What methods use.
 
     def prox(self, x: Array, steps: Array | float) -> Array:
         """The proximal map of the l1 term and the box, with one step size or one for each variable."""
@@ -178,55 +221,39 @@ class FiniteSum(Problem):
             slope[np.where(slope > 0, x <= self.box.lower, x >= self.box.upper)] = 0.0
         return slope
 
-    def gradient_norm(self, point: Point) -> float:
-        return float(np.linalg.norm(self.least_slope(point)))
-
-    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
-        curvature, free = self.curvature(point, math.inf, "uniform", rng), self.free_variables(point.x)
-        product = self.restricted_product(curvature, free)
-        return self._least(lambda: self.hessian(curvature, free), product, free, rng)
-
     def free_variables(self, x: Array) -> Indices:
         return np.flatnonzero(self.free(x)).astype(np.uint32)
 
-    def _least(
-        self, matrix: Callable[[], Array], product: Operator, free: Indices, rng: Generator
-    ) -> Eigenpair:
-        """The least eigenpair of a Hessian on the free variables. With none, the curvature counts as 0."""
-        if len(free) == 0:
-            return Eigenpair(0.0, lambda: np.zeros(self.size))
-        if len(free) <= spectrum.MOST_DENSE and not self.late():
-            least = spectrum.least_dense(matrix())
-        else:
-            least = spectrum.least_by_lanczos(
-                product, len(free), -self.stop.curvature_tolerance, rng, self.late
-            )
-        return replace(least, vector=lambda: np.bincount(free, least.vector(), self.size))
-
-    def batch_gradient(self, x: Array, rows: Indices) -> Array:
-        """The smooth part's gradient estimated from these rows, unbiased if they are drawn uniformly.
-
-        Rows may repeat and come in any order. Stochastic methods use this where they have no compiled loop.
-        """
-        raise NotImplementedError
-
-    @abstractmethod
     def diagonal(self, point: Point) -> Array:
         """A positive estimate of the Hessian's diagonal that costs no pass."""
+        return np.ones(self.size)
 
-    @abstractmethod
     def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:
         """An unbiased estimate of the Hessian from about this many rows; exact if that is all of them."""
+        return CurvatureAt(None, np.empty(0), 1.0, point.x)
 
-    @abstractmethod
+    def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
+        """The Hessian times a vector, in one pass over the curvature's rows."""
+        assert isinstance(curvature, CurvatureAt)
+        self.work.count("hessian_products")
+        return differences.along(lambda x: self.evaluate(x).gradient, curvature.x, direction, self.box)
+
     def hessian(
         self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
     ) -> Array:
-        """The Hessian on these variables, in rising order. If `rough`, single precision will do."""
+        """The Hessian on these variables, in rising order. If `rough`, single precision will do.
 
-    @abstractmethod
-    def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
-        """The Hessian times a vector, in one pass over the curvature's rows."""
+        Built from products, it raises `Undecided` if the time runs out.
+        """
+        size = self.size if variables is None else len(variables)
+        product, columns = self.restricted_product(curvature, variables), np.empty((size, size))
+        for j in range(size):
+            if j % 8 == 7 and self.late():
+                raise Undecided
+            columns[j] = product(np.eye(1, size, j)[0])
+        columns += columns.T
+        columns /= 2
+        return columns
 
     def restricted_product(self, curvature: Curvature, variables: Indices | None) -> Operator:
         """The product with the Hessian's block on these variables."""
@@ -251,6 +278,20 @@ class FiniteSum(Problem):
                 return model
         factor = factorise(self.hessian(curvature, variables), self.restricted_product(curvature, variables))
         return NewtonModel(curvature, factor, variables)
+
+
+class FiniteSum(Problem):
+    """A problem whose smooth part is a mean over rows.
+
+    If the rows are sharded, each operation all-reduces, so a method never needs to know.
+    """
+
+    def batch_gradient(self, x: Array, rows: Indices) -> Array:
+        """The smooth part's gradient estimated from these rows, unbiased if they are drawn uniformly.
+
+        Rows may repeat and come in any order. Stochastic methods use this where they have no compiled loop.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def affordable_rows(self, passes: float, variables: int) -> float:

@@ -1,0 +1,41 @@
+"""Checks a user's arrays, and builds the network's problem from them."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from optserve.comm import Alone
+from optserve.errors import InputError
+from optserve.matrices import Matrix
+from optserve.problems import vectors
+from optserve.problems.inputs import checked_design
+from optserve.problems.mlp.activations import ACTIVATIONS
+from optserve.problems.mlp.network import Network
+from optserve.problems.mlp.problem import MlpProblem
+from optserve.problems.mlp.rows import Rows
+from optserve.spec import Names, Shape
+
+if TYPE_CHECKING:
+    from optserve.models.mlp import MlpModel
+
+
+def mlp_problem(matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: Names) -> MlpProblem:
+    count, classes = len(matrix), None
+    weights = np.ones(count) if weights is None else vectors.row_weights(weights, count, names, Alone())
+    if model.task == "classifier":
+        labels = vectors.labels(y, count, names).tolist()
+        classes = vectors.in_order(list(set(labels)))
+        number = {c: i for i, c in enumerate(classes)}
+        y = np.array([number[v] for v in labels])
+    elif model.task == "regressor":
+        y = vectors.numeric(y, count, "target", names)[:, None]
+    elif y is not None:
+        raise InputError("an autoencoder fits X to itself, so it takes no target", field="target")
+    widths = model.widths(Shape(count, matrix.width, 0, len(classes or ())))
+    X = matrix._storage[0] if hasattr(matrix, "_layout") else matrix._source
+    rows = Rows(X, y, None, weights / count)
+    if not weights.all():
+        kept = np.flatnonzero(weights).astype(np.uint32)
+        matrix, weights, rows = matrix.take(kept), weights[kept], rows.take(kept, rows.shares[kept])
+    network = Network(widths, ACTIVATIONS[model.activation], classes is not None)
+    return MlpProblem(network, rows, checked_design(matrix, weights, True, names, Alone()), model, classes)

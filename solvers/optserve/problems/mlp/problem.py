@@ -1,0 +1,208 @@
+"""A network's mean loss plus l2/2 times its squared weights. The biases are not penalised."""
+
+import copy
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve import threads
+from optserve.arrays import Array, Indices
+from optserve.errors import InputError
+from optserve.matrices.base import added
+from optserve.problems import starts
+from optserve.problems.base import Curvature, CurvatureAt, FiniteSum, Point, Sampling
+from optserve.problems.design import Design
+from optserve.problems.mlp.network import Block, Layers, Network, Trace
+from optserve.problems.mlp.rows import Rows, block_length
+
+if TYPE_CHECKING:
+    from optserve.models.mlp import MlpModel
+
+_KEPT_ENTRIES = 2**23  # Hessian products reuse the gradient's pass if its traces fit in this.
+_THREAD_SHARE = 1 / 30  # Threads hand the GIL to and fro, so they pay later than in a compiled kernel.
+
+
+class MlpProblem(FiniteSum):
+    _kept: tuple[Curvature, dict[int, list[Trace]]] | None = None
+
+    def __init__(
+        self, network: Network, data: Rows, design: Design, model: "MlpModel", classes: list[Any] | None
+    ) -> None:
+        self.network, self.data, self.model, self._labels = network, data, model, classes
+        self.work, self.rows, self.size = design.work, len(data), network.size
+        self.classes = len(classes) if classes else 2
+        self.means, self.variances = design.matrix.shift - design.columns.lift, design.columns.squares
+        self.row_length, self._pass_rows = design.matrix.row_length, len(data)
+        self._block = block_length(data.X, network.widths)
+        self.ridge = np.zeros(self.size)
+        for layer in network.layers(self.ridge):
+            layer[:-1] = model.l2
+
+    def start(self) -> Array:
+        return self.random_start(np.random.default_rng(0))
+
+    def random_start(self, rng: Generator) -> Array:
+        """Gaussian weights, sized so that each first unit sees a centred signal of about unit variance."""
+        x = rng.standard_normal(self.size)
+        first, *_, last = layers = self.network.layers(x)
+        for layer in layers:
+            layer *= self.network.activation.gain / math.sqrt(max(len(layer) - 1, 1))
+            layer[-1] = 0.0
+        first[:-1] /= np.sqrt(self._spreads + self.model.l2)[:, None]
+        first[-1] = -self.means @ first[:-1]
+        if not self.network.classifies:
+            last[-1], variance = self._target_moments
+            last[:-1] *= math.sqrt(variance) / 3
+        return x
+
+    @cached_property
+    def _spreads(self) -> Array:
+        """The columns' variances, but at least the typical one, lest a rare column get huge weights."""
+        used = self.variances[self.variances > 0]
+        return np.maximum(self.variances, np.median(used) if len(used) else 1.0)
+
+    @cached_property
+    def _target_moments(self) -> tuple[Array, float]:
+        """Unless it is labels: each output's mean, and their mean variance."""
+        data = self.data
+        if data.y is None:
+            return self.means, float(self.variances.mean())
+        y = data.y if data.chosen is None else data.y[data.chosen]
+        mean = data.shares @ y
+        return mean, float((data.shares @ (y - mean) ** 2).mean())
+
+    def variables(self, solution: Mapping[str, Any]) -> Array:
+        layers = self.network.layers(x := np.empty(self.size))
+        for name, part in (("weights", slice(-1)), ("biases", -1)):
+            given = solution.get(name)
+            if not isinstance(given, list | tuple) or len(given) != len(layers):
+                raise InputError(f"start must have {name}: a list with {len(layers)} layers", field="start")
+            for k, layer in enumerate(layers):
+                layer[part] = starts.checked(given[k], f"{name}[{k}]", layer[part].shape)
+        if self._labels and list(solution.get("classes") or self._labels) != self._labels:
+            raise InputError("start was fitted to other classes than the target has", field="start")
+        return x
+
+    def solution(self, x: Array) -> dict[str, Any]:
+        layers = self.network.layers(x.copy())
+        return {
+            "task": self.model.task,
+            "activation": self.model.activation,
+            "weights": [layer[:-1] for layer in layers],
+            "biases": [layer[-1] for layer in layers],
+            **({"classes": self._labels} if self._labels else {}),
+        }
+
+    def warnings(self, x: Array) -> list[str]:
+        if self.network.activation.bend:
+            return []
+        return [
+            "relu has a kink, which the gradient and curvature tests cannot see and at which the gradient "
+            "need not vanish; for a solve that ends at a true stationary point, use softplus or tanh."
+        ]
+
+    def scale(self, objective: float) -> float:
+        return max(objective, 1e-9 * self._null_objective, sys.float_info.min)
+
+    @cached_property
+    def _null_objective(self) -> float:
+        return 1.0 if self.network.classifies else self._target_moments[1] or 1.0
+
+    def evaluate(self, x: Array) -> Point:
+        loss, gradient = self._gradient(x, self.data)
+        pull = self.ridge * x
+        objective = loss + float(pull @ x) / 2
+        objective = math.inf if math.isnan(objective) else objective
+        return Point(x, objective, objective, gradient + pull)
+
+    def batch_gradient(self, x: Array, rows: Indices) -> Array:
+        batch = self.data.take(rows, self.data.shares.take(rows) * (self.rows / len(rows)))
+        return self._gradient(x, batch)[1] + self.ridge * x
+
+    def _gradient(self, x: Array, data: Rows) -> tuple[float, Array]:
+        layers = self.network.layers(x)
+
+        def add(_: int, blocks: Iterator[Block], sums: Layers) -> float:
+            total = 0.0
+            for block in blocks:
+                loss, trace = self.network.trace(layers, block)
+                self.network.add_gradient(trace, sums)
+                total += loss
+            return total
+
+        return self._sum(data, add)
+
+    def _sum(self, data: Rows, add: Callable[[int, Iterator[Block], Layers], float]) -> tuple[float, Array]:
+        """One pass, in which each thread calls `add(its first row, its blocks, its sums)`."""
+        self.count(len(data))
+
+        def part(start: int, stop: int) -> tuple[float, Array]:
+            total = np.zeros(self.size)
+            with np.errstate(all="ignore"):  # Each thread has its own setting.
+                return add(start, data.blocks(start, stop, self._block), self.network.layers(total)), total
+
+        first = self.network.widths[1]
+        row_cost = self.size - (self.network.widths[0] - self.row_length) * first
+        parts = threads.split(part, len(data), (len(data) * row_cost - 50 * self.size) * _THREAD_SHARE)
+        return sum(loss for loss, _ in parts), added([total for _, total in parts])
+
+    def count(self, rows: int) -> None:
+        self.work.read(rows / self._pass_rows, rows * self.row_length)
+
+    def diagonal(self, point: Point) -> Array:
+        """Only the inputs' sizes are known without a pass."""
+        diagonal = np.ones(self.size)
+        self.network.layers(diagonal)[0][:-1] = (self._spreads + self.means**2)[:, None]
+        return diagonal + self.ridge
+
+    def drawn(self, rows: float, rng: Generator) -> tuple[Indices | None, Array]:
+        """A uniform sample (None for all the rows), with the weights that keep means unbiased."""
+        if rows >= self.rows:
+            return None, self.data.shares
+        chosen = np.sort(rng.choice(self.rows, math.ceil(rows), replace=False)).astype(np.uint32)
+        return chosen, self.data.shares.take(chosen) * (self.rows / len(chosen))
+
+    def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:
+        chosen, shares = self.drawn(rows, rng)
+        return CurvatureAt(chosen, shares, self.rows / len(shares), point.x)
+
+    def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
+        assert isinstance(curvature, CurvatureAt)
+        self.work.count("hessian_products")
+        network, rows = self.network, curvature.rows
+        data = self.data if rows is None else self.data.take(rows, curvature.weights)
+        layers, moves = network.layers(curvature.x), network.layers(direction)
+        if self._kept is None or self._kept[0] is not curvature:
+            self._kept = curvature, {}
+        kept, fits = (
+            self._kept[1],
+            len(data) * (3 * sum(network.widths[1:]) + self.row_length) <= _KEPT_ENTRIES,
+        )
+
+        def add(start: int, blocks: Iterator[Block], sums: Layers) -> float:
+            traces = (network.trace(layers, block)[1] for block in blocks)
+            if fits and start not in kept:
+                kept[start] = list(traces)
+            for trace in kept.get(start, traces):
+                network.add_product(layers, trace, moves, sums)
+            return 0.0
+
+        return self._sum(data, add)[1] + self.ridge * direction
+
+    def affordable_rows(self, passes: float, variables: int) -> float:
+        return passes * self.rows / max(variables, 1)
+
+    def sample(self, rows: float, rng: Generator) -> Self:
+        chosen, shares = self.drawn(rows, rng)
+        other = copy.copy(self)
+        if chosen is not None:
+            other.data, other.rows, other._kept = self.data.take(chosen, shares), len(chosen), None
+        return other
+
+    def local(self) -> Self:
+        return self
