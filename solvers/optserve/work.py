@@ -29,9 +29,18 @@ class Work:
             self.counts["passes"] += passes
             self.counts["entries_read"] += round(entries)
 
-    def count(self, name: str) -> None:
+    def count(self, name: str, times: int = 1) -> None:
         if not self._certifying:
-            self.counts[name] += 1
+            self.counts[name] += times
+
+    @contextmanager
+    def monitoring(self) -> Iterator[None]:
+        """Book as `monitor_passes` what is read to see how a stochastic method's pass turned out."""
+        before = self.counts["certificate_passes"]
+        with self.certifying():
+            yield
+        spent, self.counts["certificate_passes"] = self.counts["certificate_passes"] - before, before
+        self.counts["monitor_passes"] = self.counts.get("monitor_passes", 0.0) + spent
 
     @contextmanager
     def certifying(self) -> Iterator[None]:
