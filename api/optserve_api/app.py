@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from optserve_api import problems
+from optserve_api.catalog.routes import kinds, losses, methods
 from optserve_api.common import Services
 from optserve_api.datasets.routes import router as datasets
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
-from optserve_api.methods.routes import router as methods
 from optserve_api.waiting import Waiters
 from optserve_store import tables
 from optserve_store.store import Store
@@ -54,7 +54,7 @@ def create_app(store: Store) -> FastAPI:
     app.state.store = store
     app.state.waiters = waiters
     problems.install(app)
-    for router in (datasets, jobs, traces, methods):
+    for router in (datasets, jobs, traces, methods, losses, kinds):
         app.include_router(router)
     app.get("/healthz", tags=["health"])(health)
     app.get("/", include_in_schema=False)(home)

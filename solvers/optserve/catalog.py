@@ -1,7 +1,9 @@
 """The one list of methods, losses and kinds of problem. API schemas, docs and conformance tests use it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from itertools import product
 from typing import Any
 
 from optserve import registry, spec
@@ -12,7 +14,17 @@ from optserve.models.base import Model
 from optserve.models.linear import losses
 from optserve.plans import Plan, Stage
 
-__all__ = ["configure", "describe", "kinds", "losses", "methods", "model", "plan"]
+__all__ = [
+    "configure",
+    "describe",
+    "describe_kind",
+    "describe_loss",
+    "kinds",
+    "losses",
+    "methods",
+    "model",
+    "plan",
+]
 
 _PENALTIES = {"none": {}, "l2": {"l2": 1.0}, "l1": {"l1": 1.0}, "l1+l2": {"l2": 1.0, "l1": 1.0}}
 
@@ -20,7 +32,7 @@ _PENALTIES = {"none": {}, "l2": {"l2": 1.0}, "l1": {"l1": 1.0}, "l1+l2": {"l2": 
 @cache
 def methods() -> dict[str, type[Solver]]:
     """Found on first use, since an installed method's own module imports optserve."""
-    return {"auto": Auto, **registry.discover("optserve.methods", Method)}
+    return {"auto": Auto, **registry.discover("optserve.methods", Method, reserved=["auto"], trial=_takes)}
 
 
 @cache
@@ -71,23 +83,62 @@ def plan(method: Solver, traits: spec.Traits) -> Plan:
 def describe(name: str) -> dict[str, Any]:
     """A method's entry in the API and in the docs."""
     method = methods()[name]()
-
-    def takes(kind: type[Model], keywords: dict[str, Any]) -> bool:
-        known = keywords.keys() <= set(kind.keywords())
-        return known and not method.refusal(kind.of(keywords).traits(spec.Shape(100, 2, 200, 3)))
-
-    problems = []
-    for kind in kinds().values():
-        for label, keywords in kind.examples():
-            taken = {title: more for title, more in _PENALTIES.items() if takes(kind, keywords | more)}
-            bounds = any(takes(kind, keywords | more | {"lower": 0}) for more in taken.values())
-            if taken:
-                problems.append({"kind": kind.name, **label, "penalties": list(taken), "bounds": bounds})
     return {
         "name": name,
         "summary": method.summary(),
-        "problems": problems,
+        "problems": _takes(method),
         "pools": list(method.pools),
         "tolerance": method.default_tolerance,
         "settings": method.schema(),
     }
+
+
+def describe_loss(name: str) -> dict[str, Any]:
+    loss = losses()[name]
+    return {
+        "name": name,
+        "summary": loss.summary(),
+        "target": loss.target,
+        "convex": loss.convex,
+        "smooth": loss.smooth,
+        "settings": loss.schema(),
+    }
+
+
+def describe_kind(name: str) -> dict[str, Any]:
+    """Its `fields` take in those of its variants, such as the loss and the losses' own settings."""
+    kind = kinds()[name]
+    schema, variants = kind.schema(), [label for label, _ in kind.examples()]
+    if "loss" in kind.keywords() and "loss" not in schema["properties"]:
+        taken = [label["loss"] for label in variants if "loss" in label]
+        fields = {"loss": {"type": "string", "description": "The loss of one row.", "enum": taken}}
+        for loss in taken:
+            for key, rule in losses()[loss].schema()["properties"].items():
+                fields.setdefault(key, rule | {"description": f"For {loss}. {rule['description']}"})
+        schema |= {"properties": fields | schema["properties"], "required": ["loss"]}
+    return {"name": name, "summary": kind.summary(), "variants": variants, "fields": schema}
+
+
+def _takes(method: Solver) -> list[dict[str, Any]]:
+    """The variants of each kind that a method takes, with which penalties, and whether with bounds."""
+    problems = []
+    for label, samples in _samples():
+        taken = [(title, bounded) for title, bounded, traits in samples if not method.refusal(traits)]
+        if penalties := [title for title, bounded in taken if not bounded]:
+            problems.append({**label, "penalties": penalties, "bounds": len(taken) > len(penalties)})
+    return problems
+
+
+@cache
+def _samples() -> list[tuple[dict[str, Any], list[tuple[str, bool, spec.Traits]]]]:
+    """For each variant of each kind, its traits on small data with each penalty, unbounded and bounded."""
+    samples = []
+    for kind in kinds().values():
+        for label, keywords in kind.examples():
+            possible = []
+            for (title, penalty), bounds in product(_PENALTIES.items(), ({}, {"lower": 0})):
+                with suppress(InputError):
+                    traits = model(kind.name, keywords | penalty | bounds).traits(spec.Shape(100, 2, 200, 3))
+                    possible.append((title, bool(bounds), traits))
+            samples.append(({"kind": kind.name, **label}, possible))
+    return samples

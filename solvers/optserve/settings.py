@@ -39,6 +39,15 @@ class Settings:
             properties[item.name] = rule if item.default is MISSING else {**rule, "default": item.default}
         return {"type": "object", "properties": properties, "additionalProperties": False}
 
+    def defaults(self) -> dict[str, Any]:
+        """Of its settings, and of those of any field that has its own, such as a model's loss."""
+        found = {
+            name: rule["default"] for name, rule in self.schema()["properties"].items() if "default" in rule
+        }
+        for part in (getattr(self, item.name) for item in fields(self)):
+            found |= part.defaults() if isinstance(part, Settings) else {}
+        return found
+
 
 def setting(default: Any, kind: str | None, description: str, **limits: Any) -> Any:
     """A field of a `Settings`. `kind` and `limits` are in the words of JSON Schema.
@@ -53,8 +62,12 @@ def _checked(name: str, value: Any, rule: Any) -> object:
     if rule["type"] == "boolean":
         return spec.flag(name, value)
     if rule["type"] == "string":
-        return spec.choice(name, value, rule["enum"])
+        if "enum" not in rule and not isinstance(value, str):
+            raise InputError(f"{name} must be text, not {value!r:.60}", field=name)
+        return spec.choice(name, value, rule["enum"]) if "enum" in rule else value
     if rule["type"] == "integer":
+        # JSON has one kind of number, and many clients write a thousand as 1e3 or 1000.0.
+        value = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e19 else value
         return spec.whole(name, value, least=rule.get("minimum", 0), most=rule.get("maximum", 2**63 - 1))
     if rule["type"] == "array":
         most = rule.get("maxItems", 1000)

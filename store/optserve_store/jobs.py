@@ -1,20 +1,21 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, Select, case, delete, exists, update
 
 from optserve import InputError
 from optserve.data import Description
-from optserve.plans import Plan
-from optserve_store import datasets, leases, rows, salvage, tables, trace
+from optserve_store import datasets, leases, planning, rows, salvage, starts, tables, trace
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound
+from optserve_store.planning import Planned
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.spec import SPEC_VERSION, JobSpec
+from optserve_store.starts import Start
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, jobs
 
@@ -33,7 +34,7 @@ class Job(Work):
         return (self.result or self.progress or {}).get("lower_bound")
 
 
-def check(store: Store, spec: JobSpec) -> tuple[datasets.Dataset, Plan | None]:
+def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Dataset, Planned | None]:
     """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
     try:
         dataset = datasets.get(store, spec.dataset)
@@ -43,18 +44,46 @@ def check(store: Store, spec: JobSpec) -> tuple[datasets.Dataset, Plan | None]:
         raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field="dataset")
     if dataset.description is None:
         return dataset, None
-    return dataset, spec.plan(Description.from_json(dataset.description), store.settings.max_features)
+    description = Description.from_json(dataset.description)
+    return dataset, planning.plan(spec, start, description, store.settings.max_features)
+
+
+def start_of(store: Store, spec: JobSpec) -> Start | None:
+    """The starting point that a request asks for."""
+    if (given := spec.solver.start) is None:
+        return None
+    try:
+        return starts.of(_solution_of(store, given, spec.problem.kind) if "job" in given else given)
+    except (InputError, NotFound, Conflict) as error:
+        raise InputError(str(error), field="solver.start") from None
+
+
+def _solution_of(store: Store, start: dict[str, Any], kind: str) -> dict[str, Any]:
+    if len(start) > 1 or not isinstance(start["job"], str):
+        raise InputError('to start from the solution of a job, give only {"job": ID}')
+    job = get(store, start["job"])
+    if (other := job.spec["problem"]["kind"]) != kind:
+        raise InputError(f"job {job.id} is of the kind {other}, so it cannot start one of the kind {kind}")
+    if not job.ended:
+        raise InputError(f"job {job.id} is {job.state}, so it has no solution yet; wait until it has ended")
+    return solution(store, job, lists=False)
 
 
 def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> Job:
-    document = spec.model_dump()
-    once = Idempotency.of(idempotency_key, document)
+    once = Idempotency.of(idempotency_key, spec.model_dump())
     # A repeat gets its job even if the request would be refused by now.
     if (row := rows.replay(store.database, jobs, once)) is not None:
         return get(store, row["id"])
-    check(store, spec)
-    values = {"dataset_id": spec.dataset, "pool": spec.pool, "spec": document, "spec_version": SPEC_VERSION}
-    job = Job(**rows.create(store.database, jobs, once, id=rows.new_id("job"), **values))
+    id, start = rows.new_id("job"), start_of(store, spec)
+    check(store, spec, start)
+    values = {
+        "dataset_id": spec.dataset,
+        "pool": spec.pool,
+        "spec": spec.stored(),
+        "spec_version": SPEC_VERSION,
+    }
+    along = None if start is None else partial(starts.save, job_id=id, start=start)
+    job = Job(**rows.create(store.database, jobs, once, along, id=id, **values))
     store.broker.wake(job.pool)
     return job
 
@@ -110,19 +139,19 @@ def remove(store: Store, id: str) -> None:
         announce(db, id)
 
 
-def solution(store: Store, job: Job) -> dict[str, Any]:
+def solution(store: Store, job: Job, *, lists: bool = True) -> dict[str, Any]:
     if not job.ended:
         raise Conflict(f"the job is {job.state}; wait for it with the header `Prefer: wait=60`")
     if job.state == State.FAILED:
         raise Conflict(f"the job failed, so it has no solution: {job.error}")
     if job.result is None:
         raise Conflict("the job was cancelled before it stored an iterate, so it has no solution")
-    return iterate(store, job.id, job.result["best_iteration"])
+    return iterate(store, job.id, job.result["best_iteration"], lists=lists)
 
 
-def iterate(store: Store, id: str, iteration: int) -> dict[str, Any]:
+def iterate(store: Store, id: str, iteration: int, *, lists: bool = True) -> dict[str, Any]:
     with store.database.read() as db:
-        if (found := trace.iterate(db, id, iteration)) is None:
+        if (found := trace.iterate(db, id, iteration, lists=lists)) is None:
             raise NotFound(f"iterate {iteration} is not stored; /v1/jobs/{id}/iterates lists those that are")
         return found
 

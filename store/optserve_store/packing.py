@@ -1,8 +1,8 @@
-"""The stored form of a solution: a dict of arrays, numbered names and JSON values.
+"""The stored form of a solution: a JSON tree in which arrays and numbered names may stand anywhere.
 
 Version 1 is the bytes `OSV1`, a header's length (uint32, little-endian), the header, and then the
-arrays as little-endian float64. The header is JSON: `values` as they are, the shapes of `arrays`,
-and under `numbered` the start and stop of names that merely count.
+arrays as little-endian float64, in the order in which the header names them. The header is the tree, with
+`{"$array": shape}` for an array and `{"$range": [start, stop]}` for names that merely count.
 """
 
 import json
@@ -19,32 +19,38 @@ _PREFIX = struct.Struct("<4sI")
 
 def pack(solution: Mapping[str, Any]) -> bytes:
     """A `range` stands for the names of those numbers."""
-    header: dict[str, dict[str, Any]] = {"values": {}, "arrays": {}, "numbered": {}}
     body = []
-    for name, value in solution.items():
+
+    def stand_in(value: object) -> object:
         if isinstance(value, np.ndarray):
-            header["arrays"][name] = value.shape
             body.append(np.asarray(value, "<f8").tobytes())
-        elif isinstance(value, range):
-            header["numbered"][name] = value.start, value.stop
-        else:
-            header["values"][name] = value
-    text = json.dumps(header, separators=(",", ":")).encode()
+            return {"$array": value.shape}
+        if isinstance(value, range):
+            return {"$range": (value.start, value.stop)}
+        if isinstance(value, np.generic):
+            return value.item()
+        raise TypeError(f"a solution cannot hold a {type(value).__name__}")
+
+    text = json.dumps(solution, default=stand_in, separators=(",", ":")).encode()
     return b"".join([_PREFIX.pack(MAGIC, len(text)), text, *body])
 
 
-def unpack(data: bytes) -> dict[str, Any]:
-    """The solution, with its arrays and names as lists."""
+def unpack(data: bytes, *, lists: bool = False) -> dict[str, Any]:
+    """The solution as it was packed, or with `lists` in place of its arrays and ranges."""
     magic, length = _PREFIX.unpack_from(data)
     if magic != MAGIC:
         raise ValueError(f"stored solution has format {magic!r}; it needs a newer optserve")
     offset = _PREFIX.size + length
-    header = json.loads(data[_PREFIX.size : offset])
-    solution: dict[str, Any] = header["values"]
-    for name, bounds in header["numbered"].items():
-        solution[name] = list(map(str, range(*bounds)))
-    for name, shape in header["arrays"].items():
-        array = np.frombuffer(data, "<f8", math.prod(shape), offset)
-        solution[name] = array.reshape(shape).tolist()
-        offset += array.nbytes
+
+    def restore(node: dict[str, Any]) -> object:
+        nonlocal offset
+        if "$array" in node:
+            array = np.frombuffer(data, "<f8", math.prod(node["$array"]), offset).reshape(node["$array"])
+            offset += array.nbytes
+            return array.tolist() if lists else array
+        if "$range" in node:
+            return list(map(str, range(*node["$range"]))) if lists else range(*node["$range"])
+        return node
+
+    solution: dict[str, Any] = json.loads(data[_PREFIX.size : offset], object_hook=restore)
     return solution

@@ -120,12 +120,21 @@ def replay(database: Database, table: Table, once: Idempotency | None) -> RowMap
     return row
 
 
-def create(database: Database, table: Table, once: Idempotency | None, **values: Any) -> RowMapping:
-    """Insert a row, or return the one that this idempotency key already made."""
+def create(
+    database: Database,
+    table: Table,
+    once: Idempotency | None,
+    along: Callable[[Connection], None] | None = None,
+    **values: Any,
+) -> RowMapping:
+    """Insert a row, with what goes `along` with it, or return the one that this idempotency key made."""
     statement = insert(table).values(created_at=Now()).returning(table)
     try:
         with database.write() as db:
-            return db.execute(statement, values | (vars(once) if once else {})).mappings().one()
+            created = db.execute(statement, values | (vars(once) if once else {})).mappings().one()
+            if along:
+                along(db)
+            return created
     except IntegrityError:
         # The unique index settles a race between repeats; looking first would not.
         if (row := replay(database, table, once)) is None:

@@ -28,7 +28,7 @@ def result(db: Connection, job: RowMapping) -> dict[str, Any] | None:
         "gap": trace.gap(best, bound),
         "iterations": last.iteration,
         "best_iteration": best.iteration,
-        "method": job["spec"]["solver"]["method"],
+        "method": progress["method"],
         "reason": None,
         "device": "cpu",
         "nodes": job["spec"]["nodes"],

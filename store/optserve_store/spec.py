@@ -1,18 +1,21 @@
 """A job as the user writes it and as it is stored.
 
-These models check only the JSON's shape. The solver core judges the values, so the library and the
-service refuse the same things in the same words.
+These models check only the JSON's shape. The solver core judges the values, and its catalog says which
+fields there are, so the library and the service refuse the same things in the same words.
 """
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from optserve import InputError, catalog
-from optserve.data import Description, Roles, check_roles
-from optserve.models.linear import LinearModel
-from optserve.plans import Plan
-from optserve.spec import Shape, Stop, choice, unknown_field, whole
+from optserve.data import FeatureNames, Roles
+from optserve.methods.base import Solver
+from optserve.models.base import Model
+from optserve.spec import Stop, choice, unknown_field, whole
+from optserve_store import by_name
+from optserve_store.database import to_json
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
@@ -31,101 +34,148 @@ Whole = Annotated[int, BeforeValidator(_without_point)]
 class Section(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
 
+    @classmethod
+    def names(cls) -> Collection[str]:
+        """Every field that can stand here."""
+        return cls.model_fields.keys()
+
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_fields(cls, given: object) -> object:
-        if not isinstance(given, dict):
+        if not isinstance(given, dict) or given.keys() <= cls.model_fields.keys():
             return given
-        for name in (name for name in given if name not in cls.model_fields):
-            if homes := [title for title, section in _SECTIONS.items() if name in section.model_fields]:
+        known = cls.names()
+        for name in (name for name in given if name not in known):
+            if homes := [title for title, section in _SECTIONS.items() if name in section.names()]:
                 raise InputError(f"this field belongs in {homes[0]!r}", field=name)
-            if cls.model_config["extra"] == "forbid":
-                raise InputError(unknown_field(name, cls.model_fields), field=name)
+            if cls is not SolverSpec:  # The catalog knows which settings to suggest.
+                raise InputError(unknown_field(name, known), field=name)
         return given
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        """The fields that come from the catalog."""
+        return self.model_extra or {}
+
+    def _check_storable(self) -> None:
+        for name, value in self.extra.items():
+            try:
+                to_json(value)
+            except ValueError:
+                raise InputError("numbers must be finite; for none, write null", field=name) from None
+
+
+def _add_kinds(schema: dict[str, Any]) -> None:
+    schema["properties"]["kind"]["enum"] = list(catalog.kinds())
+    schema["anyOf"] = []
+    for name in catalog.kinds():
+        fields = by_name.widened(catalog.describe_kind(name)["fields"])
+        properties = {"kind": {"const": name}, **fields["properties"]}
+        schema["anyOf"].append(
+            {"title": name, "properties": properties, "required": fields.get("required", [])}
+        )
 
 
 class ProblemSpec(Section):
-    """The weighted mean of loss(y, x.w + b + offset), plus l2/2 |w|^2 + l1 |w|_1."""
+    """The columns' roles, with the fields of the kind of problem beside them. `GET /v1/kinds` lists those."""
 
-    kind: Literal["linear"] = "linear"
-    loss: str = Field(json_schema_extra={"enum": [*catalog.losses()]})
-    l2: float = LinearModel.l2
-    l1: float = LinearModel.l1
-    intercept: bool = LinearModel.intercept
-    positive_label: str | int | float | None = Field(None, description="By default, the one that sorts last.")
+    model_config = ConfigDict(extra="allow", json_schema_extra=_add_kinds)
+
+    kind: str = "linear"
     target: Column | None = Field(None, description="A name, or a position: 0 is the first, -1 the last.")
     features: list[Column] | None = Field(None, description="By default, every column with no other role.")
     exclude: list[Column] | None = None
     weights: Column | None = None
     offset: Column | None = None
+    exposure: Column | None = Field(None, description="Its logarithm is added to the offset.")
+
+    @classmethod
+    def names(cls) -> Collection[str]:
+        return {*cls.model_fields, *(name for kind in catalog.kinds().values() for name in kind.keywords())}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.to_model()
+        self._check_storable()
         return self
 
-    def to_model(self) -> LinearModel:
-        return LinearModel.of(self.model_dump(include={"loss", "l2", "l1", "intercept", "positive_label"}))
+    def to_model(self, features: FeatureNames | None = None) -> Model:
+        """Without the features, values that are given by column name are only checked."""
+        return by_name.model(self.kind, self.extra, features)
 
     def to_roles(self) -> Roles:
         features, exclude = (None if keys is None else tuple(keys) for keys in (self.features, self.exclude))
-        return Roles(self.target, features, exclude, self.weights, self.offset)
-
-    def check_target(self, description: Description, target: int | str) -> None:
-        if isinstance(target, str) or not description.table or self.to_model().target != "numbers":
-            return
-        if (column := description.table[target]).type == "text":
-            raise InputError(
-                f"the {self.loss} loss needs numbers, but column {column.name!r} holds text such as "
-                f"{column.example!r}; for two classes, use the logistic loss",
-                field="target",
-            )
+        supervised = self.to_model().target is not None
+        return Roles(self.target, features, exclude, self.weights, self.offset, self.exposure, supervised)
 
 
-def _add_method_settings(schema: dict[str, Any]) -> None:
+def _add_methods(schema: dict[str, Any]) -> None:
+    schema["properties"]["method"]["enum"] = list(catalog.methods())
     schema["anyOf"] = [
-        {
-            "title": name,
-            "properties": {"method": {"const": name}, **catalog.describe(name)["settings"]["properties"]},
-        }
-        for name in catalog.methods()
+        {"title": name, "properties": {"method": {"const": name}, **method.schema()["properties"]}}
+        for name, method in catalog.methods().items()
     ]
+
+
+def _as_start(given: object) -> object:
+    if not isinstance(given, dict | list | None):
+        raise InputError('must be {"job": ID}, values shaped like a solution, or a list of coefficients')
+    return {"coefficients": given} if isinstance(given, list) else given
 
 
 class SolverSpec(Section):
     """A method, with its own settings beside it. `GET /v1/methods` lists them."""
 
-    model_config = ConfigDict(extra="allow", json_schema_extra=_add_method_settings)
+    model_config = ConfigDict(extra="allow", json_schema_extra=_add_methods)
 
-    method: str = Field(default="auto", json_schema_extra={"enum": [*catalog.methods()]})
+    method: str = "auto"
     seed: Whole = 0
+    start: Annotated[
+        dict[str, Any] | None,
+        BeforeValidator(_as_start, json_schema_input_type=dict[str, Any] | list[Any] | None),
+    ] = Field(None, description='{"job": ID} for the solution of that job, or values shaped like a solution.')
+
+    @classmethod
+    def names(cls) -> Collection[str]:
+        return {*cls.model_fields, *(name for each in catalog.methods().values() for name in each.keywords())}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         whole("seed", self.seed)
-        catalog.configure(self.method, self.settings)
+        self.to_method()
+        self._check_storable()
         return self
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.model_extra or {}
+    def to_method(self) -> Solver:
+        return catalog.configure(self.method, self.extra)
 
 
 class StopSpec(Section):
-    tolerance: float = Field(default=Stop.tolerance, description="The largest proven relative gap to accept.")
+    tolerance: float | None = Field(
+        default=None, description="The largest proven relative gap to accept; by default, the method's own."
+    )
     max_seconds: float | None = Stop.max_seconds
     max_iterations: Whole | None = Stop.max_iterations
+    gradient_tolerance: float = Field(
+        default=Stop.gradient_tolerance,
+        description="If the problem is not convex, the largest norm of the gradient at a `stationary` point.",
+    )
+    curvature_tolerance: float = Field(
+        default=Stop.curvature_tolerance,
+        description="Likewise, how far below 0 the least eigenvalue of the Hessian may be.",
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.to_stop()
+        self.to_stop(Stop.tolerance)
         return self
 
-    def to_stop(self) -> Stop:
-        return Stop(self.tolerance, self.max_seconds, self.max_iterations)
+    def to_stop(self, default_tolerance: float) -> Stop:
+        tolerance = default_tolerance if self.tolerance is None else self.tolerance
+        return Stop(**self.model_dump() | {"tolerance": tolerance})
 
 
-_SECTIONS: dict[str, type[Section]] = {"problem": ProblemSpec, "solver": SolverSpec, "stop": StopSpec}
+_SECTIONS: dict[str, type[Section]] = {"stop": StopSpec, "problem": ProblemSpec, "solver": SolverSpec}
 
 
 class JobSpec(Section):
@@ -144,20 +194,14 @@ class JobSpec(Section):
             raise InputError("a job in the cpu pool runs on one node; set nodes to 1", field="nodes")
         return self
 
-    def plan(self, description: Description, max_features: int) -> Plan:
-        """What would run on this dataset, or an InputError. This touches no data."""
-        try:
-            chosen = check_roles(description, self.problem.to_roles())
-            self.problem.check_target(description, chosen.target)
-            if chosen.columns > max_features:
-                raise InputError(
-                    f"{chosen.columns:,} features are more than this server's limit of {max_features:,}; "
-                    "renumber the columns that are in use, or have OPTSERVE_MAX_FEATURES raised",
-                    field="features",
-                )
-            method = catalog.configure(self.solver.method, self.solver.settings)
-            shape = Shape(chosen.rows, chosen.columns, chosen.entries)
-            return catalog.plan(method, self.problem.to_model().traits(shape))
-        except InputError as error:
-            section = "problem" if error.field in ProblemSpec.model_fields else "solver"
-            raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None
+    def to_stop(self) -> Stop:
+        return self.stop.to_stop(self.solver.to_method().default_tolerance)
+
+    def stored(self) -> dict[str, Any]:
+        """With defaults filled in, and without the values of a start, which are kept apart."""
+        document = self.model_dump(exclude={"solver": {"start"}})
+        start = self.solver.start
+        document["problem"] = {"kind": None, **self.problem.to_model().defaults(), **document["problem"]}
+        document["solver"]["start"] = start if start is None or "job" in start else {"given": True}
+        document["stop"] = vars(self.to_stop())
+        return document

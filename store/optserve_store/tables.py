@@ -119,6 +119,9 @@ iterates = Table(
 # What all iterates of a job have in common, such as the names of the features.
 labels = Table("labels", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
 
+# A job's own copy of its starting point. It is apart from the job's row, which listings read.
+starts = Table("starts", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
+
 keys = Table(
     "keys",
     metadata,

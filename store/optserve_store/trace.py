@@ -81,7 +81,7 @@ def iterates_page(db: Connection, job_id: str, limit: int, after: int) -> Page[i
     return Page.cut(db.scalars(query.order_by(iterates.c.iteration).limit(limit + 1)).all(), limit, str)
 
 
-def iterate(db: Connection, job_id: str, iteration: int) -> dict[str, Any] | None:
+def iterate(db: Connection, job_id: str, iteration: int, *, lists: bool) -> dict[str, Any] | None:
     query = (
         select(iterates.c.data, labels.c.data)
         .join(labels, labels.c.job_id == iterates.c.job_id)
@@ -89,7 +89,11 @@ def iterate(db: Connection, job_id: str, iteration: int) -> dict[str, Any] | Non
     )
     if (row := db.execute(query).first()) is None:
         return None
-    return {"iteration": iteration, **packing.unpack(row[0]), **packing.unpack(row[1])}
+    return {
+        "iteration": iteration,
+        **packing.unpack(row[0], lists=lists),
+        **packing.unpack(row[1], lists=lists),
+    }
 
 
 def best_stored(db: Connection, job_id: str) -> Row[Any] | None:

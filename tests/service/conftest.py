@@ -14,6 +14,9 @@ from tests.service.stack import KEY, Client, Json, Stack
 STACKS = ["embedded", "deployed"]
 MAX_UPLOAD_BYTES = 8 * 2**20
 
+# For tests of what does not depend on the database or the broker.
+embedded_only = pytest.mark.parametrize("stack", ["embedded"], indirect=True, scope="package")
+
 
 @pytest.fixture(scope="package")
 def postgres() -> Iterator[Postgres]:

@@ -103,6 +103,7 @@ def test_a_solver_that_ignores_a_cancel_is_killed_and_its_best_iterate_kept(vict
     result, best = job["result"], client.job(job, "/solution")["iteration"]
     assert (job["state"], result["outcome"], is_alive(child)) == ("cancelled", "cancelled", False)
     assert best == result["best_iteration"] > 0
+    assert result["method"] == job["progress"]["method"] == "fista"
     (metric,) = client.job(job, "/metrics", after=best - 1, limit=1)["items"]
     assert (result["objective"], result["gap"]) == (metric["objective"], metric["gap"])
     assert client.call("GET", "/v1/jobs?limit=1")["items"] == [job]

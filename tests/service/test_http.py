@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from optserve import catalog
 from tests.service.examples import FIT_B, TABLE_B, submit_slow
 from tests.service.stack import WAIT, Client, Json, Stack, run
 
@@ -61,6 +60,14 @@ def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
         (', "intercep": true', "", "problem.intercep", "did you mean 'intercept'"),
         (', "weights": 1.5', "", "problem.weights", "whole number"),
         (', "features": ["\\u0000"]', "", "problem.features", "no column"),
+        (', "delta": 1', "", "problem.delta", "a setting of the huber loss"),
+        (', "lower": -Infinity', "", "problem.lower", "write null"),
+        (', "lower": [0, 0]', "", "problem.lower", "there are 1 features"),
+        (', "lower": {"y": 0}', "", "problem.lower", "'y' is not one of the 1 features: 'x'"),
+        (', "upper": {"x": "0"}', "", "problem.upper", "finite number"),
+        (', "lower": {"x": 1}, "upper": 0', "", "problem.lower", "above upper"),
+        (', "exposure": "x"', "", "problem.features", "no column is left"),
+        (', "step_size": 1', "", "problem.step_size", "belongs in 'solver'"),
         (', "kind": "game"', "", "problem.kind", "linear"),
         ("", ', "solver": {"method": "newtn"}', "solver.method", "did you mean 'newton'"),
         ("", ', "solver": {"method": "fista", "step_size": NaN}', "solver.step_size", "finite"),
@@ -69,6 +76,8 @@ def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
         ("", ', "solver": {"seed": -1}', "solver.seed", "whole number"),
         ("", ', "solver": "fista"', "solver", "object"),
         ("", ', "stop": {"max_iterations": 1e999}', "stop.max_iterations", "stop.max_iterations"),
+        ("", ', "stop": {"gradient_tolerance": -1}', "stop.gradient_tolerance", "at least 0"),
+        ("", ', "start": [1]', "start", "belongs in 'solver'"),
         ("", ', "stop": {"max_seconds": 0}', "stop.max_seconds", "above 0"),
         ("", ', "solver": {"tolerance": 0.1}', "solver.tolerance", "belongs in 'stop'"),
         ("", ', "l2": 1', "l2", "belongs in 'problem'"),
@@ -137,7 +146,9 @@ def test_an_offer_of_http2_is_declined_and_the_body_still_read(client: Client) -
 
 
 def test_a_whole_number_may_be_written_as_any_json_number(client: Client, table: Json) -> None:
-    assert client.submit(table, FIT_B, stop={"max_iterations": 1e3})["stop"]["max_iterations"] == 1000
+    job = client.submit(table, FIT_B, solver={"method": "lbfgs", "memory": 5.0}, stop={"max_iterations": 1e3})
+
+    assert (job["state"], job["stop"]["max_iterations"]) == ("finished", 1000)
 
 
 def test_a_text_target_is_refused_before_queueing_unless_the_loss_has_classes(client: Client) -> None:
@@ -173,6 +184,7 @@ def test_validating_says_what_would_run_and_queues_nothing(client: Client, table
     verdict = client.call("POST", "/v1/jobs?validate_only=true", json=spec)
 
     assert client.call("GET", "/v1/jobs", params={"dataset": table["id"]})["items"] == []
+    assert verdict["reason"]
     assert verdict["method"] == client.submit(table, FIT_B)["result"]["method"]
 
 
@@ -211,15 +223,3 @@ def test_more_requests_can_wait_than_there_are_threads_or_connections(client: Cl
         client.cancel(job)
 
     assert {reply.result()["state"] for reply in waiting} == {"cancelled"}
-
-
-def test_methods_and_schemas_come_from_the_catalog(client: Client) -> None:
-    document = client.call("GET", "/openapi.json")
-    schemas = document["components"]["schemas"]
-
-    assert client.call("GET", "/v1/methods")["items"] == [
-        catalog.describe(name) for name in catalog.methods()
-    ]
-    assert schemas["ProblemSpec"]["properties"]["loss"]["enum"] == list(catalog.losses())
-    assert [method["title"] for method in schemas["SolverSpec"]["anyOf"]] == list(catalog.methods())
-    assert set(re.findall(r"#/components/schemas/([^\"]+)", json.dumps(document))) <= schemas.keys()

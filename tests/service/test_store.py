@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from optserve.data import ReadOptions, Roles
 from optserve_migrations import require_current, upgrade
-from optserve_store import jobs, keys, leases, packing, rows, tables, trace
+from optserve_store import jobs, keys, leases, packing, rows, starts, tables, trace
 from optserve_store.blobs import Blobs
 from optserve_store.changes import announce
 from optserve_store.database import Database
@@ -150,6 +150,7 @@ def test_deleting_a_job_frees_its_trace(store: Store) -> None:
         trace.add_metrics(db, id, [(0, 0.0, 1.0, 1.0, {})])
         trace.add_iterates(db, id, {0: b"x"})
         trace.add_labels(db, id, b"x")
+        starts.save(db, id, {})
 
     jobs.remove(store, id)
 
@@ -213,12 +214,15 @@ def test_remote_datasets_pass_between_workers_through_their_caches(tmp_path, mon
 
 
 def test_version_1_solutions_stay_readable() -> None:
-    header = b'{"values":{"b":0.5},"arrays":{"w":[2]},"numbered":{"names":[1,3]}}'
+    header = b'{"w":[{"$array":[1,1]},{"$array":[1]}],"b":0.5,"names":{"$range":[1,3]}}'
     numbers = bytes.fromhex("000000000000f03f00000000000000c0")
     stored = b"OSV1" + len(header).to_bytes(4, "little") + header + numbers
 
-    assert packing.unpack(stored) == {"b": 0.5, "w": [1.0, -2.0], "names": ["1", "2"]}
-    assert packing.pack({"w": np.array([1.0, -2.0]), "b": 0.5, "names": range(1, 3)}) == stored
+    assert packing.unpack(stored, lists=True) == {"w": [[[1.0]], [-2.0]], "b": 0.5, "names": ["1", "2"]}
+    assert (
+        packing.pack({"w": [np.array([[1.0]]), np.array([-2.0])], "b": 0.5, "names": range(1, 3)}) == stored
+    )
+    assert packing.pack(packing.unpack(stored)) == stored
     with pytest.raises(ValueError, match="newer"):
         packing.unpack(stored.replace(b"OSV1", b"OSV2"))
 

@@ -8,11 +8,13 @@ import struct
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from optserve_store.store import Store
 from optserve_worker.protocol import Cancel, Crashed, Reply, Request, Setup
+
+# A request with a large starting point is read only once the process has started.
+SEND_SECONDS = 60.0
 
 
 class SolverProcess:
@@ -23,8 +25,8 @@ class SolverProcess:
         self._start()
 
     def _start(self) -> None:
-        their_input, our_output = os.pipe()
-        our_input, their_output = _reply_channel(self._store.settings.lease_seconds / 2)
+        our_output, their_input = _channel(socket.SO_SNDTIMEO, SEND_SECONDS)
+        our_input, their_output = _channel(socket.SO_RCVTIMEO, self._store.settings.lease_seconds / 2)
         # -P keeps the working directory off the import path. In a session of its own, the child
         # misses a terminal's Ctrl-C, which would look like a crash.
         self._process = subprocess.Popen(
@@ -55,8 +57,10 @@ class SolverProcess:
         shutil.rmtree(self._cache, ignore_errors=True)
 
     def send(self, message: Setup | Request | Cancel) -> None:
-        with suppress(BrokenPipeError):  # `receive` reports the death.
+        try:
             self._requests.send(message)
+        except (ConnectionError, BlockingIOError):
+            self._process.kill()  # If it is only frozen. `receive` reports the death.
 
     def receive(self, timeout: float) -> Reply | None:
         try:
@@ -67,12 +71,11 @@ class SolverProcess:
             return Crashed(_cause_of_death(self._process.wait()))
 
 
-def _reply_channel(seconds: float) -> tuple[int, int]:
-    """Like a pipe, but a read gives up after this long: half a message would otherwise block for good."""
-    reader, writer = socket.socketpair()
-    timeval = struct.pack("ll", *divmod(round(seconds * 1e6), 10**6))
-    reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
-    return reader.detach(), writer.detach()
+def _channel(option: int, seconds: float) -> tuple[int, int]:
+    """Like a pipe, but our end gives up after this long: half a message would otherwise block for good."""
+    ours, theirs = socket.socketpair()
+    ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(round(seconds * 1e6), 10**6)))
+    return ours.detach(), theirs.detach()
 
 
 def _cause_of_death(status: int) -> str:

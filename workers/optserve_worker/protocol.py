@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from optserve.data import ReadOptions, Roles
-from optserve.models.linear import LinearModel
+from optserve.methods.base import Solver
+from optserve.models.base import Model
 from optserve.spec import Stop
 
 # How often a solve reports, and a worker renews its lease and looks for a cancellation.
@@ -34,11 +35,12 @@ class Parse:
 class Solve:
     arrays: str
     roles: Roles
-    model: LinearModel
-    method: str
+    model: Model
+    method: Solver
     seed: int
-    settings: dict[str, Any]
+    start: dict[str, Any] | None
     stop: Stop
+    warnings: list[str]
     sent_at: float
 
 

@@ -7,10 +7,12 @@ import time
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, RowMapping, Select, Table
 
+from optserve import InputError
 from optserve.data import FORMAT_VERSION, ReadOptions
-from optserve_store import datasets, jobs, leases, tables, trace
+from optserve_store import datasets, jobs, leases, starts, tables, trace
 from optserve_store.leases import Lease
 from optserve_store.spec import JobSpec
 from optserve_store.store import Store
@@ -77,19 +79,32 @@ class SolveJob(Task):
             with self.store.database.write() as db:
                 leases.renew(db, self.lease, progress=None)
                 trace.clear(db, self.lease.id)
-        spec = JobSpec.model_validate(self.row["spec"])
-        dataset, _ = jobs.check(self.store, spec)
-        assert dataset.arrays is not None, "a job is claimed only once its dataset has ended"
+        spec = self._spec()
+        with self.store.database.read() as db:
+            start = starts.load(db, self.lease.id) if spec.solver.start else None
+        dataset, planned = jobs.check(self.store, spec, start)
+        assert planned is not None, "a job is claimed only once its dataset has ended"
+        assert dataset.arrays is not None
         return Solve(
             arrays=dataset.arrays,
-            roles=spec.problem.to_roles(),
-            model=spec.problem.to_model(),
-            method=spec.solver.method,
+            roles=planned.roles,
+            model=planned.model,
+            method=spec.solver.to_method(),
             seed=spec.solver.seed,
-            settings=spec.solver.settings,
-            stop=spec.stop.to_stop(),
+            start=planned.start,
+            stop=spec.to_stop(),
+            warnings=planned.warnings,
             sent_at=time.time(),
         )
+
+    def _spec(self) -> JobSpec:
+        try:
+            return JobSpec.model_validate(self.row["spec"])
+        except ValidationError as error:
+            fault = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise InputError(
+                f"the worker does not have the release and plug-ins that accepted this job: {fault}"
+            ) from None
 
     def record(self, db: Connection, batch: Batch | None) -> bool:
         if batch is None:

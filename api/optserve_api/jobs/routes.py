@@ -30,14 +30,15 @@ async def create_job(
 ) -> JobReply | Validation:
     """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
     if validate_only:
-        _, plan = await run_in_threadpool(jobs.check, store, spec)
-        if plan is None:
+        start = await run_in_threadpool(jobs.start_of, store, spec)
+        _, planned = await run_in_threadpool(jobs.check, store, spec, start)
+        if planned is None:
             await replace(wait, seconds=wait.seconds or PARSING_SECONDS).read(datasets.get, spec.dataset)
-            _, plan = await run_in_threadpool(jobs.check, store, spec)
-        if plan is None:
+            _, planned = await run_in_threadpool(jobs.check, store, spec, start)
+        if planned is None:
             raise Conflict("the dataset is still being parsed; try again with a longer `Prefer: wait=N`")
         response.status_code = 200
-        return Validation(method=plan.name, reason=plan.reason)
+        return Validation.of(planned)
     job = await run_in_threadpool(jobs.submit, store, spec, idempotency_key)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return JobReply.of(await wait.settle(jobs.get, job))

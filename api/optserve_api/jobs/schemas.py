@@ -7,14 +7,17 @@ from optserve.results import Outcome
 from optserve_api.common import Moment
 from optserve_store import trace
 from optserve_store.jobs import Job
+from optserve_store.planning import Planned
 from optserve_store.tables import State
 
-GAP = "The proven relative gap, which `tolerance` bounds."
+GAP = "The proven relative gap, which `tolerance` bounds. Null if the problem is not convex."
+UNCOUNTED = "the classes of a column of numbers are counted when the job runs; this check assumes two"
 
 
 class Progress(BaseModel):
-    """The latest iteration. A number is null where the method overflowed."""
+    """The latest iteration. A number is null where there is none, or where the method overflowed."""
 
+    method: str = Field(description="The method that made it.")
     iteration: int
     seconds: float
     objective: float | None
@@ -32,6 +35,8 @@ class Result(BaseModel):
     objective: float | None
     lower_bound: float | None
     gap: float | None = Field(description=GAP)
+    gradient_norm: float | None = Field(None, description="If the problem is not convex.")
+    least_curvature: float | None = Field(None, description="Likewise: the Hessian's least eigenvalue.")
     iterations: int
     best_iteration: int = Field(description="The iterate that is the solution.")
     method: str = Field(description="The method that ran.")
@@ -68,17 +73,33 @@ class JobReply(BaseModel):
 class Validation(BaseModel):
     valid: Literal[True] = True
     method: str = Field(description="The method that would run first.")
-    reason: str | None
+    reason: str | None = Field(description="Why `auto` would choose it.")
+    then: list[str] = Field(description="The methods that would take over, in turn, if it were slow.")
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, planned: Planned) -> Self:
+        first, *then = (stage.method.name for stage in planned.plan.stages)
+        warnings = planned.warnings if planned.counted else [*planned.warnings, UNCOUNTED]
+        return cls(method=first, reason=planned.plan.reason, then=then, warnings=warnings)
 
 
 class Solution(BaseModel):
+    """It has only the fields of its kind of problem."""
+
     model_config = ConfigDict(extra="allow")
 
     iteration: int
     features: list[str]
-    coefficients: list[float] = Field(description="In the order of `features`.")
-    intercept: float
-    classes: list[Any] | None = Field(None, description="For a binary loss, the labels taken as -1 and +1.")
+    coefficients: list[float] | list[list[float]] = Field(
+        [], description="In the order of `features`; for softmax, one such list for each of `classes`."
+    )
+    intercept: float | list[float] = 0.0
+    weights: list[list[list[float]]] = Field(
+        [], description="For each layer of a network: inputs by outputs."
+    )
+    biases: list[list[float]] = Field([], description="For each layer of a network.")
+    classes: list[Any] = Field([], description="The labels; of two, those taken as -1 and +1.")
 
 
 class Metric(BaseModel):

@@ -26,7 +26,7 @@ async def _job(id: str, wait: Wait) -> jobs.Job:
 Job = Annotated[jobs.Job, Depends(_job)]
 
 
-@router.get("/{id}/solution")
+@router.get("/{id}/solution", response_model_exclude_unset=True)
 def read_solution(job: Job, store: Services) -> Solution:
     """The best iterate of a job that has ended."""
     return Solution(**jobs.solution(store, job))
@@ -59,7 +59,7 @@ def list_iterates(job: Job, store: Services, limit: Limit = MOST_POINTS, after: 
     return Items(items=page.items, next=page.next)
 
 
-@router.get("/{id}/iterates/{iteration}")
+@router.get("/{id}/iterates/{iteration}", response_model_exclude_unset=True)
 def read_iterate(
     job: Job, iteration: Annotated[int, Path(ge=0, le=LAST_ITERATION)], store: Services
 ) -> Solution:

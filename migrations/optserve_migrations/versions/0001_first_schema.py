@@ -74,6 +74,7 @@ def upgrade() -> None:
         # Floats hardly compress, and trying takes most of the time of storing a wide model.
         op.execute("ALTER TABLE iterates ALTER COLUMN data SET STORAGE EXTERNAL")
     op.create_table("labels", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
+    op.create_table("starts", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
     op.create_table(
         "keys",
         sa.Column("id", sa.Text, primary_key=True),

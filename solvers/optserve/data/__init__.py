@@ -3,7 +3,7 @@
 Importing this package is cheap: the parsers, and Numba and DuckDB with them, load on first use.
 """
 
-from optserve.data.dataset import Dataset, Design
+from optserve.data.dataset import Dataset, Design, FeatureNames
 from optserve.data.description import Column, Description
 from optserve.data.ingestion import ingest, read
 from optserve.data.layout import FORMAT_VERSION
@@ -16,6 +16,7 @@ __all__ = [
     "Dataset",
     "Description",
     "Design",
+    "FeatureNames",
     "Limits",
     "ReadOptions",
     "Roles",

@@ -26,11 +26,11 @@ class Design:
     """The inputs of a fit. Arrays that map the stored files are read-only."""
 
     X: Matrix
-    y: NDArray[Any]
+    y: NDArray[Any] | None
     weights: NDArray[np.float64] | None
     offset: NDArray[np.float64] | None
-    features: Sequence[str]
-    target_name: str
+    features: "FeatureNames"
+    target_name: str | None
     weights_name: str | None
     offset_name: str | None
     warnings: list[str]
@@ -39,12 +39,12 @@ class Design:
 class FeatureNames(Sequence[str]):
     """Names made on demand, since a sparse matrix may have a hundred million columns."""
 
-    def __init__(self, description: Description, positions: Positions) -> None:
+    def __init__(self, description: Description, selection: Selection) -> None:
         self._description = description
-        self._positions = positions
+        self.positions = _feature_positions(description, selection)
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self.positions)
 
     @overload
     def __getitem__(self, at: int) -> str: ...
@@ -52,14 +52,41 @@ class FeatureNames(Sequence[str]):
     def __getitem__(self, at: slice) -> list[str]: ...
     def __getitem__(self, at: int | slice) -> str | list[str]:
         if isinstance(at, slice):
-            return [self._description.name(position) for position in self._positions[at]]
-        return self._description.name(int(self._positions[at]))
+            return [self._description.name(position) for position in self.positions[at]]
+        return self._description.name(int(self.positions[at]))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and len(self) == len(other) and self[:] == list(other)
 
+    def compact(self) -> list[str] | range:
+        """The names, or if they are a whole matrix's and so merely count, their numbers."""
+        if self._description.table or not isinstance(self.positions, range):
+            return self[:]
+        return range(self._description.first_index, self._description.first_index + len(self))
+
+    def locate(self, names: Sequence[str] | range) -> NDArray[np.intp]:
+        """Where each name is among these, or -1. A range stands for the names of its numbers."""
+        if self._description.table:
+            places = {name: at for at, name in enumerate(self[:])}
+            return np.array([places.get(str(name), -1) for name in names], np.intp)
+        own, wanted = _numbers(self.positions) + self._description.first_index, _numbers(names)
+        order = np.argsort(own, kind="stable")
+        nearest = order[np.searchsorted(own, wanted, sorter=order).clip(max=len(own) - 1)]
+        return np.where(own[nearest] == wanted, nearest, -1)
+
+    def listing(self) -> str:
+        return f"{len(self):,} features: {listing(self)}"
+
     def __repr__(self) -> str:
-        return f"<{len(self):,} features: {listing(self)}>"
+        return f"<{self.listing()}>"
+
+
+def _numbers(names: Sequence[str] | Positions) -> NDArray[np.intp]:
+    if isinstance(names, range):
+        return np.arange(names.start, names.stop)
+    if isinstance(names, np.ndarray):
+        return names
+    return np.array([int(name) if name.isdecimal() and len(name) < 19 else -1 for name in names], np.intp)
 
 
 @dataclass(frozen=True)
@@ -85,31 +112,30 @@ class Dataset:
 
     def design(self, roles: Roles) -> Design:
         selection = check_roles(self.description, roles)
-        positions = _feature_positions(self.description, selection)
+        features, target = FeatureNames(self.description, selection), selection.target
         warnings = list(self.description.warnings)
-        y = self._vector(selection.target)
         rows = None
-        if selection.rows < self.description.rows:
-            rows = np.flatnonzero(~np.isnan(y))
+        if target is not None and selection.rows < self.description.rows:
+            rows = np.flatnonzero(~np.isnan(self._vector(target)))
             warnings.append(
-                f"left out {len(y) - len(rows):,} of {len(y):,} rows, "
-                f"which have no value for the target {self._name(selection.target)!r}"
+                f"left out {self.description.rows - len(rows):,} of {self.description.rows:,} rows, "
+                f"which have no value for the target {self._name(target)!r}"
             )
         kept = slice(None) if rows is None else rows
-        X = self._features(rows, positions)
+        X = self._features(rows, features.positions)
         if self.description.table:
             assert isinstance(X, np.ndarray)
-            warnings += _fill_with_means(X, self.description, positions)
-        weights, offset = selection.weights, selection.offset
+            warnings += _fill_with_means(X, self.description, features.positions)
+        weights = selection.weights
         return Design(
             X=X,
-            y=self._decoded(selection.target, y[kept]),
+            y=None if target is None else self._decoded(target, self._vector(target)[kept]),
             weights=None if weights is None else self._vector(weights)[kept],
-            offset=None if offset is None else self._vector(offset)[kept],
-            features=FeatureNames(self.description, positions),
-            target_name=self._name(selection.target),
-            weights_name=None if weights is None else self._name(weights),
-            offset_name=None if offset is None else self._name(offset),
+            offset=self._offset(selection, kept),
+            features=features,
+            target_name=self._name(target),
+            weights_name=self._name(weights),
+            offset_name=self._name(selection.offset),
             warnings=warnings,
         )
 
@@ -120,8 +146,22 @@ class Dataset:
         text = self._arrays["level_text"].data
         return [str(text[start:stop], "utf-8") for start, stop in pairwise(bounds.tolist())]
 
-    def _name(self, source: int | str) -> str:
-        return source if isinstance(source, str) else self.description.name(source)
+    def _name(self, source: int | str | None) -> str | None:
+        return self.description.name(source) if isinstance(source, int) else source
+
+    def _offset(self, selection: Selection, kept: slice | NDArray[np.intp]) -> NDArray[np.float64] | None:
+        offset = None if selection.offset is None else self._vector(selection.offset)[kept]
+        if selection.exposure is None:
+            return offset
+        exposure = self._vector(selection.exposure)[kept]
+        if exposure.min() <= 0:
+            row = np.arange(self.description.rows)[kept][exposure.argmin()]
+            raise InputError(
+                f"the exposure column {self._name(selection.exposure)!r} is {exposure.min():g} in row {row} "
+                "(rows count from 0); exposures must be above 0, so correct or remove such rows",
+                field="exposure",
+            )
+        return np.asarray(np.log(exposure) + (0.0 if offset is None else offset))
 
     def _vector(self, source: int | str) -> NDArray[Any]:
         if isinstance(source, str):

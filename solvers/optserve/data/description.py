@@ -24,6 +24,7 @@ class Description:
 
     A table lists its columns in `table`. The columns of a matrix are named by counting from
     `first_index`, and `vectors` names those that the file gives beside it: y, weights, offset.
+    `classes` counts the distinct values of that y, unless they are too many to be labels.
     """
 
     rows: int
@@ -35,6 +36,7 @@ class Description:
     first_index: int = 0
     vectors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    classes: int | None = None
 
     def name(self, position: int) -> str:
         return self.table[position].name if self.table else str(position + self.first_index)

@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from optserve.data import formats, layout
 from optserve.data.dataset import Dataset, Design
 from optserve.data.description import Description
@@ -18,6 +20,9 @@ from optserve.errors import InputError
 
 # Each module has `read(source, folder) -> Description`, and is imported only when its format turns up.
 _READERS = {"libsvm": "optserve.data.libsvm", "csv": "optserve.data.csv", "npz": "optserve.data.npz"}
+
+# Counting y's distinct values stops past this many.
+MOST_CLASSES = 100_000
 
 
 def ingest(
@@ -52,7 +57,18 @@ def _parse(source: Source, folder: Path, name: str) -> Description:
     kind = source.options.format or formats.detect(source.head, name)
     description: Description = import_module(_READERS[kind]).read(source, folder)
     reading = {"format": kind, "compression": source.compression, **description.reading}
-    return replace(description, reading=reading)
+    classes = _count_classes(folder) if "y" in description.vectors else None
+    return replace(description, reading=reading, classes=classes)
+
+
+def _count_classes(folder: Path) -> int | None:
+    y = layout.load(folder, "y")
+    found = y[:0]
+    for block in layout.blocks(len(y), y.itemsize):
+        found = np.union1d(found, y[block])
+        if len(found) > MOST_CLASSES:
+            return None
+    return len(found)
 
 
 def read(path: str | os.PathLike[str], **roles_and_options: Any) -> Design:

@@ -12,31 +12,39 @@ ColumnKey = str | int
 
 @dataclass(frozen=True)
 class Roles:
-    """A column is a name or a position, counted from 0; -1 is the last."""
+    """A column is a name or a position, counted from 0; -1 is the last.
+
+    `exposure` adds its logarithm to the offset. A fit that is not `supervised` has no target.
+    """
 
     target: ColumnKey | None = None
     features: tuple[ColumnKey, ...] | None = None
     exclude: tuple[ColumnKey, ...] | None = None
     weights: ColumnKey | None = None
     offset: ColumnKey | None = None
+    exposure: ColumnKey | None = None
+    supervised: bool = True
 
 
 @dataclass(frozen=True)
 class Selection:
     """The design matrix's size, and where each part comes from.
 
-    `entries` is an upper bound for some of a sparse matrix's columns. `target`, `weights` and `offset`
-    are each a column's position, or the name of a vector stored beside the matrix. The features are
-    the columns `listed`, or if that is None, all but those `left_out`: a matrix may be too wide to list.
+    `entries` is an upper bound for some of a sparse matrix's columns. `target`, `weights`, `offset` and
+    `exposure` are each a column's position, or the name of a vector stored beside the matrix. The features
+    are the columns `listed`, or if that is None, all but those `left_out`: a matrix may be too wide to list.
+    `classes` counts the target's distinct values, if the description knows.
     """
 
     rows: int
     columns: int
     entries: int
     storage: Storage
-    target: int | str
+    target: int | str | None
+    classes: int | None
     weights: int | str | None
     offset: int | str | None
+    exposure: int | str | None
     listed: tuple[int, ...] | None
     left_out: tuple[int, ...]
 
@@ -44,9 +52,12 @@ class Selection:
 def check_roles(description: Description, roles: Roles) -> Selection:
     """Resolve the roles, or raise an InputError whose field is the role at fault."""
     claims = _Claims(description)
-    target = _target(claims, roles.target)
+    if not roles.supervised and roles.target is not None:
+        raise InputError("this problem has no target; to leave a column out, use exclude", field="target")
+    target = _target(claims, roles.target) if roles.supervised else None
     weights = _row_numbers(claims, "weights", roles.weights)
     offset = _row_numbers(claims, "offset", roles.offset)
+    exposure = _row_numbers(claims, "exposure", roles.exposure)
     for key in roles.exclude or ():
         claims.take("exclude", key)
     left_out = tuple(sorted(claims.taken))
@@ -55,14 +66,16 @@ def check_roles(description: Description, roles: Roles) -> Selection:
     columns = description.columns - len(left_out) if listed is None else len(listed)
     if columns == 0:
         raise InputError("no column is left to be a feature", field="features")
-    rows = description.rows
+    rows, classes = description.rows, description.classes if target == "y" else None
     if description.table:
-        assert isinstance(target, int)
-        rows -= description.table[target].missing
+        if isinstance(target, int):
+            rows -= description.table[target].missing
+            classes = description.table[target].levels or None
         others = [position for position in range(description.columns) if position not in claims.taken]
         _check_features(description, listed or others)
     entries = min(rows * columns, description.entries)
-    return Selection(rows, columns, entries, description.storage, target, weights, offset, listed, left_out)
+    size = rows, columns, entries, description.storage
+    return Selection(*size, target, classes, weights, offset, exposure, listed, left_out)
 
 
 class _Claims:
@@ -138,7 +151,7 @@ def _target(claims: _Claims, key: ColumnKey | None) -> int | str:
 
 
 def _row_numbers(claims: _Claims, role: str, key: ColumnKey | None) -> int | str | None:
-    """Resolve the weights or the offset, which need a number in every row."""
+    """Resolve the weights, the offset or the exposure, which need a number in every row."""
     description = claims.description
     if role in description.vectors and key in (None, role):
         return role

@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
 import optserve
 from optserve import Metric, Progress, Result
-from optserve.data import Description, Design, Roles
 from optserve_store.packing import pack
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
@@ -19,12 +20,11 @@ BATCH_METRICS = 10_000
 def solve(
     request: Solve, setup: Setup, shelf: Shelf, send: Callable[[Batch], None], cancelled: Callable[[], bool]
 ) -> Done:
-    # A request waits only while this process is starting and compiling its kernels.
+    # A request waits only while this process is starting, or ending a step of its warm-up.
     warming = max(0.0, time.time() - request.sent_at)
     started = time.perf_counter()
-    dataset = shelf.open(request.arrays)
-    design = dataset.design(request.roles)
-    recorder = Recorder(_features(dataset.description, request.roles, design), setup.max_iterate_bytes, send)
+    design = shelf.open(request.arrays).design(request.roles)
+    recorder = Recorder(design.features.compact(), setup.max_iterate_bytes, send)
     loading = time.perf_counter() - started
     result = optserve.solve(
         design.X,
@@ -32,27 +32,21 @@ def solve(
         weights=design.weights,
         offset=design.offset,
         names=optserve.Names(design.features, design.target_name, design.weights_name, design.offset_name),
+        kind=request.model.name,
         method=request.method,
+        start=request.start,
         seed=request.seed,
         threads=setup.threads,
         observer=recorder.observe,
         cancelled=cancelled,
         keep_metrics=False,
-        **vars(request.model),
+        **{item.name: getattr(request.model, item.name) for item in fields(request.model)},
         **vars(request.stop),
-        **request.settings,
     )
     summary = result.summary()
-    summary["warnings"] = [*design.warnings, *result.warnings]
+    summary["warnings"] = [*design.warnings, *request.warnings, *result.warnings]
     summary["timings"] = {"load": loading, **result.timings, "compile": warming + result.timings["compile"]}
-    return Done(summary, recorder.last_batch(result))
-
-
-def _features(description: Description, roles: Roles, design: Design) -> list[str] | range:
-    """A wide matrix's names are a count, and spelling them out would take longer than the solve."""
-    if not description.table and roles.features is None and len(design.features) == description.columns:
-        return range(description.first_index, description.first_index + description.columns)
-    return list(design.features)
+    return Done(_strict(summary), recorder.last_batch(result))
 
 
 class Recorder:
@@ -63,12 +57,12 @@ class Recorder:
         self._budget = budget
         self._send = send
         self._thinning: Thinning | None = None
-        self._latest: Metric | None = None
+        self._latest: tuple[Metric, str] | None = None
         self._due = time.monotonic() + BEAT_SECONDS
 
     def observe(self, progress: Progress) -> None:
-        metric = self._latest = progress.metric
-        objective, scale = _finite(metric.objective), _finite(metric.scale)
+        metric, self._latest = progress.metric, (progress.metric, progress.method)
+        objective, scale = _strict(metric.objective), _strict(metric.scale)
         self._batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
         self._thinning = self._thinning or Thinning(self._budget, len(pack(progress.solution())))
         if objective is not None and self._thinning.keeps(metric.iteration):
@@ -84,10 +78,14 @@ class Recorder:
     def _take(self) -> Batch:
         batch, self._batch = self._batch, Batch()
         if self._latest is not None:
+            metric, method = self._latest
             shown = ("iteration", "seconds", "objective", "lower_bound", "gap")
-            batch.progress = {name: _finite(getattr(self._latest, name)) for name in shown}
+            batch.progress = {"method": method, **{name: _strict(getattr(metric, name)) for name in shown}}
         return batch
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def _strict(value: Any) -> Any:
+    """With None for each number that JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: _strict(part) for key, part in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""The catalog: methods, losses and kinds of problem."""

@@ -1,0 +1,75 @@
+"""Checks a job against its dataset's description, which touches no data, and says what would run."""
+
+from dataclasses import dataclass
+
+from optserve import InputError, catalog
+from optserve.data import Description, FeatureNames, Roles, Selection, check_roles
+from optserve.models.base import Model
+from optserve.plans import Plan
+from optserve.spec import Shape
+from optserve_store import starts
+from optserve_store.spec import JobSpec, ProblemSpec
+from optserve_store.starts import Start
+
+
+@dataclass(frozen=True)
+class Planned:
+    roles: Roles
+    model: Model
+    start: Start | None
+    warnings: list[str]
+    plan: Plan
+    counted: bool  # False if the plan assumes a number of classes, which only the data can tell.
+
+
+def plan(spec: JobSpec, start: Start | None, description: Description, max_features: int) -> Planned:
+    """Raises an InputError whose field is the whole path in the request."""
+    try:
+        return _plan(spec, start, description, max_features)
+    except InputError as error:
+        section = "problem" if error.field in ProblemSpec.names() else "solver"
+        raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None
+
+
+def _plan(spec: JobSpec, start: Start | None, description: Description, max_features: int) -> Planned:
+    roles = spec.problem.to_roles()
+    chosen = check_roles(description, roles)
+    _check_size(chosen.columns, "features", "renumber the columns that are in use", max_features)
+    features = FeatureNames(description, chosen)
+    model = spec.problem.to_model(features)
+    _check_target(model, description, chosen)
+    counted = model.target != "classes" or chosen.classes is not None
+    classes = chosen.classes if model.target == "classes" else None
+    traits = model.traits(Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes))
+    _check_size(traits.variables - traits.intercept, "variables", "make the model smaller", max_features)
+    warnings: list[str] = []
+    if start is not None:
+        start, warnings = starts.fitted(start, features, traits, counted=counted)
+    return Planned(roles, model, start, warnings, catalog.plan(spec.solver.to_method(), traits), counted)
+
+
+def _check_size(count: int, things: str, advice: str, limit: int) -> None:
+    if count > limit:
+        raise InputError(
+            f"{count:,} {things} are more than this server's limit of {limit:,}; "
+            f"{advice}, or have OPTSERVE_MAX_FEATURES raised",
+            field="features",
+        )
+
+
+def _check_target(model: Model, description: Description, chosen: Selection) -> None:
+    column = (
+        description.table[chosen.target] if description.table and isinstance(chosen.target, int) else None
+    )
+    target = "y" if column is None else f"column {column.name!r}"
+    if model.target == "numbers" and column and column.type == "text":
+        fault = f"numbers, but {target} holds text such as {column.example!r}; for classes, use the loss "
+        fault += "logistic or softmax"
+    elif model.target in ("binary", "classes") and chosen.classes == 1:
+        fault = f"at least two classes, but {target} has only one class"
+    elif model.target == "binary" and chosen.classes not in (None, 2):
+        fault = f"exactly two classes, but {target} has {chosen.classes:,}; use the softmax loss for more, "
+        fault += "or the squared loss for numbers"
+    else:
+        return
+    raise InputError(f"this problem needs {fault}", field="target")

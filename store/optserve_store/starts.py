@@ -1,0 +1,113 @@
+"""A job's starting point: given values, or another job's solution.
+
+The job keeps its own copy from the moment that it is accepted, so the other job may then be deleted.
+"""
+
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, insert, select
+
+from optserve import InputError
+from optserve.arrays import Array
+from optserve.data import FeatureNames
+from optserve.matrices import numbers
+from optserve.problems import starts as checks
+from optserve.spec import Traits, unknown_field
+from optserve_store import packing
+from optserve_store.tables import starts
+
+Start = dict[str, Any]  # Shaped like a solution, with arrays for its numbers.
+
+_LABELS = ("features", "classes")
+_LINEAR = ("coefficients", "intercept", *_LABELS)
+
+
+def save(db: Connection, job_id: str, start: Start) -> None:
+    db.execute(insert(starts), {"job_id": job_id, "data": packing.pack(start)})
+
+
+def load(db: Connection, job_id: str) -> Start | None:
+    data = db.scalar(select(starts.c.data).where(starts.c.job_id == job_id))
+    return None if data is None else packing.unpack(data)
+
+
+def of(solution: dict[str, Any]) -> Start:
+    """Check a solution, as a request gives it or as it was stored. Coefficients may be given by name."""
+    parts = {key: value for key, value in solution.items() if key != "iteration" and value is not None}
+    if isinstance(named := parts.get("coefficients"), dict):
+        parts |= {"features": list(named), "coefficients": list(named.values())}
+    return {key: _part(key, part) for key, part in parts.items()}
+
+
+def _part(key: str, part: Any) -> Any:
+    """Labels, text, an array, or a list of arrays such as a network's layers."""
+    if not key.isidentifier():
+        raise InputError(f"a solution has no field {key!r:.60}", field="start")
+    if key in _LABELS:
+        return _labels(key, part)
+    if key in _LINEAR or not isinstance(part, str | list):
+        return _array(key, part)
+    return part if isinstance(part, str) else [_array(key, item) for item in part]
+
+
+def _labels(key: str, labels: Any) -> Any:
+    if isinstance(labels, range):
+        return labels
+    kinds = str if key == "features" else str | int | float
+    plain = isinstance(labels, list) and all(isinstance(label, kinds) for label in labels)
+    if not plain or len(set(labels)) < len(labels):
+        raise InputError(f"start's {key} must be a list of distinct names", field="start")
+    return labels
+
+
+def _array(key: str, part: Any) -> Array:
+    values = numbers(part, f"start's {key}", "start")
+    return checks.checked(values, key, values.shape)
+
+
+def fitted(start: Start, features: FeatureNames, traits: Traits, *, counted: bool) -> tuple[Start, list[str]]:
+    """The start on these features, and warnings. `counted` says that the traits know the classes."""
+    if traits.kind != "linear":
+        _check_whole(start, features, traits, counted)
+        return start, []
+    for key in (key for key in start if key not in _LINEAR):
+        raise InputError(unknown_field(key, [*_LINEAR, "job"]), field="start")
+    given = start.get("coefficients")
+    names = start.get("features")
+    outputs: tuple[int, ...] = ()
+    if not traits.scalar:
+        outputs = (traits.shape.classes if counted or np.ndim(given) != 2 else len(start["coefficients"]),)
+    given = checks.coefficients(start, (*outputs, len(features if names is None else names)))
+    checks.intercept(start, outputs)
+    if names is None:
+        return start, []
+    places = features.locate(names)
+    shared = places >= 0
+    if not (count := int(shared.sum())):
+        raise InputError(f"start has none of the job's {features.listing()}", field="start")
+    coefficients = np.zeros((*outputs, len(features)))
+    coefficients[..., places[shared]] = given[..., shared]
+    warnings = []
+    if count < len(names):
+        first = str(names[shared.argmin()])
+        warnings.append(f"left out {len(names) - count:,} of the start's features, such as {first!r}")
+    if count < len(features):
+        warnings.append(f"the start lacks {len(features) - count:,} of the features, which start at 0")
+    kept = {key: value for key, value in start.items() if key != "features"}
+    return kept | {"coefficients": coefficients}, warnings
+
+
+def _check_whole(start: Start, features: FeatureNames, traits: Traits, counted: bool) -> None:
+    """Only a linear model has a part for each feature that can be moved or left out."""
+    names = start.get("features")
+    if names is not None and not np.array_equal(features.locate(names), np.arange(len(features))):
+        raise InputError(f"start must have, in this order, the job's {features.listing()}", field="start")
+    lists = (part if isinstance(part, list) else [part] for part in start.values())
+    size = sum(item.size for items in lists for item in items if isinstance(item, np.ndarray))
+    if counted and size != traits.variables:
+        raise InputError(
+            f"start has {size:,} numbers, but this {traits.kind} has {traits.variables:,}; "
+            "it must be shaped like the job's solution",
+            field="start",
+        )
