@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test lint bench constraints
+.PHONY: run test lint bench reference constraints
 
 run: .venv/installed
 	$(BIN)/optserve serve --demo $(ARGS)
@@ -20,6 +20,9 @@ lint: .venv/installed-lint
 # Where these two variables are set, they hold the peers' BLAS back.
 bench: .venv/installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.race $(DATA) $(ARGS)
+
+reference: .venv/installed
+	$(BIN)/python -m optserve.reference > docs/reference.md
 
 # Moves every pin to the newest release that pyproject.toml allows.
 constraints: $(BIN)/python

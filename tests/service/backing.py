@@ -53,7 +53,9 @@ class Postgres:
             self._how["user"] = "postgres"
         self.port, self.password = free_port(), secrets.token_hex(8)
         options = ["-D", "data", "-U", "optserve", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
-        subprocess.run([self._programs / "initdb", *options], check=True, **self._how)
+        subprocess.run(
+            [self._programs / "initdb", *options], check=True, timeout=PATIENCE_SECONDS, **self._how
+        )
         self.start()
 
     def start(self) -> None:
@@ -65,7 +67,7 @@ class Postgres:
 
     def stop(self) -> None:
         self._process.send_signal(signal.SIGINT)
-        self._process.wait()
+        self._process.wait(PATIENCE_SECONDS)
 
     def close(self) -> None:
         self.stop()
@@ -87,7 +89,7 @@ class Redis:
             pytest.skip("Redis is not installed (no redis-server)")
         self.port, self.password = free_port(), secrets.token_hex(8)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
-        self.client = redis.Redis.from_url(self.url)
+        self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE_SECONDS)
         self.start()
 
     def start(self) -> None:

@@ -14,8 +14,11 @@ from tests.service.stack import KEY, Client, Json, Stack
 STACKS = ["embedded", "deployed"]
 MAX_UPLOAD_BYTES = 8 * 2**20
 
+# The rescuer hardly runs, so that it cannot cover for a broken broker.
+HEALTHY = {"rescue_seconds": 3600, "max_upload_bytes": MAX_UPLOAD_BYTES}
+
 # For tests of what does not depend on the database or the broker.
-embedded_only = pytest.mark.parametrize("stack", ["embedded"], indirect=True, scope="package")
+embedded_only = pytest.mark.parametrize("stack", ["embedded"], indirect=True)
 
 
 @pytest.fixture(scope="package")
@@ -25,8 +28,7 @@ def postgres() -> Iterator[Postgres]:
 
 
 @contextmanager
-def started(request: pytest.FixtureRequest, folder: Path, **settings: object) -> Iterator[Stack]:
-    postgres = request.getfixturevalue("postgres") if request.param == "deployed" else None
+def started(folder: Path, postgres: Postgres | None, **settings: object) -> Iterator[Stack]:
     with closing(Stack(folder, postgres, **settings)) as stack:
         stack.start()
         yield stack
@@ -35,19 +37,30 @@ def started(request: pytest.FixtureRequest, folder: Path, **settings: object) ->
     assert not any(secret in log for secret in [KEY, *(s.password for s in (postgres, stack.redis) if s)])
 
 
-@pytest.fixture(scope="package", params=STACKS)
-def stack(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
-    """A healthy server. Its rescuer hardly runs, so that it cannot cover for a broken broker."""
-    folder = tmp_path_factory.mktemp("stack")
-    with started(request, folder, rescue_seconds=3600, max_upload_bytes=MAX_UPLOAD_BYTES) as stack:
+@pytest.fixture(scope="package")
+def embedded(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
+    with started(tmp_path_factory.mktemp("embedded"), None, **HEALTHY) as stack:
         yield stack
+
+
+@pytest.fixture(scope="package")
+def deployed(tmp_path_factory: pytest.TempPathFactory, postgres: Postgres) -> Iterator[Stack]:
+    with started(tmp_path_factory.mktemp("deployed"), postgres, **HEALTHY) as stack:
+        yield stack
+
+
+@pytest.fixture(params=STACKS)
+def stack(request: pytest.FixtureRequest) -> Stack:
+    """A healthy server. Each is started once, whatever the order of the tests."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="module", params=STACKS)
 def victim(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
     """A server to break. Each test leaves it working and idle."""
     quick = {"lease_seconds": 3, "rescue_seconds": 0.1, "cancel_grace_seconds": 2}
-    with started(request, tmp_path_factory.mktemp("victim"), **quick) as stack:
+    postgres = request.getfixturevalue("postgres") if request.param == "deployed" else None
+    with started(tmp_path_factory.mktemp("victim"), postgres, **quick) as stack:
         yield stack
 
 

@@ -6,6 +6,7 @@ import io
 import numpy as np
 from scipy import sparse
 
+from tests.service.backing import PATIENCE_SECONDS
 from tests.service.stack import Client, Json
 
 TABLE_B = "x,y\n1,2\n2,3\n3,5\n4,9\n"
@@ -36,7 +37,11 @@ def npz(**arrays: np.ndarray) -> bytes:
 
 
 def submit_slow(client: Client, *, wait: bool = False, **stop: object) -> Json:
-    """A job that keeps improving for hours: unscaled FISTA, on columns that span twelve decades."""
+    """A job that keeps improving for hours: unscaled FISTA, on columns that span twelve decades.
+
+    It has a time limit all the same, so that a test that fails does not hold up all those after it.
+    """
+    stop.setdefault("max_seconds", PATIENCE_SECONDS)
     dataset = client.upload(npz(X=np.diag(np.logspace(0, -12, 60)), y=np.ones(60)))
     solver = {"method": "fista", "standardize": False, "restart": False}
     return client.submit(

@@ -152,10 +152,12 @@ class Stack:
         for process in filter(is_alive, self._started):
             process.resume()
             process.terminate()
-        for process in self._started:
-            process.wait(PATIENCE_SECONDS)
+        _, stuck = psutil.wait_procs(self._started, PATIENCE_SECONDS)
+        for process in stuck:
+            process.kill()
         if self.redis:
             self.redis.stop()
+        assert not stuck, self.log()
 
     def _healthy(self) -> bool:
         assert is_alive(self.api), self.log()

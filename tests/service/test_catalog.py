@@ -120,7 +120,9 @@ def test_a_bound_is_a_number_a_list_or_by_name(client: Client, shop: Json, upper
     job = client.submit(shop, problem, stop={"tolerance": 1e-12})
 
     free = X[:, 1] @ (AMOUNT - 0.25 * X[:, 0]) / (X[:, 1] @ X[:, 1])
-    assert client.job(job, "/solution")["coefficients"] == pytest.approx([0.25, free], rel=1e-4)
+    expected = [0.25, 0.25 if upper == 0.25 else free]
+    assert free > 0.25
+    assert client.job(job, "/solution")["coefficients"] == pytest.approx(expected, rel=1e-4)
     assert (job["result"]["outcome"], job["problem"]["upper"]) == ("optimal", upper)
 
 

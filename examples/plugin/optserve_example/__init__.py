@@ -1,0 +1,1 @@
+"""One method and one loss, to install beside optserve."""
