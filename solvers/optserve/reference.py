@@ -87,7 +87,7 @@ def _values(rule: dict[str, Any]) -> str:
 
 
 def _type(rule: dict[str, Any]) -> str:
-    kind = rule.get("type", "")
+    kind = rule.get("type", "any")
     return str(kind[0] if isinstance(kind, list) else kind).replace("array", "list")
 
 

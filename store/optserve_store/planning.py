@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from optserve import InputError, catalog
 from optserve.data import Description, FeatureNames, Roles, Selection, check_roles
 from optserve.models.base import Model
+from optserve.models.linear import LinearModel
 from optserve.plans import Plan
 from optserve.spec import Shape
 from optserve_store import starts
@@ -38,6 +39,9 @@ def _plan(spec: JobSpec, start: Start | None, description: Description, max_feat
     features = FeatureNames(description, chosen)
     model = spec.problem.to_model(features)
     _check_target(model, description, chosen)
+    for role in ("offset", "exposure"):
+        if not isinstance(model, LinearModel) and getattr(chosen, role) is not None:
+            raise InputError(f"the kind {model.name} takes no {role}; make it a feature instead", field=role)
     counted = model.target != "classes" or chosen.classes is not None
     classes = chosen.classes if model.target == "classes" else None
     traits = model.traits(Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes))

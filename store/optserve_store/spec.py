@@ -133,7 +133,10 @@ class SolverSpec(Section):
     start: Annotated[
         dict[str, Any] | None,
         BeforeValidator(_as_start, json_schema_input_type=dict[str, Any] | list[Any] | None),
-    ] = Field(None, description='{"job": ID} for the solution of that job, or values shaped like a solution.')
+    ] = Field(
+        default=None,
+        description='{"job": ID} for the solution of that job, or values shaped like a solution.',
+    )
 
     @classmethod
     def names(cls) -> Collection[str]:
@@ -172,7 +175,7 @@ class StopSpec(Section):
 
     def to_stop(self, default_tolerance: float) -> Stop:
         tolerance = default_tolerance if self.tolerance is None else self.tolerance
-        return Stop(**self.model_dump() | {"tolerance": tolerance})
+        return Stop(tolerance, **self.model_dump(exclude={"tolerance"}))
 
 
 _SECTIONS: dict[str, type[Section]] = {"stop": StopSpec, "problem": ProblemSpec, "solver": SolverSpec}

@@ -73,11 +73,11 @@ def fitted(start: Start, features: FeatureNames, traits: Traits, *, counted: boo
         return start, []
     for key in (key for key in start if key not in _LINEAR):
         raise InputError(unknown_field(key, [*_LINEAR, "job"]), field="start")
-    given = start.get("coefficients")
+    given: Any = start.get("coefficients")
     names = start.get("features")
     outputs: tuple[int, ...] = ()
     if not traits.scalar:
-        outputs = (traits.shape.classes if counted or np.ndim(given) != 2 else len(start["coefficients"]),)
+        outputs = (traits.shape.classes if counted or np.ndim(given) != 2 else len(given),)
     given = checks.coefficients(start, (*outputs, len(features if names is None else names)))
     checks.intercept(start, outputs)
     if names is None:

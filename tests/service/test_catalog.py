@@ -168,6 +168,31 @@ def test_classes_are_counted_before_queueing_where_the_dataset_knows(client: Cli
     assert "assumes two" in check(shop, on_shop(loss="softmax") | {"target": "amount"})["warnings"][0]
 
 
+def test_an_autoencoder_has_no_target_and_its_iterates_are_layers(client: Client, shop: Json) -> None:
+    problem = {"kind": "mlp", "task": "autoencoder", "hidden": [1], "exclude": ["amount", "sold", "size"]}
+
+    job = client.submit(shop, problem, stop={"max_iterations": 2})
+
+    for metric in client.job(job, "/metrics")["items"]:
+        iterate = client.job(job, f"/iterates/{metric['iteration']}")
+        (inner, outer), (first, second) = iterate["weights"], iterate["biases"]
+        errors = np.tanh(X @ inner + first) @ outer + second - X
+        assert metric["objective"] == pytest.approx((errors**2).sum(axis=1).mean() / 2)
+        assert "coefficients" not in iterate
+    for change, field, words in [
+        ({"target": "amount"}, "problem.target", "has no target"),
+        ({"exclude": ["sold", "size"], "offset": "amount"}, "problem.offset", "takes no offset"),
+        ({"loss": "squared"}, "problem.loss", "a field of the kind linear"),
+        ({"hidden": [0]}, "problem.hidden", "whole number"),
+        ({"hidden": [4000, 4000]}, "problem.features", "OPTSERVE_MAX_FEATURES"),
+        ({"hidden": [2]}, "solver.start", "start has 7 numbers, but this mlp has 12"),
+        ({"features": ["v", "u"]}, "solver.start", "in this order"),
+    ]:
+        spec = {"dataset": shop["id"], "problem": problem | change, "solver": {"start": {"job": job["id"]}}}
+        refusal = client.post("/v1/jobs", json=spec).json()
+        assert (refusal["field"], words in refusal["detail"]) == (field, True)
+
+
 def test_softmax_has_a_list_of_coefficients_for_each_label(client: Client, shop: Json) -> None:
     job = client.submit(shop, on_shop(loss="softmax", l2=0.1))
 

@@ -79,13 +79,16 @@ def test_text_labels_and_column_roles_reach_the_solver(client: Client) -> None:
     assert solution["coefficients"] == pytest.approx([-0.5940844], rel=1e-4)
 
 
-def test_a_diverging_run_is_still_strict_json(client: Client, table: Json) -> None:
-    job = client.submit(table, FIT_B, solver={"method": "fista", "step_size": 1e90})
+@pytest.mark.parametrize("step_size", [10, 1e90, 1e300])
+@pytest.mark.parametrize("problem", [FIT_B, {"kind": "mlp", "task": "regressor", "target": "y"}])
+def test_a_diverging_run_is_still_strict_json(client: Client, table: Json, problem, step_size) -> None:
+    job = client.submit(table, problem, solver={"method": "fista", "step_size": step_size})
 
     result, metrics = job["result"], client.job(job, "/metrics")["items"]
     assert (job["state"], result["outcome"], result["converged"]) == ("finished", "diverged", False)
     assert result["objective"] == min(metric["objective"] for metric in metrics) < 100
-    assert np.isfinite(client.job(job, "/solution")["coefficients"]).all()
+    assert "None" not in str(client.job(job, "/solution"))
+    assert client.call("GET", "/v1/jobs?limit=1")["items"] == [job]
 
 
 def test_a_fault_that_only_the_data_shows_fails_the_job_at_once(client: Client) -> None:

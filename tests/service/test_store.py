@@ -13,6 +13,7 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
 from optserve.data import ReadOptions, Roles
+from optserve_api.jobs.schemas import Result
 from optserve_migrations import require_current, upgrade
 from optserve_store import jobs, keys, leases, packing, rows, starts, tables, trace
 from optserve_store.blobs import Blobs
@@ -33,7 +34,7 @@ OVERDUE = -1.0
 
 
 def enqueue(store: Store) -> str:
-    values = {"id": rows.new_id("job"), "dataset_id": "none", "spec": {}, "spec_version": 1}
+    values = {"id": rows.new_id("job"), "dataset_id": "none", "spec": {"nodes": 1}, "spec_version": 1}
     return rows.create(store.database, tables.jobs, None, **values)["id"]
 
 
@@ -142,6 +143,21 @@ def test_a_cancel_outlives_the_worker_that_never_saw_it(store: Store) -> None:
 
     assert jobs.get(store, id).state == "cancelled"
     assert claim(store) is None
+
+
+def test_a_job_with_no_bound_is_salvaged_with_the_method_that_ran(store: Store) -> None:
+    id, lease = enqueue(store), claim(store, OVERDUE)
+    with store.database.write() as db:
+        leases.renew(db, lease, progress={"method": "arc", "iteration": 1, "lower_bound": None})
+        trace.add_metrics(db, id, [(0, 0.0, 2.0, 2.0, {}), (1, 0.1, None, None, {})])
+        trace.add_iterates(db, id, {0: b"x"})
+    jobs.cancel(store, id)
+
+    rescue(store.database)
+
+    result = Result(**jobs.get(store, id).result)
+    assert (result.method, result.objective, result.best_iteration) == ("arc", 2.0, 0)
+    assert (result.lower_bound, result.gap, result.gradient_norm) == (None, None, None)
 
 
 def test_deleting_a_job_frees_its_trace(store: Store) -> None:

@@ -75,4 +75,4 @@ def list_kinds() -> Items[Kind]:
 @kinds.get("/{name}")
 def read_kind(name: str) -> Kind:
     entry = catalog.describe_kind(_known("kind", name, catalog.kinds()))
-    return Kind(**entry | {"fields": by_name.widened(entry["fields"])})
+    return Kind.model_validate(entry | {"fields": by_name.widened(entry["fields"])})
