@@ -7,7 +7,9 @@ from optserve.spec import Traits
 
 
 def plan(traits: Traits) -> Plan:
-    if traits.bounded:
-        return Plan((Stage(Fista()),), "a projection keeps the coefficients within their bounds")
-    reason = "the l1 penalty keeps few columns in play, so a Hessian on them is cheap"
-    return Plan((Stage(ProxNewton()), Stage(Fista())), reason)
+    # prox-newton chooses between a Hessian and coordinate descent anew for each model. Should its
+    # models fail, gradient steps need none, and may lead to a point where they work again.
+    stages = (Stage(ProxNewton()), Stage(Fista(), steps=300), Stage(ProxNewton()), Stage(Fista()))
+    if traits.l1:
+        return Plan(stages, "the l1 penalty keeps few columns in play, so Newton steps on them are cheap")
+    return Plan(stages, "Newton steps on the coefficients that are off their bounds find the rest quickly")

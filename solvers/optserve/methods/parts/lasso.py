@@ -1,80 +1,148 @@
-"""Minimises a small dense quadratic plus an l1 term."""
+"""Minimises a quadratic model plus the l1 term, within bounds: on its Hessian, or on the data's columns."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from optserve.arrays import Array
+from optserve.arrays import EPSILON, Array, Indices
 from optserve.factors import cholesky
-from optserve.jit import vector_kernel
+from optserve.matrices.subsets import by_columns
+from optserve.methods.parts import lasso_kernels as kernels
+from optserve.problems.base import Curvature, FiniteSum, Point
+from optserve.problems.linear import LinearProblem
 
-_ROUNDS = 30
-_SIGN_STEPS = 10
+_ROUNDS = 100
+_ROUND_WORK = 1e9  # Multiply-adds between two looks at the clock.
+_LEAST_CURVATURE = 1e-10  # Of the usual. Where a column's rows have all saturated, it would have none.
 
 
-def minimise_quadratic(hessian: Array, gradient: Array, start: Array, thresholds: Array) -> Array:
-    """Minimise gradient.d + d'Hd / 2 + thresholds.|start + d|, and return start + d.
+@dataclass(frozen=True)
+class Quadratic:
+    """gradient.d + d'Hd / 2 + thresholds.|start + d| on some variables, all but H."""
 
-    Coordinate descent finds the signs. It crawls when columns are correlated, so between its
-    rounds comes an exact step on the current signs.
+    variables: Indices
+    start: Array
+    gradient: Array
+    terms: kernels.Terms
+    usual: Array  # The size of H's diagonal where the loss has its mean curvature.
+    damping: float  # The share of `usual` that is added to that diagonal.
+
+    @staticmethod
+    def at(problem: FiniteSum, point: Point, variables: Indices, usual: Array, damping: float) -> "Quadratic":
+        box, wide = problem.box, np.full(len(variables), np.inf)
+        sides = (box.lower[variables], box.upper[variables]) if box else (-wide, wide)
+        terms = (problem.thresholds[variables], *sides)
+        return Quadratic(
+            variables, point.x[variables], point.gradient[variables], terms, usual[variables], damping
+        )
+
+    def linear_change(self, x: Array) -> float:
+        """The model at x less that at the start, but for its curvature."""
+        return float(self.gradient @ (x - self.start) + self.terms[0] @ (abs(x) - abs(self.start)))
+
+    def damped(self, diagonal: Array) -> Array:
+        return np.maximum(diagonal + self.damping * self.usual, _LEAST_CURVATURE * self.usual)
+
+    def free(self, x: Array) -> NDArray[np.bool_]:
+        thresholds, lower, upper = self.terms
+        return np.logical_and((x != 0) | (thresholds == 0), (lower < x) & (x < upper))
+
+
+def minimise_on_hessian(model: Quadratic, hessian: Array, accuracy: float, late: Callable[[], bool]) -> Array:
+    """The minimiser, to within `accuracy` times the first residual. The Hessian is damped in place.
+
+    Coordinate descent finds the signs. It crawls when columns are correlated, so between its rounds
+    come exact steps on the current signs, from a Cholesky factor that is updated as they change.
     """
-    x, slope = start.copy(), gradient.copy()
-    sweeps, gained = 10 + len(x) // 30, 0.0
+    np.fill_diagonal(hessian, model.damped(hessian.diagonal()))
+    x, slope, size = model.start.copy(), model.gradient.copy(), len(hessian)
+    enough = accuracy**2 * kernels.sweep_matrix(hessian, slope, x, model.terms, 1, 0.0)[0]
+    faces, sweeps = _Faces(hessian, model), 4 + size // 100
     for _ in range(_ROUNDS):
-        gain, converged = _descend(hessian, slope, x, thresholds, sweeps, 1e-9, gained)
-        gained += gain
-        if converged:
+        if not kernels.sweep_matrix(hessian, slope, x, model.terms, sweeps, enough)[1] > enough:
             break
-        # Coordinate descent would put back a variable that a cut-short step dropped, so go on without it.
-        for _ in range(_SIGN_STEPS):
-            support = np.count_nonzero(x)
-            gained += _step_on_signs(hessian, slope, x, thresholds)
-            if np.count_nonzero(x) == support:
-                break
+        if (size > 500 and late()) or not faces.descend(slope, x):
+            break
+        sweeps = 2
     return x
 
 
-def _step_on_signs(hessian: Array, slope: Array, x: Array, thresholds: Array) -> float:
-    """Move toward the minimum with the signs held, stopping at zero those that would change."""
-    free = np.flatnonzero((x != 0) | (thresholds == 0))
-    block, now, limits = hessian[np.ix_(free, free)], x[free], thresholds[free]
-    pull = slope[free] + limits * np.sign(now)
-    # Damping turns a flat direction, along which only the l1 term changes, into a long step to a zero.
-    factors = (cholesky(block.copy(), damping) for damping in (1e-14, 1e-11, 1e-6, 10.0))
-    step = -next(factor for factor in factors if factor.least_pivot).solve(pull)
-    reach = np.divide(-now, step, out=np.full(len(free), np.inf), where=(now * step < 0) & (limits > 0))
-    # Up to the first crossing the objective is sure to fall; going further drops more variables at once.
-    first = min(1.0, float(reach.min(initial=1.0)))
-    moves = [
-        np.where(reach <= length, -now, length * step) for length in np.geomspace(max(first, 1e-300), 1.0, 4)
-    ]
-    changes = [float(move @ (pull + block @ move / 2)) for move in moves]
-    if not min(changes) < 0:
-        return 0.0
-    move = moves[int(np.argmin(changes))]
-    x[free] += move
-    slope += move @ hessian[free]
-    return -min(changes)
+class _Faces:
+    """Active-set steps."""
+
+    def __init__(self, hessian: Array, model: Quadratic) -> None:
+        self.hessian, self.model = hessian, model
+        self.factor, self.order, self.count = np.empty_like(hessian), np.empty(len(hessian), np.int64), 0
+        # Damping turns a flat direction, along which only the l1 term changes, into a long step to an edge.
+        self.damping = 4 * EPSILON * (8 + len(hessian))
+
+    def descend(self, slope: Array, x: Array) -> bool:
+        """Lower x in place, and say whether more than rounding error was left to gain."""
+        terms, before = self.model.terms, x.copy()
+        self._refit(self.model.free(x))
+        most = 10 + int(_ROUND_WORK / (1 + 2 * self.count**2))
+        self.count = kernels.descend_faces(self.factor, self.order, self.count, slope, x, terms, most)
+        move = x - before
+        turn = self.hessian @ move
+        if move @ (slope + turn / 2) + terms[0] @ (abs(x) - abs(before)) < 0:
+            slope += turn
+            return True
+        x[:] = before
+        self.count, self.damping = 0, 1000 * self.damping
+        return self.damping < 1e-7
+
+    def _refit(self, free: NDArray[np.bool_]) -> None:
+        wanted = int(np.count_nonzero(free))
+        # Beyond so many changes, factoring afresh is quicker.
+        if wanted > 100 and wanted + self.count - 2 * free[self.order[: self.count]].sum() > 60 + wanted / 12:
+            chosen = np.flatnonzero(free)
+            while not (fresh := cholesky(self.hessian[chosen].take(chosen, 1), self.damping)).least_pivot:
+                self.damping *= 30
+                if self.damping > 1:
+                    return
+            self.factor[:wanted, :wanted], self.order[:wanted], self.count = fresh.lower.T, chosen, wanted
+        else:
+            self.count = kernels.refit_factor(
+                self.hessian, self.factor, self.order, self.count, free, self.damping
+            )
 
 
-@vector_kernel
-def _descend(
-    hessian: Array, slope: Array, x: Array, thresholds: Array, sweeps: int, tolerance: float, earlier: float
-) -> tuple[float, bool]:
-    """Cyclic coordinate descent in place. It has converged once a sweep adds little to the gain."""
-    total = 0.0
-    for _ in range(sweeps):
-        gain = 0.0
-        for j in range(len(x)):
-            curvature = hessian[j, j]
-            if curvature <= 0:
-                continue
-            free = curvature * x[j] - slope[j]
-            new = (free - min(max(free, -thresholds[j]), thresholds[j])) / curvature
-            change, x[j] = new - x[j], new
-            if change != 0:
-                gain += curvature * change * change / 2
-                for k in range(len(x)):
-                    slope[k] += change * hessian[j, k]
-        total += gain
-        if gain <= tolerance * (earlier + total):
-            return total, True
-    return total, False
+def minimise_on_columns(
+    model: Quadratic, problem: LinearProblem, curvature: Curvature, accuracy: float, sweeps: float
+) -> tuple[Array, float]:
+    """Like `minimise_on_hessian`, by at most so many sweeps; and the sweeps that a digit took.
+
+    The intercept is always at its best for the coefficients, as if the columns were centred with
+    the rows' curvatures for weights. That takes no dense column, and sparse ones stay sparse.
+    """
+    design, intercept = problem.design.take(curvature.rows), problem.design.intercept
+    own = slice(len(model.variables) - intercept)
+    columns, roots = model.variables[own], np.sqrt(curvature.weights / problem.total_weight)
+    design.count_pass()
+    copied = by_columns(design.matrix, columns, roots)
+    store, gradient, lift = (
+        (copied.starts, copied.rows, copied.values),
+        model.gradient[own],
+        design.columns.lift[columns],
+    )
+    levels, squares = kernels.measure_columns(store, roots)
+    height, pull = math.inf, 0.0
+    if intercept:
+        height = math.sqrt(model.damped(np.full(len(model.usual), roots @ roots))[-1])
+        pull = model.gradient[-1] / height
+    levels /= height
+    gradient = gradient - pull * (levels + lift * height) if intercept else gradient
+    squares = np.maximum(squares - levels**2, EPSILON * squares)
+    curvatures = model.damped(np.append(squares + problem.ridge[columns], [0.0] * intercept))[own]
+    arrays = (model.start[own], gradient, levels, curvatures - squares, curvatures)
+    terms = (model.terms[0][own], model.terms[1][own], model.terms[2][own])
+    most = int(min(sweeps, 20 + _ROUND_WORK / (len(copied.values) + 5 * len(roots))))
+    w, level, done, left = kernels.sweep_columns(store, len(roots), arrays, terms, most, accuracy**2)
+    read = (done + 1) * len(copied.values)
+    design.work.read(read / (design.pass_rows * design.matrix.row_length or 1.0), read)
+    if intercept:
+        w = np.append(w, model.start[-1] - (pull + level) / height - lift @ (w - model.start[own]))
+    return w, done / max(-math.log10(max(left, 1e-32)) / 2, 0.25)

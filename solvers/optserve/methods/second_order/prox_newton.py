@@ -1,82 +1,72 @@
 """Proximal Newton on a working set."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
-from optserve.arrays import Array, Indices
+from optserve import costs
 from optserve.factors import factorise
 from optserve.methods import needs
-from optserve.methods.base import Method, Stuck
-from optserve.methods.parts.lasso import minimise_quadratic
-from optserve.methods.parts.line_search import armijo
-from optserve.methods.second_order.newton import NewtonState
-from optserve.problems.base import FiniteSum, NewtonModel, Point
+from optserve.methods.base import Stuck
+from optserve.methods.parts.lasso import Quadratic, minimise_on_columns, minimise_on_hessian
+from optserve.methods.parts.working_sets import Course, Scope, Solved, WorkingSetMethod
+from optserve.problems.base import NewtonModel, Point
+from optserve.problems.linear import LinearProblem
 
-_FIRST_SET = 64
-_LARGEST_SET = 6000
+_LARGEST_HESSIAN = 6000
 _ROWS_PER_VARIABLE = 50
+_SMALL = 200  # A factorisation of so many variables takes no time to speak of.
 
 
 @dataclass(frozen=True)
-class ProxNewtonState(NewtonState):
-    effort: float  # Passes that the next Hessian may cost.
-    decrease: float  # What the last step predicted.
-    damping: float  # Raised when a step has to be cut, and soon gone when steps are whole.
+class ProxNewton(WorkingSetMethod):
+    """Proximal Newton (Lee, Sun and Saunders, 2014), for l1 penalties and bounds.
 
-
-@dataclass(frozen=True)
-class ProxNewton(Method[FiniteSum, ProxNewtonState]):
-    """Proximal Newton (Lee, Sun and Saunders, 2014), for l1 penalties.
-
-    A step minimises the quadratic model plus the l1 term by coordinate descent, then backtracks.
-    We keep to a working set: the non-zero variables and as many of the worst violators of
-    optimality. On tall data the Hessian comes from a row sample, which grows if steps are slow.
+    A step minimises the quadratic model plus the l1 term on a working set, then searches along the
+    line. The model is solved exactly, on its Hessian, which on tall data comes from a row sample
+    that grows if steps are slow. Where that would cost more, coordinate descent runs on the columns.
     """
 
     name = "prox-newton"
-    needs = (needs.convex, needs.smooth_loss, needs.no_bounds)
+    needs = (needs.convex, needs.smooth_loss)
 
-    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> ProxNewtonState:
-        return ProxNewtonState(problem.evaluate(x), None, effort=1.0, decrease=np.inf, damping=0.0)
-
-    def step(self, problem: FiniteSum, state: ProxNewtonState, rng: Generator) -> ProxNewtonState:
-        point = state.iterate
-        chosen = _working_set(problem, point)
-        rows = max(
-            _ROWS_PER_VARIABLE * len(chosen) * state.effort,
-            problem.affordable_rows(state.effort, len(chosen)),
-        )
+    def minimise(
+        self, scope: Scope, point: Point, model: Quadratic, accuracy: float, course: Course, rng: Generator
+    ) -> Solved:
+        problem, size = scope.problem, len(model.variables)
+        rows = course.effort * max(_ROWS_PER_VARIABLE * size, problem.affordable_rows(1 / scope.share, size))
+        rows = problem.rows if rows > problem.rows / 2 else rows
+        if isinstance(problem, LinearProblem) and problem.comm.size == 1:
+            sweeps = _sweeps_for_a_hessian(problem, rows, size)
+            if sweeps > course.sweeps * (2 - math.log10(accuracy)):
+                curvature = problem.curvature(point, math.inf, "uniform", rng)
+                goal, pace = minimise_on_columns(model, problem, curvature, accuracy, sweeps)
+                return goal, replace(course, sweeps=pace), None
+        if size > _LARGEST_HESSIAN:
+            raise Stuck(
+                f"more than {_LARGEST_HESSIAN:,} coefficients are in play, too many for a dense Hessian"
+            )
         curvature = problem.curvature(point, rows, "row-norm", rng)
-        hessian, thresholds = problem.hessian(curvature, chosen), problem.thresholds[chosen]
-        # Where a column's rows have all saturated, the model would send its coefficient to infinity.
-        usual = problem.diagonal(point)[chosen]
-        np.fill_diagonal(hessian, np.maximum(hessian.diagonal() + state.damping * usual, 1e-10 * usual))
-        problem.work.count("prox_calls")
-        goal = minimise_quadratic(hessian, point.gradient[chosen], point.x[chosen], thresholds)
-        direction = np.zeros(problem.size)
-        direction[chosen] = goal - point.x[chosen]
-        slope = float(point.gradient @ direction + thresholds @ (abs(goal) - abs(point.x[chosen])))
-        moved, length = armijo(problem, point, direction, slope)
-        free = (moved.x[chosen] != 0) | (thresholds == 0)
-        factor = factorise(hessian[np.ix_(free, free)], problem.restricted_product(curvature, chosen[free]))
-        model = NewtonModel(curvature, factor, chosen[free])
-        slow = length < 1 or -slope > 0.3 * state.decrease
-        damping = state.damping / 10 if length == 1 else max(4 * state.damping, 1e-4)
-        return ProxNewtonState(moved, model, min(state.effort * (2 if slow else 1), 1e9), -slope, damping)
+        hessian = problem.hessian(curvature, model.variables)
+        goal = minimise_on_hessian(model, hessian, accuracy / 10, problem.late)
+        if not (scope.unproven or (scope.share == 1 and (size <= _SMALL or rows < problem.rows))):
+            return goal, course, None
+        free = model.free(goal)
+        variables = model.variables[free]
+        factor = factorise(hessian[np.ix_(free, free)], problem.restricted_product(curvature, variables))
+        return goal, course, NewtonModel(curvature, factor, variables)
 
 
-def _working_set(problem: FiniteSum, point: Point) -> Indices:
-    kept = (point.x != 0) | (problem.thresholds == 0)
-    if kept.sum() > _LARGEST_SET:
-        raise Stuck(f"more than {_LARGEST_SET:,} coefficients are free, too many for a dense Hessian")
-    violation = np.where(
-        kept, 0.0, (abs(point.gradient) - problem.thresholds) / np.sqrt(problem.diagonal(point))
-    )
-    violators = np.flatnonzero(violation > 0)
-    room = int(np.clip(kept.sum(), _FIRST_SET, _LARGEST_SET // 4))
-    if len(violators) > room:
-        violators = violators[np.argpartition(-violation[violators], room)[:room]]
-    kept[violators] = True
-    return np.flatnonzero(kept).astype(np.uint32)
+def _sweeps_for_a_hessian(problem: LinearProblem, rows: float, size: int) -> float:
+    """How many sweeps over the columns take as long as building and factoring the Hessian."""
+    if size > _LARGEST_HESSIAN:
+        return math.inf
+    if size <= _SMALL:
+        return 0.0
+    length = problem.design.matrix.row_length
+    dense, kept = length >= problem.width, length * size / problem.size
+    hessian = rows * costs.gram_row(size, length if dense else kept, problem.width) + 2 * costs.factor(size)
+    sweep = problem.rows * ((0.4 if dense else 1.5) * kept + 3) + 30 * size
+    return hessian / sweep - (10 if dense else 4)  # Less what copying the columns takes.

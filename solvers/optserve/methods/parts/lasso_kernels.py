@@ -1,0 +1,294 @@
+"""Kernels that minimise a quadratic plus an l1 term, within bounds.
+
+`terms` is (thresholds, lower, upper). A variable is free if the objective is smooth in it, and a face
+is the points that differ only in free variables, on the same side of every kink.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import Array, Indices
+from optserve.jit import formula, vector_formula, vector_kernel
+
+Terms = tuple[Array, Array, Array]
+Positions = NDArray[np.int64]
+
+_MEMORY = 10  # Sweeps that Anderson's extrapolation combines.
+
+
+@formula
+def _best(terms: Terms, j: int, value: float, slope: float, curvature: float) -> float:
+    """The minimiser in one variable."""
+    free, threshold = curvature * value - slope, terms[0][j]
+    shrunk = (free - min(max(free, -threshold), threshold)) / curvature
+    return min(max(shrunk, terms[1][j]), terms[2][j])  # type: ignore[no-any-return]
+
+
+@formula
+def _face(terms: Terms, j: int, value: float) -> tuple[float, float]:
+    """The ends of the smooth stretch around a value, which are both that value if it is not free."""
+    low, high = terms[1][j], terms[2][j]
+    if terms[0][j]:
+        low, high = max(low, 0.0) if value >= 0 else low, min(high, 0.0) if value <= 0 else high
+    return (low, high) if low < value < high else (value, value)
+
+
+@vector_formula
+def _dot(a: Array, b: Array) -> float:
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@vector_formula
+def _add(factor: float, a: Array, out: Array) -> None:
+    for k in range(len(a)):
+        out[k] += factor * a[k]
+
+
+@vector_kernel
+def sweep_matrix(
+    hessian: Array, slope: Array, x: Array, terms: Terms, sweeps: int, enough: float
+) -> tuple[float, float]:
+    """Coordinate descent in place, until a sweep gains at most `enough`. Gives the first and last gain."""
+    first = gain = 0.0
+    for _ in range(sweeps):
+        gain = 0.0
+        for j in range(len(x)):
+            new = _best(terms, j, x[j], slope[j], hessian[j, j])
+            change, x[j] = new - x[j], new
+            if change:
+                gain += hessian[j, j] * change * change / 2
+                _add(change, hessian[j], slope)
+        first = first or gain
+        if not gain > enough:
+            break
+    return first, gain
+
+
+@vector_formula
+def _forward(factor: Array, count: int, right: Array) -> None:
+    for i in range(count):
+        right[i] /= factor[i, i]
+        _add(-right[i], factor[i][i + 1 : count], right[i + 1 :])
+
+
+@vector_formula
+def _backward(factor: Array, count: int, right: Array) -> None:
+    for i in range(count - 1, -1, -1):
+        right[i] = (right[i] - _dot(factor[i][i + 1 : count], right[i + 1 :])) / factor[i, i]
+
+
+@vector_formula
+def _extend(factor: Array, count: int, column: Array, diagonal: float, least: float) -> None:
+    """Add a variable to an upper Cholesky factor, given its entries of the matrix."""
+    _forward(factor, count, column)
+    for i in range(count):
+        factor[i, count] = column[i]
+    factor[count, count] = math.sqrt(max(diagonal - _dot(column[:count], column), least))
+
+
+@vector_formula
+def _remove(factor: Array, order: Positions, count: int, place: int, spare: Array) -> None:
+    """Take a variable out of an upper Cholesky factor, by Givens rotations."""
+    for i in range(place):
+        row = factor[i][place:count]
+        for k in range(len(row) - 1):
+            row[k] = row[k + 1]
+    for k in range(place, count):
+        spare[k] = factor[place, k]
+    for i in range(place + 1, count):
+        old, new, rest = factor[i][i:count], factor[i - 1][i - 1 :], spare[i:]
+        length = math.sqrt(old[0] * old[0] + rest[0] * rest[0])
+        cosine, sine = old[0] / length, rest[0] / length
+        for k in range(len(old)):
+            a, b = old[k], rest[k]
+            new[k], rest[k] = cosine * a + sine * b, cosine * b - sine * a
+        order[i - 1] = order[i]
+
+
+@vector_kernel
+def refit_factor(
+    hessian: Array, factor: Array, order: Positions, count: int, wanted: NDArray[np.bool_], damping: float
+) -> int:
+    """Turn the factor of the variables order[:count] into that of the wanted ones, and count those."""
+    spare, held = np.empty(len(order)), np.zeros(len(order), np.bool_)
+    for place in range(count - 1, -1, -1):
+        held[order[place]] = True
+        if not wanted[order[place]]:
+            _remove(factor, order, count, place, spare)
+            count -= 1
+    for j in range(len(order)):
+        if wanted[j] and not held[j]:
+            for i in range(count):
+                spare[i] = hessian[j, order[i]]
+            _extend(factor, count, spare, hessian[j, j] * (1 + damping), hessian[j, j] * damping)
+            order[count] = j
+            count += 1
+    return count
+
+
+@vector_kernel
+def descend_faces(
+    factor: Array, order: Positions, count: int, slope: Array, x: Array, terms: Terms, most: int
+) -> int:
+    """Move x toward the minimum on its face. A variable that reaches an edge stays there, and leaves the
+    factor; after `most` such, give up. Gives the number still in the factor."""
+    pull, step, spare = np.empty(len(x)), np.empty(count), np.empty(count)
+    for j in range(len(x)):
+        pull[j] = -slope[j] - math.copysign(terms[0][j], x[j])
+    for _ in range(most):
+        for i in range(count):
+            step[i] = pull[order[i]]
+        _forward(factor, count, step)
+        _backward(factor, count, step)
+        length, blocked, edge = 1.0, -1, 0.0
+        for i in range(count):
+            value = x[order[i]]
+            low, high = _face(terms, order[i], value)
+            end = high if step[i] > 0 else low
+            if abs(end - value) < length * abs(step[i]):
+                length, blocked, edge = (end - value) / step[i], i, end
+        for i in range(count):
+            j = order[i]
+            low, high = _face(terms, j, x[j])
+            x[j] = edge if i == blocked else min(max(x[j] + length * step[i], low), high)
+            pull[j] *= 1 - length
+        if blocked < 0:
+            break
+        _remove(factor, order, count, blocked, spare)
+        count -= 1
+    return count
+
+
+Store = tuple[NDArray[np.uint64], Indices, Array]
+
+
+@vector_formula
+def _column_dot(store: Store, j: int, vector: Array) -> float:
+    starts, rows, values = store
+    if not len(rows):
+        return _dot(values[starts[j] : starts[j + 1]], vector)
+    # Two sums, so that each addition need not wait for the last.
+    even = odd = 0.0
+    position, stop = starts[j], starts[j + 1]
+    while position + np.uint64(1) < stop:
+        even += values[position] * vector[rows[position]]
+        odd += values[position + np.uint64(1)] * vector[rows[position + np.uint64(1)]]
+        position += np.uint64(2)
+    return even + odd + (values[position] * vector[rows[position]] if position < stop else 0.0)
+
+
+@vector_formula
+def _column_add(store: Store, j: int, factor: float, level: float, vector: Array) -> None:
+    """The vector's last entry takes the column's `level`."""
+    starts, rows, values = store
+    vector[-1] += factor * level
+    if not len(rows):
+        _add(factor, values[starts[j] : starts[j + 1]], vector)
+    else:
+        for position in range(starts[j], starts[j + 1]):
+            vector[rows[position]] += factor * values[position]
+
+
+@vector_kernel
+def measure_columns(store: Store, vector: Array) -> tuple[Array, Array]:
+    """Each column's product with a vector, and with itself."""
+    starts, _, values = store
+    products, squares = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
+    for j in range(len(products)):
+        column = values[starts[j] : starts[j + 1]]
+        products[j], squares[j] = _column_dot(store, j, vector), _dot(column, column)
+    return products, squares
+
+
+@vector_formula
+def _mixture(moves: Array, products: Array, count: int, newest: int, shares: Array) -> None:
+    """The shares, adding up to 1, that make the shortest combination of the first `count` moves."""
+    factor, column = np.empty((count, count)), np.empty(count)
+    for i in range(count):
+        products[i, newest] = products[newest, i] = _dot(moves[i], moves[newest])
+    for i in range(count):
+        for k in range(i):
+            column[k] = products[i, k]
+        _extend(factor, i, column, products[i, i] * (1 + 1e-10), products[i, i] * 1e-10)
+        shares[i] = 1.0
+    _forward(factor, count, shares)
+    total = _dot(shares[:count], shares)
+    _backward(factor, count, shares)
+    for i in range(count):
+        shares[i] /= total
+
+
+@vector_formula
+def _combine(shares: Array, count: int, history: Array, out: Array) -> None:
+    for k in range(len(out)):
+        out[k] = 0.0
+    for i in range(count):
+        _add(shares[i], history[i], out)
+
+
+@vector_kernel
+def sweep_columns(
+    store: Store,
+    rows: int,
+    model: tuple[Array, Array, Array, Array, Array],
+    terms: Terms,
+    sweeps: int,
+    share: float,
+) -> tuple[Array, float, int, float]:
+    """Coordinate descent on g.d + (|B d|^2 - (levels.d)^2 + ridge.d^2) / 2 + thresholds.|start + d|.
+
+    After each sweep comes Anderson's extrapolation, kept to the face and taken only if it is lower.
+    Ends once a sweep gains at most `share` of what the first did. Gives start + d, levels.d, the
+    sweeps made, and the last one's gain as a share of the first's.
+    """
+    start, gradient, levels, ridge, curvatures = model
+    size, first, gain = len(start), 0.0, 0.0
+    x, guess, image, guessed = np.empty(size), np.empty(size), np.zeros(rows + 1), np.empty(rows + 1)
+    steps, moves, images = np.empty((_MEMORY, size)), np.empty((_MEMORY, size)), np.empty((_MEMORY, rows + 1))
+    products, shares = np.empty((_MEMORY, _MEMORY)), np.empty(_MEMORY)
+    for j in range(size):
+        x[j] = start[j]
+    for sweep in range(sweeps):
+        slot, count, gain = sweep % _MEMORY, min(sweep + 1, _MEMORY), 0.0
+        for j in range(size):
+            slope = (
+                gradient[j]
+                + ridge[j] * (x[j] - start[j])
+                + _column_dot(store, j, image)
+                - levels[j] * image[-1]
+            )
+            new = _best(terms, j, x[j], slope, curvatures[j])
+            change, x[j] = new - x[j], new
+            if change:
+                _column_add(store, j, change, levels[j], image)
+            gain += curvatures[j] * change * change
+            steps[slot, j], moves[slot, j] = new - start[j], math.sqrt(curvatures[j]) * change
+        first = first or gain
+        if not gain > share * first:
+            break
+        for k in range(rows + 1):
+            images[slot, k] = image[k]
+        _mixture(moves, products, count, slot, shares)
+        if count == 1:
+            continue
+        _combine(shares, count, steps, guess)
+        _combine(shares, count, images, guessed)
+        rise = 0.0
+        for j in range(size):
+            low, high = _face(terms, j, x[j])
+            wanted = start[j] + guess[j]
+            guess[j] = new = min(max(wanted, low), high)
+            if new != wanted:
+                _column_add(store, j, new - wanted, levels[j], guessed)
+            rise += (new - x[j]) * (gradient[j] + ridge[j] * ((new + x[j]) / 2 - start[j]))
+            rise += terms[0][j] * (abs(new) - abs(x[j]))
+        for k in range(rows):
+            rise += (guessed[k] - image[k]) * (guessed[k] + image[k]) / 2
+        if rise < (guessed[-1] - image[-1]) * (guessed[-1] + image[-1]) / 2:
+            x, guess, image, guessed = guess, x, guessed, image
+    return x, image[-1], sweep + 1, gain / first if first else 0.0

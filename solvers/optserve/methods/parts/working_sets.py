@@ -1,0 +1,171 @@
+"""What coordinate descent and proximal Newton share: working sets, and damped steps on quadratic models."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve.arrays import Array, Indices
+from optserve.methods.base import Method, State, Stuck
+from optserve.methods.parts.lasso import Quadratic
+from optserve.methods.parts.paths import search_segment
+from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
+from optserve.problems.linear import LinearProblem
+from optserve.problems.restriction import restricted
+from optserve.records import Record
+
+_FIRST_SET = 64
+_FIRST_COPY = 400
+_MOST_COPIED = 1 / 3  # Of the columns.
+_MOST_MODELS = 20  # On one copy.
+_ROUGH = 0.1  # The share of the residual that is left where more accuracy would be wasted.
+_SHORT = 0.02  # A step that is cut to less shows that the model lacks curvature.
+
+
+@dataclass(frozen=True)
+class Course(Record):
+    """What earlier models have taught."""
+
+    damping: float = 0.0
+    decrease: float = math.inf  # What the last one predicted.
+    effort: float = 1.0  # Doubles after each slow step.
+    sweeps: float = 4.0  # What a digit has cost coordinate descent.
+
+
+@dataclass(frozen=True)
+class WorkingSetState(State):
+    iterate: Point
+    course: Course
+    model: NewtonModel | None = None
+
+    @property
+    def hint(self) -> Hint:
+        return self.model
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a step works: on the whole problem, or on a copy of some of its columns."""
+
+    problem: FiniteSum
+    usual: Array  # Its estimate of the Hessian's diagonal.
+    share: float  # Of the whole problem's entries.
+    unproven: bool  # Next to nothing is left to gain, but the gradient has not shown that.
+
+
+Solved = tuple[Array, Course, NewtonModel | None]
+
+
+class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
+    """A step lowers the objective in the free variables and the worst violators of optimality.
+
+    If those are few, it copies their columns and minimises several models on the copy.
+    """
+
+    @abstractmethod
+    def minimise(
+        self, scope: Scope, point: Point, model: Quadratic, accuracy: float, course: Course, rng: Generator
+    ) -> Solved:
+        """The model's minimiser, but for the share `accuracy` of its residual."""
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> WorkingSetState:
+        return WorkingSetState(problem.evaluate(x), Course())
+
+    def step(self, problem: FiniteSum, state: WorkingSetState, rng: Generator) -> WorkingSetState:
+        point = state.iterate
+        unproven = state.course.decrease <= 1e-3 * problem.stop.tolerance * problem.scale(point.objective)
+        whole = Scope(problem, problem.diagonal(point), 1.0, unproven)
+        if isinstance(problem, LinearProblem) and _MOST_COPIED * problem.width > _FIRST_SET:
+            kept = (point.x != 0) | problem.free(point.x)
+            room = max(_FIRST_COPY, 3 * int(np.count_nonzero(kept)))
+            pool, complete = _choose(whole, point, kept, room, nearly=0.3)
+            if problem.design.intercept < len(pool) <= _MOST_COPIED * problem.size:
+                part = restricted(problem, pool)
+                scope = Scope(
+                    part, whole.usual[pool], problem.design.pass_rows / part.design.pass_rows, unproven
+                )
+                inner = replace(point, x=point.x[pool], gradient=point.gradient[pool])
+                state = self._descend(scope, WorkingSetState(inner, state.course), complete, rng)
+                x, model = np.zeros(problem.size), state.model
+                x[pool] = state.iterate.x
+                model = model and replace(model, variables=pool[model.variables])
+                return WorkingSetState(problem.evaluate(x), state.course, model)
+        return self._advance(whole, state, _shortfall(whole, point)[1], rng)
+
+    def _descend(
+        self, scope: Scope, state: WorkingSetState, complete: bool, rng: Generator
+    ) -> WorkingSetState:
+        """Several steps on a copy. While violators wait outside it, its optimum is not worth knowing well."""
+        problem, (residual, needed) = scope.problem, _shortfall(scope, state.iterate)
+        goal = 0.0 if complete else _ROUGH * residual
+        for count in range(_MOST_MODELS):
+            try:
+                state = self._advance(scope, state, max(needed, goal / (residual or 1.0)), rng)
+            except Stuck:
+                if count == 0:
+                    raise
+                break
+            residual, needed = _shortfall(scope, state.iterate)
+            rounding = state.course.decrease <= 1e-20 * problem.scale(state.iterate.objective)
+            if residual <= goal or needed >= 0.3 or rounding or problem.late():
+                break
+        return state
+
+    def _advance(
+        self, scope: Scope, state: WorkingSetState, accuracy: float, rng: Generator
+    ) -> WorkingSetState:
+        """Minimise one model, no more closely than `accuracy`, and search toward its minimiser."""
+        problem, point, course = scope.problem, state.iterate, state.course
+        kept = problem.free(point.x)
+        room = max(_FIRST_SET, int(np.count_nonzero(kept)))
+        chosen, complete = _choose(scope, point, kept, room, nearly=0.2 if problem.quadratic else 0.1)
+        if not (problem.quadratic and complete):
+            # Nor more closely than the model can be trusted, which the last step's size suggests.
+            accuracy = max(
+                accuracy, math.sqrt(course.decrease / problem.scale(point.objective)) if complete else 1
+            )
+        model = Quadratic.at(problem, point, chosen, scope.usual, course.damping)
+        problem.work.count("prox_calls")
+        goal, course, hint = self.minimise(scope, point, model, min(max(accuracy, 1e-9), _ROUGH), course, rng)
+        x, decrease = point.x.copy(), -model.linear_change(goal)
+        x[chosen] = goal
+        moved, length = search_segment(problem, point, x, -decrease)
+        slow = length < 1 or (complete and decrease > 0.3 * course.decrease)
+        damping = course.damping / 10 if length > _SHORT else max(4 * course.damping, 1e-4)
+        effort = min(course.effort * (2 if slow else 1), 1e9)
+        return WorkingSetState(moved, Course(damping, decrease, effort, course.sweeps), hint)
+
+
+def _choose(scope: Scope, point: Point, kept: Array, room: int, nearly: float) -> tuple[Indices, bool]:
+    """The kept variables and at most `room` others, and whether that takes in every violator.
+
+    Those others are the most eager to move, of all whose slope is `nearly` (as a share) enough.
+    """
+    x, gradient, thresholds = point.x, point.gradient, scope.problem.thresholds
+    if box := scope.problem.box:
+        up = np.where(x < box.upper, -gradient - np.where(x < 0, -thresholds, thresholds), -np.inf)
+        down = np.where(x > box.lower, gradient - np.where(x > 0, -thresholds, thresholds), -np.inf)
+        excess = np.maximum(up, down)
+    else:
+        excess = abs(gradient) - thresholds
+    others, complete = ((excess > -nearly * thresholds) & ~kept).nonzero()[0], True
+    if len(others) > room:
+        ranks = (excess[others] / -np.sqrt(scope.usual[others])).argpartition(room)
+        others, complete = others[ranks[:room]], bool(excess[others[ranks[room]]] <= 0)
+    kept[others] = True
+    return kept.nonzero()[0].astype(np.uint32), complete
+
+
+def _shortfall(scope: Scope, point: Point) -> tuple[float, float]:
+    """The least slope's standardised length; and what share of it a proof from the gradient would allow."""
+    problem = scope.problem
+    slope = problem.least_slope(point)
+    residual, squared = math.sqrt(slope @ (slope / scope.usual)), float(slope @ slope)
+    if not (isinstance(problem, LinearProblem) and squared):
+        return residual, 0.0
+    tolerance, penalty = problem.stop.tolerance, problem.penalty
+    by_l1 = tolerance * penalty.l1 / float(abs(slope).max())
+    by_l2 = math.sqrt(2 * penalty.l2 * tolerance * problem.scale(point.objective) / squared)
+    return residual, 0.1 * max(by_l1, by_l2)  # The factor is a margin.
