@@ -20,3 +20,8 @@ def gram_row(variables: int, length: float, width: int) -> float:
 
 def factor(variables: int) -> float:
     return variables**3 / 150 + 5 * variables**2
+
+
+def triangle_row(variables: int) -> float:
+    """A row's share of a Householder QR, which is dense whatever the storage."""
+    return variables * (2 + variables / 35) + 10

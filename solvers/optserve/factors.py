@@ -1,8 +1,10 @@
 """Factorisations of positive semidefinite matrices. Every test is relative, so units do not matter."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 from scipy.linalg import blas, lapack
 
@@ -13,7 +15,7 @@ from optserve.records import Record
 _TRUSTED_PIVOT = 1e-9
 # Along a flatter direction, coefficients large enough to matter would drown the objective in rounding.
 _FLAT = 1e-18
-_FLAT_CURVATURE = 1e-6
+_MOST_SHIFTS = 30
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class PseudoInverse(Record):
     weak: Array  # Columns: the other directions that have curvature, scaled to make it 1.
     flat: Array  # Orthonormal columns: the directions with none.
     least_pivot: float = 0.0
+    flat_step: float = 1e6  # What the flat directions take for the inverse of their curvature.
 
     def solve(self, right: Array) -> Array:
         right = right / self.units
@@ -56,7 +59,7 @@ class PseudoInverse(Record):
         solution[self.strong] += self.factor.solve(right[self.strong])
         # A gradient's flat part is mere rounding, unless a sample missed some rows or their curvature
         # has underflowed. Then it calls for a long step, which a line search will cut to size.
-        return (solution - self.flat @ (solution @ self.flat) + outside / _FLAT_CURVATURE) / self.units
+        return (solution - self.flat @ (solution @ self.flat) + self.flat_step * outside) / self.units
 
 
 Factor = Cholesky | PseudoInverse
@@ -71,11 +74,29 @@ def factorise(matrix: Array, product: Operator) -> Factor:
     units = np.sqrt(_diagonal(matrix))
     if (plain := cholesky(matrix)).least_pivot > _TRUSTED_PIVOT:
         return plain
-    scaled = matrix / units / units[:, None]
-    np.fill_diagonal(scaled, 1.0)
-    lower, order, rank, _ = lapack.dpstrf(scaled, tol=_TRUSTED_PIVOT, lower=1)
-    order, top = order - 1, np.asfortranarray(lower[:rank, :rank])
-    strong = order[:rank]
+    np.fill_diagonal(matrix, units**2)
+    return pseudo_inverse(pivoted(matrix, units), product)
+
+
+class Pivoted(NamedTuple):
+    """A Cholesky factor of the first `rank` variables in `order`, which are all that it can resolve."""
+
+    units: Array
+    lower: Array
+    order: NDArray[np.int32]
+    rank: int
+
+
+def pivoted(matrix: Array, units: Array) -> Pivoted:
+    """From the matrix's lower triangle, with each variable in these units."""
+    lower, order, rank, _ = lapack.dpstrf(matrix / units / units[:, None], tol=_TRUSTED_PIVOT, lower=1)
+    return Pivoted(units, lower, order - 1, rank)
+
+
+def pseudo_inverse(factor: Pivoted, product: Operator) -> PseudoInverse:
+    """Complete the factor, with one product for each variable that it left out."""
+    units, lower, order, rank = factor
+    strong, top = order[:rank], np.asfortranarray(lower[:rank, :rank])
     # Each remaining variable, less what the strong ones can stand in for.
     basis = np.zeros((len(units), len(units) - rank))
     basis[order[rank:], np.arange(basis.shape[1])] = 1.0
@@ -89,6 +110,30 @@ def factorise(matrix: Array, product: Operator) -> Factor:
     curved = curvatures > np.maximum(_FLAT * (basis**2).sum(axis=0), 1e-13 * curvatures.max(initial=0.0))
     weak, flat = basis[:, curved] / np.sqrt(curvatures[curved]), np.linalg.qr(basis[:, ~curved])[0]
     return PseudoInverse(units, strong.astype(np.uint32), Cholesky(top, _TRUSTED_PIVOT), weak, flat)
+
+
+def shifted_cholesky(matrix: Array, usual: Array) -> Cholesky:
+    """Factor a symmetric matrix plus a multiple of the diagonal `usual` that makes it positive definite."""
+    shift = 0.0
+    for _ in range(_MOST_SHIFTS):
+        raised = matrix + np.diag(shift * usual)
+        if (
+            raised.diagonal().min(initial=1.0) > 0
+            and (factor := cholesky(raised)).least_pivot > _TRUSTED_PIVOT
+        ):
+            # The least shift that passes may leave the matrix all but singular.
+            return cholesky(matrix + np.diag(2 * shift * usual)) if shift else factor
+        shift = 10 * shift or 1e-8 * float(abs(matrix.diagonal() / usual).max()) or 1e-8
+    return cholesky(np.diag(usual))
+
+
+def least_eigenvalue(factor: Cholesky, units: Array) -> float:
+    """An estimate, by inverse iteration, with each variable in these units. Pivots can be far above it."""
+    vector, growth = np.sin(np.arange(1.0, len(units) + 1) ** 2), 1.0
+    for _ in range(2):
+        vector = units * factor.solve(units * vector / np.linalg.norm(vector))
+        growth = float(np.linalg.norm(vector))
+    return 1 / growth if growth > 0 else 0.0
 
 
 def _diagonal(matrix: Array) -> Array:

@@ -18,7 +18,9 @@ _SAMPLED_STEPS = 100  # Five times what hard problems take.
 def plan(traits: Traits) -> Plan:
     shape = traits.shape
     newton = (
-        Stage(SubsampledNewton(adaptive=True, memory=10, warm_start=True), _SAMPLED_STEPS),
+        Stage(
+            SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True), _SAMPLED_STEPS
+        ),
         Stage(Newton()),
         Stage(Lbfgs()),
     )
@@ -26,13 +28,21 @@ def plan(traits: Traits) -> Plan:
     if price <= _PASSES_PER_HESSIAN and _hessian_fits(shape):
         return Plan(newton, f"the objective is smooth, and a Hessian on {shape.columns:,} columns is cheap")
     reason = f"the objective is smooth, and a Hessian on {shape.columns:,} columns is costly"
-    # With more columns than rows, most eigenvalues equal l2, and standardising would spread them out.
-    plain = Lbfgs(standardize=not (traits.l2 and shape.columns > shape.rows))
     if shape.columns > MOST_VARIABLES // 2:
-        return Plan((Stage(plain, steps=None if plain.standardize else _PLAIN_STEPS), Stage(Lbfgs())), reason)
+        return Plan(matrix_free(traits), reason)
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
     steps = round(_HESSIANS * max(price, _PASSES_PER_HESSIAN))
-    return Plan((Stage(plain, steps), *newton), reason)
+    return Plan((Stage(lbfgs(traits), steps), *newton), reason)
+
+
+def lbfgs(traits: Traits) -> Lbfgs:
+    # With more columns than rows, most eigenvalues equal l2, and standardising would spread them out.
+    return Lbfgs(standardize=not (traits.l2 and traits.shape.columns > traits.shape.rows))
+
+
+def matrix_free(traits: Traits) -> tuple[Stage, ...]:
+    first = lbfgs(traits)
+    return Stage(first, None if first.standardize else _PLAIN_STEPS), Stage(Lbfgs())
 
 
 def _hessian_passes(shape: Shape) -> float:

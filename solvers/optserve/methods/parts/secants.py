@@ -1,6 +1,9 @@
 """The limited-memory BFGS estimate of the inverse Hessian."""
 
+import math
 from dataclasses import dataclass
+
+from scipy.linalg import blas
 
 from optserve.arrays import Array, Operator
 from optserve.problems.base import Point
@@ -29,13 +32,21 @@ def remember(secants: Secants, before: Point, after: Point, memory: int) -> Seca
     return (*secants, Secant(s, y, curvature))[-memory:]
 
 
+def initial_size(secants: Secants, point: Point, scales: Array) -> float:
+    """The multiple of the diagonal `scales` that fits the newest pair; with none, that of a short step."""
+    if not secants:
+        return 1 / max(1.0, math.sqrt(point.gradient @ (scales * point.gradient)))
+    newest = secants[-1]
+    return newest.curvature / float(newest.y @ (scales * newest.y))
+
+
 def two_loop(secants: Secants, vector: Array, initial: Operator) -> Array:
     """Apply the inverse of `initial`'s matrix, as updated by these pairs."""
-    shares = []
+    shares, vector = [], vector.copy()
     for pair in reversed(secants):
         shares.append(float(pair.s @ vector) / pair.curvature)
-        vector = vector - shares[-1] * pair.y
+        vector = blas.daxpy(pair.y, vector, a=-shares[-1])
     vector = initial(vector)
     for pair in secants:
-        vector = vector + (shares.pop() - float(pair.y @ vector) / pair.curvature) * pair.s
+        vector = blas.daxpy(pair.s, vector, a=shares.pop() - float(pair.y @ vector) / pair.curvature)
     return vector

@@ -1,6 +1,5 @@
 """Limited-memory BFGS."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from optserve.iterative import scaling
 from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import strong_wolfe
-from optserve.methods.parts.secants import Secants, remember, two_loop
+from optserve.methods.parts.secants import Secants, initial_size, remember, two_loop
 from optserve.problems.base import FiniteSum, Point
 from optserve.settings import setting
 
@@ -45,11 +44,7 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
 
     def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
         point, scales = state.iterate, state.scales
-        if state.secants:
-            newest = state.secants[-1]
-            size = newest.curvature / float(newest.y @ (scales * newest.y))
-        else:
-            size = 1 / max(1.0, math.sqrt(point.gradient @ (scales * point.gradient)))
+        size = initial_size(state.secants, point, scales)
         direction = two_loop(state.secants, -point.gradient, scaling(size * scales))
         moved = strong_wolfe(problem, point, direction, 1.0)
         return LbfgsState(moved, remember(state.secants, point, moved, self.memory), scales)

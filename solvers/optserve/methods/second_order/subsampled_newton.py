@@ -2,17 +2,22 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from numpy.random import Generator
 
 from optserve.arrays import Array
 from optserve.methods import needs
-from optserve.methods.base import Method, Stuck
+from optserve.methods.base import Method, State, Stuck
+from optserve.methods.parts.inexact import truncated_newton
 from optserve.methods.parts.line_search import armijo
 from optserve.methods.parts.secants import Secants, remember, two_loop
+from optserve.methods.parts.sketches import by_leverage
 from optserve.methods.second_order.newton import NewtonState
-from optserve.problems.base import FiniteSum, Point, Sampling
+from optserve.problems.base import Curvature, FiniteSum, Point
+from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.settings import setting
+from optserve.spec import Traits
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
@@ -33,26 +38,49 @@ class SubsampledState(NewtonState):
 
 
 @dataclass(frozen=True)
-class SubsampledNewton(Method[FiniteSum, SubsampledState]):
+class GrowingState(State):
+    """While gradients are sampled."""
+
+    iterate: Array
+    rows: float
+
+
+@dataclass(frozen=True)
+class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
     """Newton's method with the Hessian of a row sample (Roosta-Khorasani and Mahoney, 2019).
 
     Gradients and the line search use every row, so the answer is exact, and the number of steps
     does not depend on conditioning. A step costs one pass and the Gram matrix of the sample.
-    Row norms (Xu et al., 2016) are taken with the columns standardised, which keeps the rows of
+    Leverage scores (Xu et al., 2016) find every row that carries a direction alone, for two more
+    passes a step. Row norms are taken once, with the columns standardised, and find the rows of
     rare columns. `adaptive`, `memory` and `warm_start` are our additions, and `auto` uses them.
     """
 
     name = "subsampled-newton"
-    needs = (*needs.SMOOTH, needs.convex, needs.rows, needs.narrow)
+    needs = (*needs.SMOOTH, needs.convex, needs.rows)
 
     sample_size: int | None = setting(
         None, "integer", "Rows in a sample; by default 20 a variable.", minimum=1
     )
-    sampling: Sampling = setting(
-        "row-norm",
+    sampling: Literal["uniform", "row-norm", "leverage"] | None = setting(
+        None,
         "string",
-        "How rows are drawn; row-norm favours high curvature and rare columns.",
-        enum=["row-norm", "uniform"],
+        "How rows are drawn; by default leverage, or row-norm with cg or the softmax loss.",
+        enum=["leverage", "row-norm", "uniform"],
+    )
+    inner_solver: Literal["cholesky", "cg"] = setting(
+        "cholesky",
+        "string",
+        "Solve exactly, or by conjugate gradients, which store no matrix.",
+        enum=["cholesky", "cg"],
+    )
+    inner_tolerance: float = setting(
+        0.01, "number", "The share of the residual that cg leaves.", exclusiveMinimum=0, exclusiveMaximum=1
+    )
+    sampled_gradient: bool = setting(
+        False,
+        "boolean",
+        "Take gradients from a sample too, which doubles each step until it is all the rows.",
     )
     adaptive: bool = setting(
         False, "boolean", "Keep a Hessian while it works, and double the sample after a slow step."
@@ -62,12 +90,41 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
     )
     warm_start: bool = setting(False, "boolean", "Begin from a rough solution on a sample of the rows.")
 
-    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
-        rows: float = _ROWS_PER_VARIABLE * problem.size
-        if self.adaptive:
-            rows = max(rows, problem.affordable_rows(_HESSIAN_PASSES, problem.size))
-        point = self._warmed(problem, x, rng) if self.warm_start else problem.evaluate(x)
-        return SubsampledState(point, None, (), self.sample_size or rows, point.objective, 0.0)
+    def refusal(self, traits: Traits) -> str | None:
+        if refusal := super().refusal(traits):
+            return refusal
+        if self.sampling == "leverage" and (refusal := needs.scalar(traits)):
+            return f"with leverage sampling {refusal}"
+        return (
+            needs.narrow(traits) if self.inner_solver == "cholesky" or self.sampling == "leverage" else None
+        )
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState | GrowingState:
+        if self.sampled_gradient and (rows := self._first_rows(problem)) < problem.rows:
+            return GrowingState(x, rows)
+        return self._begun(problem, x, rng)
+
+    def step(
+        self, problem: FiniteSum, state: SubsampledState | GrowingState, rng: Generator
+    ) -> SubsampledState | GrowingState:
+        if isinstance(state, SubsampledState):
+            return self._stepped(problem, state, rng)
+        sample, x = problem.sample(state.rows, rng), state.iterate
+        with suppress(Stuck):
+            x = self._stepped(sample, self._at(sample, sample.evaluate(x)), rng).iterate.x
+        if 2 * state.rows < problem.rows:
+            return GrowingState(x, 2 * state.rows)
+        return self._at(problem, problem.evaluate(x))
+
+    def _first_rows(self, problem: FiniteSum) -> float:
+        least = problem.affordable_rows(_HESSIAN_PASSES, problem.size) if self.adaptive else 0
+        return self.sample_size or max(_ROWS_PER_VARIABLE * problem.size, least)
+
+    def _at(self, problem: FiniteSum, point: Point) -> SubsampledState:
+        return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
+
+    def _begun(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
+        return self._at(problem, self._warmed(problem, x, rng) if self.warm_start else problem.evaluate(x))
 
     def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
         """Solve on a sample, itself warm started, until what is left is below its sampling error."""
@@ -75,11 +132,11 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
         if problem.quadratic or rows < max(10 * problem.size, 1500):
             return problem.evaluate(x)
         sample = problem.sample(rows, rng)
-        state = self.init(sample, x, rng)
+        state = self._begun(sample, x, rng)
         expected = state.iterate.objective
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
-                state = self.step(sample, state, rng)
+                state = self._stepped(sample, state, rng)
                 if 0 < state.decrement < _WARM_ERROR * problem.size / rows * state.iterate.objective:
                     break
         point = problem.evaluate(state.iterate.x)
@@ -88,7 +145,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
         # A sample can be overfitted, for one if it is separable.
         return min(point, problem.evaluate(x), key=lambda candidate: candidate.objective)
 
-    def step(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
+    def _stepped(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
         point, model, secants, rows, built_at = (
             state.iterate,
             state.model,
@@ -101,8 +158,16 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
             direction = two_loop(secants, -point.gradient, model.factor.solve)
             if -point.gradient @ direction / 2 > _SLOW * state.decrement:
                 direction, rows = None, min(2 * rows, problem.rows)
-        if direction is None:
-            curvature = problem.curvature(point, rows, self.sampling, rng)
+        if self.inner_solver == "cg":
+            rows = min(2 * rows, problem.rows) if self.adaptive and not state.decrement else rows
+            curvature, scales = self._curvature(problem, point, rows, rng), 1 / problem.diagonal(point)
+            direction = two_loop(
+                secants,
+                -point.gradient,
+                lambda right: truncated_newton(problem, curvature, -right, scales, self.inner_tolerance),
+            )
+        elif direction is None:
+            curvature = self._curvature(problem, point, rows, rng)
             model = problem.newton_model(curvature, rough=model is None or model.tolerates_rough)
             # Pairs from where the Hessian was different would only spoil the new one.
             secants = () if self.adaptive and not problem.quadratic else secants
@@ -111,3 +176,9 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState]):
         moved, length = armijo(problem, point, direction, slope)
         secants = remember(secants, point, moved, self.memory)
         return SubsampledState(moved, model, secants, rows, built_at, -slope / 2 if length == 1 else 0.0)
+
+    def _curvature(self, problem: FiniteSum, point: Point, rows: float, rng: Generator) -> Curvature:
+        wanted = self.sampling or ("leverage" if self.inner_solver == "cholesky" else "row-norm")
+        if wanted == "leverage" and isinstance(problem, LinearProblem) and isinstance(point, LinearPoint):
+            return by_leverage(problem, point, rows, rng)
+        return problem.curvature(point, rows, "uniform" if wanted == "uniform" else "row-norm", rng)

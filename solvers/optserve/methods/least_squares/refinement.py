@@ -1,0 +1,95 @@
+"""What the least-squares methods share: factor the system, then refine until only rounding is left."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from optserve.arrays import EPSILON, Array
+from optserve.factors import Factor
+from optserve.methods import needs
+from optserve.methods.base import Method, State
+from optserve.methods.least_squares.systems import Fit, OutOfTime, System, Tall, system_of
+from optserve.problems.base import Hint, NewtonModel, Point
+from optserve.problems.linear import LinearProblem
+from optserve.spec import Traits
+
+_MOST_ROUNDS = 30
+
+
+def _squared_loss(traits: Traits) -> str | None:
+    return None if traits.quadratic and traits.scalar else "needs the squared loss"
+
+
+@dataclass(frozen=True)
+class RefinedState(State):
+    iterate: Point
+    factor: Factor | None = None
+    fit: Fit | None = None
+    model: NewtonModel | None = None
+
+    @property
+    def hint(self) -> Hint:
+        return self.model
+
+
+class Refinement(Method[LinearProblem, RefinedState]):
+    """Iterative refinement: each round takes the residual from the data, and corrects with a factor.
+
+    The accuracy is then set by that residual and not by the factor, and is that of Householder QR.
+    A gap within tolerance says little of the coefficients of ill-conditioned data, so a step does
+    not stop short of that.
+    """
+
+    needs = (_squared_loss, needs.no_l1, needs.no_bounds)
+    patience = 2
+
+    largest_side: ClassVar[int]
+    # A round that leaves this share of the squared error has reached the level of rounding.
+    exhausted: ClassVar[float]
+
+    def refusal(self, traits: Traits) -> str | None:
+        side = min(traits.shape.rows, traits.shape.columns)
+        if (refusal := super().refusal(traits)) or side <= self.largest_side:
+            return refusal
+        return f"stores a dense factor and takes at most {self.largest_side:,} rows or columns, not {side:,}"
+
+    @abstractmethod
+    def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
+        """An approximate inverse of the system, given that of the last step."""
+
+    @abstractmethod
+    def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
+        """Solve the system roughly for this residual. `guess` is the factor's own answer."""
+
+    def init(self, problem: LinearProblem, x: Array, rng: Generator) -> RefinedState:
+        return RefinedState(problem.evaluate(x))
+
+    def step(self, problem: LinearProblem, state: RefinedState, rng: Generator) -> RefinedState:
+        system = system_of(problem, state.iterate)
+        try:
+            factor = self.factor(system, state.factor, rng)
+            fit = self._refined(system, factor, state.fit or system.first(state.iterate))
+        except OutOfTime:
+            return state
+        point = fit.iterate if isinstance(fit.iterate, Point) else problem.evaluate(fit.iterate)
+        if isinstance(system, Tall):
+            return RefinedState(point, factor, None, NewtonModel(system.curvature, factor))
+        return RefinedState(point, factor, fit)
+
+    def _refined(self, system: System, factor: Factor, fit: Fit) -> Fit:
+        # QR's own error grows with the size of the data, where a further round would cost the most.
+        negligible = EPSILON * min(math.sqrt(system.problem.rows) / 8, 32)
+        guess = factor.solve(fit.residual)
+        error = float(fit.residual @ guess)
+        for _ in range(_MOST_ROUNDS):
+            fit = system.moved(fit, self.correction(system, factor, fit.residual, guess))
+            guess, last = factor.solve(fit.residual), error
+            error = float(fit.residual @ guess)
+            left, whole = (np.linalg.norm(system.units * vector) for vector in (guess, fit.unknown))
+            if left <= negligible * whole or not 0 < error < self.exhausted * last:
+                break
+        return fit

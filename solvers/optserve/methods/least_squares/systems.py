@@ -1,0 +1,222 @@
+"""Least squares as a linear system (T'T + ridge) v = right, where T has more rows than columns.
+
+T is the centred data with each row times the root of its weight; or, if the data is wide, its
+transpose, and then the coefficients are T v. So a method is written once for both shapes.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from optserve import costs
+from optserve.arrays import Array
+from optserve.matrices import SparseMatrix
+from optserve.methods.parts.row_kernels import add_rows
+from optserve.methods.parts.sketches import add_outer, centring
+from optserve.problems.base import Curvature, Point
+from optserve.problems.linear import LinearProblem
+from optserve.records import Record
+
+_BLUR = 1e-14  # Of a column's size: what a factorisation cannot tell from zero.
+_LAST_DIGITS = 4e-16  # Of a column's level.
+
+
+class OutOfTime(Exception):
+    """The solve was cancelled or reached its time limit in the middle of a step."""
+
+
+@dataclass(frozen=True)
+class Fit(Record):
+    """A value of the unknown v, the iterate that it stands for, and right - (T'T + ridge) v."""
+
+    unknown: Array
+    iterate: Point | Array
+    residual: Array
+
+
+class System(ABC):
+    """T is the stored entries, which may be sparse, plus the centring term outer(left, right)."""
+
+    length: int  # T's rows on this shard.
+    left: Array
+    right: Array
+    ridge: Array
+    units: Array  # The size of each column of T.
+    blur: Array  # A direction v is null if |T v| is below |blur * v|.
+
+    def __init__(self, problem: LinearProblem) -> None:
+        self.problem, self.design = problem, problem.design
+        self.sparse = isinstance(self.design.matrix, SparseMatrix)
+
+    @property
+    def size(self) -> int:
+        return len(self.ridge)
+
+    @cached_property
+    def roots(self) -> Array:
+        weights = self.problem.targets.weights
+        return np.sqrt(
+            (np.ones(len(self.design)) if weights is None else weights) / self.problem.total_weight
+        )
+
+    @abstractmethod
+    def first(self, point: Point) -> Fit:
+        """Where to begin, given the solve's starting point."""
+
+    @abstractmethod
+    def moved(self, fit: Fit, move: Array) -> Fit:
+        """The residual is computed afresh, from the data."""
+
+    @abstractmethod
+    def gram(self, *, rough: bool = False) -> Array:
+        """T'T + ridge. If `rough`, single precision will do."""
+
+    @abstractmethod
+    def stored(self, start: int, stop: int) -> Array:
+        """A dense copy of these rows of T, without the centring term."""
+
+    @abstractmethod
+    def _normal_product(self, vector: Array) -> Array: ...
+
+    def product(self, vector: Array) -> Array:
+        """(T'T + ridge) times a vector, through the data."""
+        self.check_time()
+        self.problem.work.count("hessian_products")
+        return self._normal_product(vector) + self.ridge * vector
+
+    def block(self, start: int, stop: int) -> Array:
+        return add_outer(self.stored(start, stop), self.left[start:stop], self.right)
+
+    def spans(self, rows: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """T's rows, so many at a time, for as long as there is time. Call `check_time` afterwards."""
+        stop = self.length if stop is None else stop
+        for first in range(start, stop, rows):
+            if first == start or self.problem.seconds_left() > 0:
+                yield first, min(first + rows, stop)
+
+    def check_time(self) -> None:
+        if self.problem.late():
+            raise OutOfTime
+
+    @property
+    def triangle_passes(self) -> float:
+        """The time that T's Householder QR takes."""
+        one_pass = costs.one_pass(len(self.design), self.design.matrix.row_length, self.design.width)
+        own = self.length * costs.triangle_row(self.size) / one_pass
+        return self.design.total(own) / self.problem.comm.size
+
+    def _weighted_rows(self, start: int, stop: int) -> Array:
+        rows, places = np.zeros((stop - start, self.problem.size)), np.arange(stop - start, dtype=np.uint32)
+        self.design.matrix.compiled(add_rows)(places + start, places, self.roots[start:stop], rows)
+        return rows
+
+
+class Tall(System):
+    """The normal equations. The unknown is the iterate, and the residual is minus its gradient."""
+
+    def __init__(self, problem: LinearProblem, point: Any) -> None:
+        super().__init__(problem)
+        columns, size = self.design.columns, problem.size
+        stored, levels = np.append(columns.stored, 1.0)[:size], np.append(columns.levels, 0.0)[:size]
+        self.curvature = Curvature(None, point.curvatures, 1.0)
+        self.length, self.right = len(self.design), centring(self.design)
+        # An empty column has no gradient, so a ridge keeps the system regular and changes nothing.
+        self.ridge = np.where(stored**2 + problem.ridge > 0, problem.ridge, 1.0)
+        self.units = np.sqrt(stored**2 + self.ridge)
+        self.blur = _BLUR * self.units + _LAST_DIGITS * levels * (stored > 0)
+
+    @property
+    def left(self) -> Array:  # type: ignore[override]
+        return self.roots
+
+    def first(self, point: Point) -> Fit:
+        return Fit(point.x, point, -point.gradient)
+
+    def moved(self, fit: Fit, move: Array) -> Fit:
+        return self.first(self.problem.evaluate(fit.unknown + move))
+
+    def gram(self, *, rough: bool = False) -> Array:
+        gram = self.problem.hessian(self.curvature, rough=rough)
+        gram.flat[:: self.size + 1] += self.ridge - self.problem.ridge
+        return gram
+
+    def stored(self, start: int, stop: int) -> Array:
+        return self._weighted_rows(start, stop)
+
+    def _normal_product(self, vector: Array) -> Array:
+        return self.design.normal_product(self.curvature.weights, vector) / self.problem.total_weight
+
+
+class Wide(System):
+    """The dual equations, with an unknown for each row. With no l2 they give the shortest solution."""
+
+    def __init__(self, problem: LinearProblem) -> None:
+        super().__init__(problem)
+        columns, rows = self.design.columns, len(self.design)
+        sizes, scales = columns.stored, np.ones(problem.width)
+        if not problem.penalty.l2 and sizes.max() > 1e6 * sizes[sizes > 0].min(initial=np.inf):
+            # Any metric gives an exact fit, and in the user's the small columns would be lost.
+            scales = 1 / np.where(sizes > 0, sizes, 1.0)
+        unit = float(np.linalg.norm(sizes * scales)) / rows**0.5 or 1.0
+        # The intercept joins as one more column. It starts at its best value and is orthogonal to
+        # the rest, so all that it does is to fill the gap that centring leaves in T's rank.
+        self.scales = np.append(scales, unit)[: problem.size]
+        self.length, self.left, self.right = problem.size, centring(self.design) * self.scales, self.roots
+        self.ridge = np.full(rows, problem.penalty.l2)
+        self.units = np.sqrt(unit**2 + self.ridge)
+        levels = float(np.linalg.norm(columns.levels * scales * (sizes > 0))) / rows**0.5
+        self.blur = _BLUR * self.units + _LAST_DIGITS * levels
+
+    def first(self, point: Point) -> Fit:
+        x = self.problem.start()
+        return Fit(np.zeros(self.size), x, self.roots * (self.problem.targets.y - self.design.constant(x)))
+
+    def moved(self, fit: Fit, move: Array) -> Fit:
+        assert not isinstance(fit.iterate, Point)
+        unknown, x = fit.unknown + move, fit.iterate + self._coefficients(move)
+        residual = self.roots * (self.problem.targets.y - self.problem.predictors(x))
+        return Fit(unknown, x, residual - self.ridge * unknown)
+
+    def gram(self, *, rough: bool = False) -> Array:
+        table = self._table
+        self.design.count_pass()
+        if self.sparse:
+            everything = np.arange(self.size, dtype=np.uint32)
+            gram = np.ascontiguousarray(SparseMatrix(table).gram(np.ones(self.length), everything)[:-1, :-1])
+        else:
+            gram = np.ascontiguousarray(table.T @ table)
+        other = self.left @ table + self.left @ self.left / 2 * self.right
+        add_outer(add_outer(gram, other, self.right), self.right, other).flat[:: self.size + 1] += self.ridge
+        return gram
+
+    def stored(self, start: int, stop: int) -> Array:
+        rows: Array = self._table[start:stop].toarray() if self.sparse else self._table[start:stop].copy()
+        return rows
+
+    @cached_property
+    def _table(self) -> Any:
+        """A transposed copy of the data."""
+        matrix = self.design.matrix
+        if not self.sparse:
+            rows = self._weighted_rows(0, len(matrix))
+            return np.multiply(rows, self.scales, out=rows).T
+        rows = matrix.export(np.arange(matrix.width, dtype=np.uint32))
+        values = (rows.data - matrix.shift[rows.indices]) * self.scales[rows.indices]
+        values *= self.roots.repeat(np.diff(rows.indptr))
+        return sparse.csc_array((values, rows.indices, rows.indptr), (self.length, self.size)).tocsr()
+
+    def _coefficients(self, vector: Array) -> Array:
+        return self.scales**2 * self.design.transposed_product(self.roots * vector)
+
+    def _normal_product(self, vector: Array) -> Array:
+        return self.roots * self.design.product(self._coefficients(vector))
+
+
+def system_of(problem: LinearProblem, point: Point) -> System:
+    wide = problem.rows < problem.size and problem.comm.size == 1
+    return Wide(problem) if wide else Tall(problem, point)
