@@ -51,6 +51,10 @@ class PseudoInverse(Record):
     least_pivot: float = 0.0
     flat_step: float = 1e6  # What the flat directions take for the inverse of their curvature.
 
+    def solvable(self, right: Array) -> Array:
+        """The vector less its part outside the matrix's range."""
+        return right - self.units * (self.flat @ (right / self.units @ self.flat))
+
     def solve(self, right: Array) -> Array:
         right = right / self.units
         outside = self.flat @ (right @ self.flat)

@@ -17,7 +17,8 @@ _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
 def plan(traits: Traits) -> Plan:
     shape, direct = traits.shape, Stage(NormalEquations())
     side = min(shape.rows, shape.columns)
-    gram = f"the loss is squared, and the Gram matrix of {side:,} {'columns' if side == shape.columns else 'rows'}"
+    sides = "columns" if side == shape.columns else "rows"
+    gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
     if side > _LARGEST_SIDE:
         return Plan(smooth.matrix_free(traits), f"{gram} is too large")
     time, one_pass = _times(shape)

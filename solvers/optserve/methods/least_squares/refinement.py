@@ -18,6 +18,7 @@ from optserve.problems.linear import LinearProblem
 from optserve.spec import Traits
 
 _MOST_ROUNDS = 30
+_DELICATE = 1e-11  # A relative error that is worth a last, more careful round.
 
 
 def _squared_loss(traits: Traits) -> str | None:
@@ -85,11 +86,14 @@ class Refinement(Method[LinearProblem, RefinedState]):
         negligible = EPSILON * min(math.sqrt(system.problem.rows) / 8, 32)
         guess = factor.solve(fit.residual)
         error = float(fit.residual @ guess)
-        for _ in range(_MOST_ROUNDS):
-            fit = system.moved(fit, self.correction(system, factor, fit.residual, guess))
+        for number in range(_MOST_ROUNDS):
+            move = self.correction(system, factor, fit.residual, guess)
+            fit = system.moved(fit, move if number else system.shortened(move, factor))
             guess, last = factor.solve(fit.residual), error
             error = float(fit.residual @ guess)
             left, whole = (np.linalg.norm(system.units * vector) for vector in (guess, fit.unknown))
             if left <= negligible * whole or not 0 < error < self.exhausted * last:
                 break
+        if left > _DELICATE * whole and (residual := system.careful_residual(fit)) is not None:
+            return system.moved(fit, self.correction(system, factor, residual, factor.solve(residual)))
         return fit

@@ -15,9 +15,10 @@ from scipy import sparse
 
 from optserve import costs
 from optserve.arrays import Array
+from optserve.factors import Factor, PseudoInverse
 from optserve.matrices import SparseMatrix
 from optserve.methods.parts.row_kernels import add_rows
-from optserve.methods.parts.sketches import add_outer, centring
+from optserve.methods.parts.sketches import add_outer, centring, count_sketch
 from optserve.problems.base import Curvature, Point
 from optserve.problems.linear import LinearProblem
 from optserve.records import Record
@@ -83,6 +84,14 @@ class System(ABC):
     @abstractmethod
     def _normal_product(self, vector: Array) -> Array: ...
 
+    def shortened(self, move: Array, factor: Factor) -> Array:
+        """Of the moves that give the same fit, the one with the shortest coefficients."""
+        return move
+
+    def careful_residual(self, fit: Fit) -> Array | None:
+        """The residual with less rounding error, if that is to be had."""
+        return None
+
     def product(self, vector: Array) -> Array:
         """(T'T + ridge) times a vector, through the data."""
         self.check_time()
@@ -140,6 +149,26 @@ class Tall(System):
     def moved(self, fit: Fit, move: Array) -> Fit:
         return self.first(self.problem.evaluate(fit.unknown + move))
 
+    def shortened(self, move: Array, factor: Factor) -> Array:
+        if not (isinstance(factor, PseudoInverse) and factor.flat.size):
+            return move
+        involved = np.linalg.norm(factor.flat, axis=1) > 1e-9
+        null = np.linalg.qr(factor.flat * (involved / factor.units)[:, None])[0]
+        shorter: Array = move - null @ (move @ null)
+        # Among columns of very different sizes, short coefficients can mean terms that cancel.
+        cancels = np.linalg.norm(self.units * shorter) > 1e3 * np.linalg.norm(self.units * move)
+        return move if cancels else shorter
+
+    def careful_residual(self, fit: Fit) -> Array:
+        """Sum the gradient in short runs of rows, since its error reaches v times the squared condition."""
+        problem, rows = self.problem, np.arange(self.length, dtype=np.uint32)
+        misses = self.curvature.weights * (problem.targets.y - problem.predictors(fit.unknown))
+        run = max(16, self.length * self.size >> 18)
+        self.design.count_pass()
+        sums = count_sketch(self.design, rows, rows // run, misses, self.length // run + 1)
+        total = problem.comm.all_reduce(np.ascontiguousarray(sums.T).sum(axis=1))
+        return total / problem.total_weight - problem.ridge * fit.unknown
+
     def gram(self, *, rough: bool = False) -> Array:
         gram = self.problem.hessian(self.curvature, rough=rough)
         gram.flat[:: self.size + 1] += self.ridge - self.problem.ridge
@@ -159,7 +188,7 @@ class Wide(System):
         super().__init__(problem)
         columns, rows = self.design.columns, len(self.design)
         sizes, scales = columns.stored, np.ones(problem.width)
-        if not problem.penalty.l2 and sizes.max() > 1e6 * sizes[sizes > 0].min(initial=np.inf):
+        if not problem.penalty.l2 and sizes.max() > 1e10 * sizes[sizes > 0].min(initial=np.inf):
             # Any metric gives an exact fit, and in the user's the small columns would be lost.
             scales = 1 / np.where(sizes > 0, sizes, 1.0)
         unit = float(np.linalg.norm(sizes * scales)) / rows**0.5 or 1.0

@@ -1,4 +1,4 @@
-"""Factors of a system from a triangle R with R'R = T'T + ridge, which does not square the condition number."""
+"""Factors from a triangle R with R'R = T'T + ridge, which does not square the condition number."""
 
 import numpy as np
 from scipy import linalg

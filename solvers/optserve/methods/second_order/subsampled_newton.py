@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array
@@ -102,7 +103,9 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState | GrowingState:
         if self.sampled_gradient and (rows := self._first_rows(problem)) < problem.rows:
             return GrowingState(x, rows)
-        return self._begun(problem, x, rng)
+        # A start that the user or an earlier method gave is likely to be better than a sample's.
+        cold = self.warm_start and np.array_equal(x, problem.start())
+        return self._at(problem, self._warmed(problem, x, rng) if cold else problem.evaluate(x))
 
     def step(
         self, problem: FiniteSum, state: SubsampledState | GrowingState, rng: Generator
@@ -123,16 +126,13 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
     def _at(self, problem: FiniteSum, point: Point) -> SubsampledState:
         return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
 
-    def _begun(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState:
-        return self._at(problem, self._warmed(problem, x, rng) if self.warm_start else problem.evaluate(x))
-
     def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
         """Solve on a sample, itself warm started, until what is left is below its sampling error."""
         rows = problem.rows / _WARM_RATIO
         if problem.quadratic or rows < max(10 * problem.size, 1500):
             return problem.evaluate(x)
         sample = problem.sample(rows, rng)
-        state = self._begun(sample, x, rng)
+        state = self._at(sample, self._warmed(sample, x, rng))
         expected = state.iterate.objective
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
