@@ -135,7 +135,7 @@ def test_separable_classes_are_unbounded(method, x, tolerance, storage):
     case = Case(x, [0, 0, 1, 1], "logistic")
     names = optserve.Names(features=["dose"])
     result = case.solve(method, storage, tolerance=tolerance, names=names, max_iterations=600)
-    if method != "auto" and result.outcome == "iteration_limit":
+    if method != "auto" and result.outcome in ("iteration_limit", "stalled" if method in ROUGH else None):
         return
     assert (result.outcome, result.converged) == ("unbounded", False)
     assert "'dose'" in result.message

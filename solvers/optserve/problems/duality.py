@@ -64,16 +64,20 @@ class _Proof:
 
     def try_gradient(self) -> None:
         """Use u = loss'(z). It is free without an intercept, and worth repairing if it is nearly enough."""
-        point, l2 = self.point, self.penalty.l2
+        point, penalty, w = self.point, self.penalty, self.w
         if not self.design.intercept:
             return self.prove(point.gradient, 0.0)
-        slack = self.penalty.slack(self.w, l2 * self.w - point.gradient[:-1], self._noise())
-        if slack + point.gradient[-1] ** 2 / self.problem.diagonal(point)[-1] <= self.target / 2:
-            change = np.zeros(len(self.design))
-            self._prove_changed(
-                Curvature(None, point.curvatures, 1.0), change, self.problem.predictors(point.x)
-            )
-        return None
+        v, imbalance = penalty.l2 * w - point.gradient[:-1], abs(point.gradient[-1])
+        slack = penalty.slack(w, v, self._noise())
+        if penalty.l1:
+            share = penalty.free_fraction(v)
+            slack = min(slack, point.objective - share * (point.smooth - penalty.smooth(w) + float(v @ w)))
+        if not slack + imbalance**2 / (point.mean_curvature or 1.0) <= self.target / 2:
+            return None
+        if imbalance <= rounding.sum_error(self.problem.rows) * point.slope_size:
+            return self.prove(point.gradient, 0.0)  # A repair would leave as much.
+        room = Curvature(None, point.curvatures, 1.0)
+        return self._prove_changed(room, np.zeros(len(self.design)), self.problem.predictors(point.x))
 
     def try_model(self, model: NewtonModel) -> None:
         """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
