@@ -12,6 +12,7 @@ from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
+from optserve.matrices import blocks
 from optserve.matrices.passes import Kernel, Passes, compile_on_entries
 from optserve.pointwise import Loop
 
@@ -32,6 +33,9 @@ class Targets:
         return frozen(self.y), optional(self.weights), optional(self.offset)
 
 
+_NO_TARGETS = Targets(np.empty(0))
+
+
 class Matrix(ABC):
     """Some rows of a stored matrix, less a constant row `shift`.
 
@@ -44,6 +48,7 @@ class Matrix(ABC):
     row_length: float  # Stored entries in an average row.
 
     _passes: Passes
+    _block_pass: Kernel
     _storage: tuple[Any, ...]
     _block: int  # Rows handled together: few enough to stay in cache between the two products.
     _entry_cost: float  # Time for one stored entry, in multiply-adds of a dense product.
@@ -83,6 +88,10 @@ class Matrix(ABC):
     def export(self, columns: Indices) -> sparse.csr_array:
         """A copy of these columns, as the user gave them."""
 
+    @abstractmethod
+    def source(self) -> Any:
+        """The whole array or CSR matrix, unshifted, which `rows` index."""
+
     def sweep(self, loop: Loop, targets: Targets, w: Array, constant: float, curvatures: Array) -> Array:
         """The fused pass, at z = A w + constant + offset, with s the weights and u = loss'(z).
 
@@ -105,6 +114,50 @@ class Matrix(ABC):
         """The transposed product of weights * (A w + constant), in one pass."""
         return self._sum(self._passes.normal_product, weights, w, constant)
 
+    def block_pass(
+        self,
+        loop: Loop,
+        V: Array | None,
+        constant: Array,
+        targets: Targets,
+        table: Array,
+        backward: bool = True,
+    ) -> tuple[Array, Array]:
+        """The fused pass for several vectors, the columns of V. None stands for zeros.
+
+        For each block of rows, `loop(count, Z, y, weights, table, sums)` overwrites Z = A V + constant
+        with U, and may add to two `sums`. Returns A'U above a row of U's column sums, and those `sums`.
+        Unless `backward`, A'U is left out. `table` has a row for each of the matrix's, to read or to fill.
+        """
+        V = np.empty((0, len(constant))) if V is None else np.ascontiguousarray(V)
+        y, weights, _ = targets.arguments()
+        arguments = (
+            loop,
+            frozen(V),
+            frozen(np.ascontiguousarray(constant)),
+            y,
+            weights,
+            frozen(table),
+            backward,
+        )
+        # Each further thread has a sum of its own to clear and to add.
+        work = len(constant) * (len(self) * (self.row_length * self._entry_cost / 4 + 16) - 2 * self.width)
+        sums = added(self._each(self._block_pass, *arguments, work=work))
+        return sums[:-2], sums[-2:, 0].copy()
+
+    def block_product(self, V: Array, constant: Array) -> Array:
+        """A V + constant."""
+        out = np.empty((len(self), len(constant)))
+        self.block_pass(
+            blocks.copying(len(constant), out=True), V, constant, _NO_TARGETS, out, backward=False
+        )
+        return out
+
+    def block_transposed_product(self, U: Array) -> Array:
+        """A'U above a row of U's column sums."""
+        loop, zeros = blocks.copying(U.shape[1], out=False), np.zeros(U.shape[1])
+        return self.block_pass(loop, None, zeros, _NO_TARGETS, np.ascontiguousarray(U))[0]
+
     def row_norms(self, scales: Array) -> Array:
         """For each row, the sum over j of scales[j] * A[i, j]^2."""
         out = np.empty(len(self))
@@ -124,11 +177,12 @@ class Matrix(ABC):
         kernel = compile_on_entries(factory, self._passes.span, self._passes.entry)
         return partial(kernel, self._storage, self.rows)
 
-    def _each(self, kernel: Any, *arguments: Any) -> list[Any]:
+    def _each(self, kernel: Any, *arguments: Any, work: float | None = None) -> list[Any]:
         def part(start: int, stop: int) -> Any:
             return kernel(self._storage, self.rows, start, stop, self._block, self.width, *arguments)
 
-        return threads.split(part, len(self), len(self) * (self.row_length * self._entry_cost + 16))
+        work = len(self) * (self.row_length * self._entry_cost + 16) if work is None else work
+        return threads.split(part, len(self), work)
 
     def _sum(self, kernel: Any, *arguments: Any) -> Array:
         return added(self._each(kernel, *arguments))

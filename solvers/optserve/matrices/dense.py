@@ -9,7 +9,7 @@ from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
-from optserve.matrices import by_column, by_row
+from optserve.matrices import blocks, by_column, by_row
 from optserve.matrices.base import Matrix, added
 
 _GRAM_ROWS = 1024  # Enough for BLAS to run at full speed.
@@ -17,6 +17,7 @@ _MOST_COPIED = 0.18  # Of the rows.
 
 
 class DenseMatrix(Matrix):
+    _block_pass = staticmethod(blocks.DENSE)
     _entry_cost = 1.0
     _copied: tuple[Indices, Matrix] | None = None
 
@@ -85,3 +86,6 @@ class DenseMatrix(Matrix):
 
     def export(self, columns: Indices) -> sparse.csr_array:
         return sparse.csr_array(self._storage[0][np.ix_(self.rows, columns)], dtype=np.float64)
+
+    def source(self) -> Any:
+        return self._storage[0]

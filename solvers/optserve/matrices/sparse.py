@@ -10,7 +10,7 @@ from scipy import sparse
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.errors import InputError
-from optserve.matrices import compressed
+from optserve.matrices import blocks, compressed
 from optserve.matrices.base import Matrix, added
 
 _CACHE_BYTES = 16 * 2**20
@@ -18,6 +18,7 @@ _CACHE_BYTES = 16 * 2**20
 
 class SparseMatrix(Matrix):
     _passes = compressed.PASSES
+    _block_pass = staticmethod(blocks.SPARSE)
     _block = 256
     _entry_cost = 4.0
 
@@ -61,16 +62,19 @@ class SparseMatrix(Matrix):
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
         # Only a column with an entry in every row can have a mean far beyond its spread, and such a
-        # column can be shifted without filling anything in.
+        # column can be shifted without filling anything in. Rows with no weight do not count.
         sums = self.power_sums(weights)
         total = len(self) if weights is None else weights.sum()
         lopsided = sums[0] ** 2 > (1 - 1e-6) * total * sums[1]
         if not lopsided.any():
             return self, sums
         starts, columns, values = self._storage
-        full = np.bincount(columns, minlength=self.width) == len(starts) - 1
-        first_row = self.take(np.zeros(1, np.uint32)).transposed_product(np.ones(1))[:-1]
+        counted = np.ones(len(self)) if weights is None else np.sign(weights)
         view = copy.copy(self)
+        view._storage = (starts, columns, optional(None))
+        entries = view.transposed_product(counted)
+        full = entries[:-1] == entries[-1]
+        first_row = self.take(np.array([counted.argmax()], np.uint32)).transposed_product(np.ones(1))[:-1]
         view.shift = np.where(lopsided & full, first_row, 0.0)
         view._storage = (starts, columns, frozen((values if len(values) else 1.0) - view.shift[columns]))
         return view, view.power_sums(weights)
@@ -96,3 +100,6 @@ class SparseMatrix(Matrix):
     def export(self, columns: Indices) -> sparse.csr_array:
         part: sparse.csr_array = sparse.csr_array(self._source[:, columns][self.rows]).astype(np.float64)
         return part
+
+    def source(self) -> Any:
+        return self._source

@@ -1,0 +1,15 @@
+"""The loss for any number of classes."""
+
+from optserve.losses.base import Loss
+
+
+class Softmax(Loss):
+    """logsumexp(z) - z_y, with one predictor z for each class."""
+
+    name = "softmax"
+    target = "classes"
+    attained = False
+    most_curvature = 0.5
+
+    # It is not a scalar formula; `problems.softmax.loops` has its derivatives.
+    derivatives = None  # type: ignore[assignment]

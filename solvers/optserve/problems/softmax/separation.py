@@ -1,0 +1,231 @@
+"""Finds out whether an unpenalised softmax loss has no minimum, and says which columns are to blame.
+
+A row has a margin over each other class: its own predictor less that class's. There is no minimum
+exactly when a direction, which the bounds allow, raises some margins and lowers none. Moving along
+it takes away all the probability of the classes that it leaves behind. So within `target` of the
+infimum, a class that still has more of a row's probability than that is pinned: its margin cannot
+move. The pinned margins usually determine every variable, which ends the search.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy import linalg, sparse
+
+from optserve.arrays import Array, Indices
+from optserve.factors import cholesky
+from optserve.iterative import conjugate_gradients, scaling
+from optserve.matrices.passes import Kernel
+from optserve.problems import rounding
+from optserve.problems.base import Undecided
+from optserve.problems.separation.directions import ZERO
+from optserve.problems.separation.search import program
+from optserve.problems.softmax import products
+from optserve.problems.softmax.duality import Proof
+
+if TYPE_CHECKING:
+    from optserve.problems.softmax.problem import SoftmaxCurvature, SoftmaxPoint, SoftmaxProblem
+
+_MOST_FACTORED = 2048
+_MOST_PRODUCTS = 2000
+_MOST_ENTRIES = 10**7  # Of a linear program.
+_LIKELY = 0.1  # A probability that many margins should exceed, for the argument to pin enough of them.
+_POLISHING_STEPS = 30
+
+
+def explain(problem: "SoftmaxProblem", point: "SoftmaxPoint", target: float, rng: Generator) -> str | None:
+    search = _Search(problem)
+    if len(lone := search.lone_columns()):
+        return _account(problem, lone.tolist(), "can each separate" if len(lone) > 1 else "can separate")
+    for direction in search.candidates(point, target, rng):
+        if effects := search.checked(direction):
+            return _account(problem, effects, "can separate")
+    return None
+
+
+def _account(problem: "SoftmaxProblem", blamed: list[int], verb: str) -> str:
+    listed = ", ".join(map(problem.names.feature, blamed[:8]))
+    listed += f" and {len(blamed) - 8} more" if len(blamed) > 8 else ""
+    return (
+        f"No minimum exists: column{'s' * (len(blamed) > 1)} {listed} {verb} some classes in some rows "
+        "without an error in any other, so the loss keeps falling as the coefficients grow. "
+        f'Add a penalty, such as "l2": {1 / problem.rows:.1g}.'
+    )
+
+
+class _Search:
+    """Directions are tables. Since a whole row of one can be shifted, a bound on one side stops none."""
+
+    def __init__(self, problem: "SoftmaxProblem") -> None:
+        self.problem, self.design, self.y = problem, problem.design, problem.targets.y.astype(np.intp)
+        self.units = np.sqrt(np.append(self.design.columns.squares, 1.0)[: problem.height])
+        if problem.box:
+            self.units[np.isfinite(problem.table(problem.box.upper - problem.box.lower)[:, 0])] = 0.0
+
+    def lone_columns(self) -> Any:
+        """Those in which a threshold has one class on one side and the rest on the other, ties allowed."""
+        problem = self.problem
+        self.design.count_pass()
+        ranges = self.design.matrix.compiled(_ranges)(self.y, problem.width, problem.classes)
+        lows, highs, counts = ranges[..., 0], ranges[..., 1], ranges[..., 2]
+        gaps = counts < np.bincount(self.y, minlength=problem.classes)
+        lows[gaps], highs[gaps] = np.minimum(lows[gaps], 0.0), np.maximum(highs[gaps], 0.0)
+        found = np.zeros(problem.width, np.bool_)
+        for starts, ends in ((lows, highs), (-highs, -lows)):
+            least, second = np.partition(starts, 1, axis=1).T[:2, :, None]
+            others = np.where(starts == least, second, least)
+            apart = ends <= others if self.design.intercept else (ends <= 0) & (others >= 0)
+            found |= apart.any(axis=1)
+        varied = highs.max(axis=1) > lows.min(axis=1)
+        return np.flatnonzero(found & varied & (self.units[: problem.width] > 0))
+
+    def margins(self, direction: Array) -> Array:
+        z = products.predictors(self.design, direction)
+        return np.subtract(np.take_along_axis(z, self.y[:, None], axis=1), z, out=z)
+
+    def checked(self, direction: Array) -> list[int]:
+        """The columns that matter most, if some margins rise along the direction and none falls."""
+        direction = products.centred(direction) * (self.units > 0)[:, None]
+        sizes = abs(direction[: self.problem.width]).max(axis=1)
+        effects = sizes * self.problem.typical_entries
+        if not effects.any():
+            return []
+        direction, sizes, effects = (values / effects.max() for values in (direction, sizes, effects))
+        # Each row is judged by its own terms, so that a huge entry elsewhere excuses nothing.
+        constant = abs(products.constants(self.design, direction)).max()
+        noise = ZERO * (np.sqrt(self.design.row_norms(sizes**2)) + constant + 1e-4)
+        noise += rounding.intercept_noise(self.design.columns, sizes)
+        margins = self.margins(direction)
+        if (margins.min(axis=1) >= -noise).all() and (margins.max(axis=1) > 100 * noise).any():
+            return [j for j in np.argsort(-effects).tolist() if effects[j] > 0.01]
+        return []
+
+    def candidates(self, point: "SoftmaxPoint", target: float, rng: Generator) -> Iterator[Array]:
+        """Directions that leave the pinned margins alone, the cheapest first. None of them is trusted."""
+        problem = self.problem
+        yield problem.table(point.x)
+        point, target = self._polished(point, target, rng)
+        curvature = problem.curvature(point, np.inf, "uniform", rng)
+        least = np.maximum(4 * target * problem.total_weight / problem.row_weights, 1e-9)
+        pinned = curvature.probabilities > least[:, None]
+        pinned[np.arange(problem.rows), self.y] = True
+        if pinned.all():
+            return
+        # The Hessian for these probabilities is flat exactly where no pinned margin moves.
+        even = pinned / pinned.sum(axis=1, keepdims=True)
+        curvature = replace(curvature, weights=np.ones(problem.rows), probabilities=even)
+        if problem.size <= _MOST_FACTORED:
+            yield from self._narrow(problem.table(point.x), pinned, curvature)
+        else:
+            yield from self._wide(problem.table(point.x), pinned, curvature, rng)
+
+    def _polished(self, point: "SoftmaxPoint", target: float, rng: Generator) -> tuple["SoftmaxPoint", float]:
+        """With many rows or a loose tolerance nothing would be pinned, so go nearer to the infimum."""
+        for _ in range(_POLISHING_STEPS):
+            if 4 * target * self.problem.rows <= _LIKELY:
+                break
+            proof = Proof(self.problem, point, 0.0, rng)
+            free = proof.free()
+            step, decrement = proof.newton_step(free, proof.preconditioner(free, 100), 100)
+            target = min(target, 4 * decrement)
+            trials = (self.problem.evaluate(self.problem.inside(point.x + step / 4**k)) for k in range(8))
+            if (
+                lower := next((trial for trial in trials if trial.objective < point.objective), None)
+            ) is None:
+                break
+            point = lower
+        return point, target
+
+    def _narrow(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature") -> Iterator[Array]:
+        """Search the null space of the pinned margins, with the last class held at zero."""
+        problem = self.problem
+        units = (self.units[:, None] * (np.arange(problem.classes) < problem.classes - 1)).ravel()
+        used: Indices = np.flatnonzero(units).astype(np.uint32)
+        gram = problem.hessian(curvature, used) / np.outer(units[used], units[used])
+        if gram.diagonal().all() and cholesky(gram.copy()).least_pivot > 1e-6:
+            return
+        values, vectors = linalg.eigh(gram)
+        free = vectors[:, values <= 1e-12 * values.max(initial=0.0)]
+        basis = np.zeros((problem.size, free.shape[1]))
+        basis[used] = free / units[used, None]
+        yield problem.table(basis @ (free.T @ ((x - x[:, -1:]).ravel() * units)[used]))
+        moves, entries = [], 0
+        for column in basis.T:
+            moves.append(sparse.csr_array(self._moves(problem.table(column), pinned)[None, :]))
+            if (entries := entries + moves[-1].nnz) > _MOST_ENTRIES or problem.late():
+                raise Undecided
+        for steps in program(problem, sparse.vstack(moves).T.tocsr()) if entries else ():
+            yield problem.table(basis @ steps)
+
+    def _moves(self, direction: Array, pinned: Any) -> Array:
+        """What the loose margins gain. The direction is null only up to what shows in the pinned ones."""
+        margins = self.margins(direction)
+        moves: Array = margins[~pinned]
+        moves[abs(moves) <= 100 * abs(margins[pinned]).max() + 1e-9] = 0.0
+        return moves
+
+    def _wide(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature", rng: Generator) -> Iterator[Array]:
+        problem = self.problem
+        scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
+        probe, solved = self._null_part(scales * rng.standard_normal(x.shape), curvature, scales)
+        if solved and not self._moves(probe, pinned).any():
+            return
+        yield self._null_part(x * (scales > 0), curvature, scales)[0]
+        if 2 * pinned.size * self.design.matrix.row_length > _MOST_ENTRIES:
+            raise Undecided
+        used = np.flatnonzero(self.units[: problem.width]).astype(np.uint32)
+        parts: list[Any] = [
+            self.design.matrix.export(used),
+            np.ones((problem.rows, int(self.design.intercept))),
+        ]
+        data = sparse.csr_array(sparse.hstack(parts))
+
+        def margins(chosen: Any) -> Any:
+            """A row for each chosen margin, and a block of columns for each class."""
+            rows, rivals = np.nonzero(chosen)
+            signs = ((self.y[rows] == k) * 1.0 - (rivals == k) for k in range(problem.classes))
+            table = sparse.csr_array(sparse.hstack([sparse.diags_array(sign) @ data[rows] for sign in signs]))
+            table.eliminate_zeros()
+            return table
+
+        for steps in program(problem, margins(~pinned), (margins(pinned), 0, 0)):
+            direction = np.zeros(x.shape)
+            direction[np.flatnonzero(self.units)] = steps.reshape(problem.classes, -1).T
+            if self.design.intercept:
+                direction[-1] += direction[-1] - problem.intercepts(direction)
+            yield direction
+
+    def _null_part(self, table: Array, curvature: "SoftmaxCurvature", scales: Array) -> tuple[Array, bool]:
+        """The part of a direction that moves no pinned margin, and whether it was found to rounding level."""
+        product, scales = partial(self.problem.hessian_product, curvature), scales.repeat(table.shape[1])
+        right = product(table.ravel())
+        enough, solved = 1e-13 * linalg.norm(scales * right), [False]
+
+        def done(residual: Array) -> bool:
+            if self.problem.late():
+                raise Undecided
+            solved[0] = bool(linalg.norm(scales * residual) <= enough)
+            return solved[0]
+
+        moving = conjugate_gradients(product, right, scaling(scales**2), done, _MOST_PRODUCTS)
+        return table - self.problem.table(moving), solved[0]
+
+
+def _ranges(span: Kernel, entry: Kernel) -> Kernel:
+    def ranges(storage: Any, rows: Indices, y: Any, width: int, classes: int) -> Array:
+        """For each column and class: the least and the largest stored entry, and how many there are."""
+        out = np.zeros((width, classes, 3))
+        for k in range(len(rows)):
+            for position in range(*span(storage, rows[k])):
+                j, value = entry(storage, rows[k], position)
+                seen = out[j, y[k], 2] > 0
+                out[j, y[k], 0] = min(out[j, y[k], 0], value) if seen else value
+                out[j, y[k], 1] = max(out[j, y[k], 1], value) if seen else value
+                out[j, y[k], 2] += 1
+        return out
+
+    return ranges
