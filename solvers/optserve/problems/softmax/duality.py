@@ -67,7 +67,7 @@ class Proof:
         self.penalty, self.w = problem.penalty, point.x[: problem.penalised]
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
-        self._curvature: "SoftmaxCurvature | None" = None
+        self._curvature: SoftmaxCurvature | None = None
         # The rounding error to expect in a gradient's entries, for each row of the table.
         of_columns = rounding.column_noise(problem.design.columns, problem.rows)
         self._noise = point.slope_size * np.append(of_columns, rounding.sum_error(problem.rows))

@@ -1,6 +1,5 @@
 """A cheap inverse of the Hessian, for conjugate gradients: one block for each class."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -169,7 +169,9 @@ class SoftmaxProblem(FiniteSum):
     def importance(self) -> Array:
         """Squared row norms with the columns standardised, apart from those that the ridge outweighs."""
         squares = self.design.columns.stored**2 + self.penalty.l2 * self.classes
-        return 1 + self.design.row_norms(np.divide(1, squares, np.zeros(self.width), where=squares > 1e-300))
+        return 1 + self.design.matrix.row_norms(
+            np.divide(1, squares, np.zeros(self.width), where=squares > 1e-300)
+        )
 
     @cached_property
     def typical_entries(self) -> Array:
