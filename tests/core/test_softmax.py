@@ -13,7 +13,9 @@ import optserve
 from optserve import Checkpoint, InputError, catalog, threads
 from optserve.matrices import DenseMatrix, SparseMatrix
 from optserve.spec import Shape
-from tests.core.oracle import METHODS, ROUGH, kept_sparse
+from tests.core.oracle import ROUGH, kept_sparse
+
+METHODS = catalog.methods()
 
 
 @dataclass
