@@ -84,16 +84,15 @@ class Refinement(Method[LinearProblem, RefinedState]):
     def _refined(self, system: System, factor: Factor, fit: Fit) -> Fit:
         # QR's own error grows with the size of the data, where a further round would cost the most.
         negligible = EPSILON * min(math.sqrt(system.problem.rows) / 8, 32)
-        guess = factor.solve(fit.residual)
+        shortened, guess = system.shortening(factor), factor.solve(fit.residual)
         error = float(fit.residual @ guess)
-        for number in range(_MOST_ROUNDS):
-            move = self.correction(system, factor, fit.residual, guess)
-            fit = system.moved(fit, move if number else system.shortened(move, factor))
+        for _ in range(_MOST_ROUNDS):
+            fit = system.moved(fit, shortened(self.correction(system, factor, fit.residual, guess)))
             guess, last = factor.solve(fit.residual), error
             error = float(fit.residual @ guess)
             left, whole = (np.linalg.norm(system.units * vector) for vector in (guess, fit.unknown))
             if left <= negligible * whole or not 0 < error < self.exhausted * last:
                 break
-        if left > _DELICATE * whole and (residual := system.careful_residual(fit)) is not None:
-            return system.moved(fit, self.correction(system, factor, residual, factor.solve(residual)))
-        return fit
+        if left <= _DELICATE * whole or (residual := system.careful_residual(fit)) is None:
+            return fit
+        return system.moved(fit, shortened(self.correction(system, factor, residual, factor.solve(residual))))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from optserve import costs
-from optserve.arrays import Array
+from optserve.arrays import Array, Operator
 from optserve.factors import Factor, PseudoInverse
 from optserve.matrices import SparseMatrix
 from optserve.methods.parts.row_kernels import add_rows
@@ -84,9 +84,9 @@ class System(ABC):
     @abstractmethod
     def _normal_product(self, vector: Array) -> Array: ...
 
-    def shortened(self, move: Array, factor: Factor) -> Array:
-        """Of the moves that give the same fit, the one with the shortest coefficients."""
-        return move
+    def shortening(self, factor: Factor) -> Operator:
+        """Turns a move into the one with the shortest coefficients and the same effect on the fit."""
+        return lambda move: move
 
     def careful_residual(self, fit: Fit) -> Array | None:
         """The residual with less rounding error, if that is to be had."""
@@ -149,15 +149,19 @@ class Tall(System):
     def moved(self, fit: Fit, move: Array) -> Fit:
         return self.first(self.problem.evaluate(fit.unknown + move))
 
-    def shortened(self, move: Array, factor: Factor) -> Array:
+    def shortening(self, factor: Factor) -> Operator:
         if not (isinstance(factor, PseudoInverse) and factor.flat.size):
-            return move
+            return super().shortening(factor)
         involved = np.linalg.norm(factor.flat, axis=1) > 1e-9
         null = np.linalg.qr(factor.flat * (involved / factor.units)[:, None])[0]
-        shorter: Array = move - null @ (move @ null)
-        # Among columns of very different sizes, short coefficients can mean terms that cancel.
-        cancels = np.linalg.norm(self.units * shorter) > 1e3 * np.linalg.norm(self.units * move)
-        return move if cancels else shorter
+
+        def shortened(move: Array) -> Array:
+            shorter: Array = move - null @ (move @ null)
+            # Among columns of very different sizes, short coefficients can mean terms that cancel.
+            cancels = np.linalg.norm(self.units * shorter) > 1e3 * np.linalg.norm(self.units * move)
+            return move if cancels else shorter
+
+        return shortened
 
     def careful_residual(self, fit: Fit) -> Array:
         """Sum the gradient in short runs of rows, since its error reaches v times the squared condition."""
