@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array, Indices, Operator
-from optserve.methods.stochastic.batches import UNUSED, Batches, stepping_design
+from optserve.methods.stochastic.batches import Batches, stepping_design
 from optserve.problems.base import FiniteSum, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.records import Record
@@ -23,20 +23,21 @@ _PROBED_BATCHES = 4
 
 @dataclass(frozen=True)
 class Smoothness(Record):
-    """For a loss of curvature 1, a batch's Hessian is at most about (whole + max(rows)) * metric."""
+    """For a loss of curvature 1, a batch's Hessian is at most about (whole + row) * metric."""
 
     metric: Array
     whole: float
-    rows: Array  # Each row's squared norm in the metric, over B. Known only for a linear model.
+    row: float = 0.0
+    norms: Array | None = None  # Squared and over B, where the rows' curvatures have no bound.
 
 
 def measure(problem: FiniteSum, point: Point, batches: Batches, rng: Generator) -> Smoothness:
     size = problem.rows / batches.count
     if isinstance(problem, LinearProblem):
-        return _of_rows(problem, batches, size, rng)
+        return _of_rows(problem, _typical_curvature(problem, point), batches, rng)
     metric = problem.diagonal(point)
     probes = [_probe(problem, point, metric, size, rng) for _ in range(min(_PROBED_BATCHES, batches.count))]
-    return Smoothness(metric, max(*probes, 1.0), UNUSED)
+    return Smoothness(metric, max(*probes, 1.0))
 
 
 def safe_steps(problem: FiniteSum, point: Point, smoothness: Smoothness) -> Array:
@@ -44,11 +45,11 @@ def safe_steps(problem: FiniteSum, point: Point, smoothness: Smoothness) -> Arra
     if not isinstance(problem, LinearProblem):
         return 1 / (smoothness.whole * smoothness.metric)
     assert isinstance(point, LinearPoint)
-    typical, weights = _typical_curvature(problem, point), problem.targets.weights
-    curvatures = np.maximum(point.curvatures, typical if weights is None else typical * weights)
-    curvatures *= smoothness.rows
-    bound = typical * smoothness.whole + float(curvatures.max()) * problem.rows / problem.total_weight
-    return 1 / ((bound or 1.0) * smoothness.metric + problem.ridge)
+    typical = _typical_curvature(problem, point)
+    row = typical * smoothness.row
+    if smoothness.norms is not None:
+        row = max(row, _heavy(point.curvatures * smoothness.norms))
+    return 1 / ((typical * smoothness.whole + row or 1.0) * smoothness.metric + problem.ridge)
 
 
 def gradient_sizes(problem: FiniteSum, point: Point, batches: Batches) -> Array:
@@ -62,30 +63,38 @@ def gradient_sizes(problem: FiniteSum, point: Point, batches: Batches) -> Array:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def _typical_curvature(problem: LinearProblem, point: LinearPoint) -> float:
+def _heavy(values: Array) -> float:
+    """Stands in for Lmax. A step may overshoot a rare row, but not so far as to make its error larger."""
+    return max(float(values @ values) / (float(values.sum()) or 1.0), float(values.max()) / 4)
+
+
+def _typical_curvature(problem: LinearProblem, point: Point) -> float:
     """That of a parabola with the loss's value and slope, which a kinked loss has too."""
+    assert isinstance(point, LinearPoint)
     loss = point.smooth - problem.penalty.smooth(point.x[: problem.width])
     secant = point.slope_size**2 / (2 * loss) if loss > 1e-12 * point.smooth else 0.0
     return max(secant, point.mean_curvature) or 1.0
 
 
-def _of_rows(problem: LinearProblem, batches: Batches, size: float, rng: Generator) -> Smoothness:
-    design = stepping_design(problem, batches)
-    columns, width = design.columns, problem.width
+def _of_rows(problem: LinearProblem, curvature: float, batches: Batches, rng: Generator) -> Smoothness:
+    design, weights = stepping_design(problem, batches), problem.targets.weights
+    columns, size = design.columns, problem.rows / batches.count
     # A rare column is far larger than its variance in the few batches that have it.
     metric = np.append(columns.squares * (1 + (columns.peaks - 1) / size), 1.0)[: problem.size]
-    if problem.penalty.l2 == 0:
-        metric[metric <= 0] = 1.0
-    scales = np.divide(1.0, metric[:width], out=np.zeros(width), where=metric[:width] > 0)
-    norms = design.row_norms(scales)
+    metric += problem.ridge / curvature
+    metric[metric <= 0] = 1.0
+    norms = design.row_norms(1 / metric[: problem.width])
     if design.intercept:
-        pull = scales * columns.lift
+        pull = columns.lift / metric[:-1]
         norms += 2 * design.product(np.append(pull, 0.0)) - pull @ columns.lift + 1
+    norms *= batches.count / problem.total_weight
     rows = _some_rows(problem, max(size, _LEAST_SAMPLE), rng)
-    weights = np.ones(len(rows)) if problem.targets.weights is None else problem.targets.weights.take(rows)
-    sample, shares = design.take(rows), weights / weights.sum()
+    shares = np.ones(len(rows)) if weights is None else weights.take(rows)
+    sample, shares = design.take(rows), shares / shares.sum()
     whole = _largest(lambda v: sample.normal_product(shares, v), metric, rng)
-    return Smoothness(metric, whole, norms / size)
+    row = _heavy(norms if weights is None else norms * weights)
+    unbounded = problem.loss.smooth and problem.loss.most_curvature == math.inf
+    return Smoothness(metric, whole, row, norms if unbounded else None)
 
 
 def _probe(problem: FiniteSum, point: Point, metric: Array, size: float, rng: Generator) -> float:
@@ -104,7 +113,7 @@ def _some_rows(problem: FiniteSum, count: float, rng: Generator) -> Indices:
 
 def _largest(product: Operator, metric: Array, rng: Generator) -> float:
     """The size of the largest eigenvalue in this metric, by power iteration."""
-    scales = np.divide(1.0, np.sqrt(metric), out=np.zeros(len(metric)), where=metric > 0)
+    scales = 1 / np.sqrt(metric)
     v = rng.random(len(metric)) - 0.4
     for _ in range(_POWER_STEPS):
         v = scales * product(scales * v / (np.linalg.norm(v) or 1.0))
