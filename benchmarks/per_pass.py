@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 import optserve
 
 L2 = 1e-6
-ITERATIONS = {"sgd": 30, "saga": 10, "lbfgs": 30, "bfgs": 30, "newton-cg": 6}
+ITERATIONS = {"sgd": 30, "saga": 30, "lbfgs": 30, "bfgs": 30, "newton-cg": 6}
 MOST_BFGS_COLUMNS = 2000
 
 Entrant = Callable[[Any, np.ndarray, int], float]  # It returns the passes that it made.
@@ -118,7 +118,9 @@ def main() -> None:
     print("| Data | Method | ms a pass | Namesake | Its ms a pass | Speed-up |\n|---|---|---|---|---|---|")
     for name in arguments.data:
         X, rng = DATA[name](), np.random.default_rng(1)
-        y = np.where(rng.random(X.shape[0]) < special.expit(3 * X @ rng.standard_normal(X.shape[1])), 1.0, -1.0)
+        y = np.where(
+            rng.random(X.shape[0]) < special.expit(3 * X @ rng.standard_normal(X.shape[1])), 1.0, -1.0
+        )
         for method in arguments.methods:
             if method == "bfgs" and X.shape[1] > MOST_BFGS_COLUMNS:
                 continue
@@ -129,7 +131,10 @@ def main() -> None:
                     for entrant in (partial(ours, method), peer)
                 )
             shape = f"{name}, {X.shape[0]:,} x {X.shape[1]:,}"
-            print(f"| {shape} | `{method}` | {own:.2f} | {label} | {other:.2f} | {other / own:.1f} |", flush=True)
+            print(
+                f"| {shape} | `{method}` | {own:.2f} | {label} | {other:.2f} | {other / own:.1f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

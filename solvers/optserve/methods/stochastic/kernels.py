@@ -13,7 +13,7 @@ from optserve.matrices.passes import Kernel
 from optserve.matrices.prefetch import prefetch
 from optserve.pointwise import Loop, run
 
-_BLOCK = 32  # Rows whose slopes are found together, and which stay in cache until they are added up.
+_BLOCK = 8  # Rows whose slopes are found together. More would bunch up the prefetching.
 
 
 class Rule(NamedTuple):
@@ -47,54 +47,52 @@ def _soft(value: float, threshold: float) -> float:
 
 
 @formula
-def _update(variables: Any, rule: Rule, t: int, vectors: Vectors, g: Array) -> None:
-    """Take the pass's step t in these variables, and clear the gradient g.
+def _normal(average: float) -> float:
+    """A long absent column's averages would decay into subnormal numbers, which are many times slower."""
+    return 0.0 if abs(average) < 1e-290 else average
 
-    Each loop is kept to a few vectors and no branch, so that it vectorises.
-    """
+
+@formula
+def _update(rule: Rule, t: int, vectors: Vectors, g: Array) -> None:
+    """Take the pass's step t, and clear the gradient g. Each loop is kept short, so that it vectorises."""
     x, steps, mean, squares, units, floors, thresholds, lower, upper = vectors
     rate, count = rule.rate - rule.fall * t, float(rule.taken + t + 1)
     if len(squares):
         gain = 1.0 - rule.keep if rule.keep < 1 else 1.0
         unbias = 1.0 / (1.0 - rule.keep**count) if rule.keep < 1 else 1.0
-        for j in variables:
-            squares[j] = rule.keep * squares[j] + gain * g[j] * g[j]
+        for j in range(len(x)):
+            squares[j] = _normal(rule.keep * squares[j] + gain * g[j] * g[j])
             steps[j] = units[j] / (np.sqrt(unbias * squares[j]) + floors[j])
     if len(mean):
         unbias = 1.0 / (1.0 - rule.momentum**count) if rule.debias else 1.0
-        for j in variables:
-            moved = rule.momentum * mean[j] + (1.0 - rule.momentum) * g[j]
-            # A long absent column would decay into subnormal numbers, which are many times slower.
-            mean[j] = moved if abs(moved) > 1e-290 else 0.0
-            g[j] = unbias * moved
-    for j in variables:
+        for j in range(len(x)):
+            mean[j] = _normal(rule.momentum * mean[j] + (1.0 - rule.momentum) * g[j])
+            g[j] = unbias * mean[j]
+    for j in range(len(x)):
         x[j] -= rate * steps[j] * g[j]
         g[j] = 0.0
-    if len(thresholds):
-        for j in variables:
-            x[j] = _soft(x[j], rate * steps[j] * thresholds[j])
-    if len(lower):
-        for j in variables:
-            x[j] = min(max(x[j], lower[j]), upper[j])
+    for j in range(len(thresholds)):
+        x[j] = _soft(x[j], rate * steps[j] * thresholds[j])
+    for j in range(len(lower)):
+        x[j] = min(max(x[j], lower[j]), upper[j])
 
 
 @vector_kernel
 def update(rule: Rule, t: int, vectors: Vectors, gradient: Array) -> None:
-    _update(range(np.uint64(len(gradient))), rule, t, vectors, gradient)
+    _update(rule, t, vectors, gradient)
 
 
 @cache
 def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
     """A factory for `Matrix.compiled`, of the kernel that takes some of a pass's steps.
 
-    Row i's predictor is (A[i] + lift) . x, where the intercept is a column that only `lift` has.
-    Its part in the batch's gradient is `share` times its weight.
-    Given a `table` of earlier slopes and their mean gradient `drift`, it reduces the variance with
-    them, and keeps both up to date if it is to `remember`.
+    Row i's predictor is (A[i] + lift) . x, where the intercept is a column that only `lift` has, and
+    its part in the batch's gradient is `share` times its weight. A `table` of earlier slopes and their
+    mean gradient `drift` reduce the variance, and are kept up to date if it is to `remember`.
 
     If `lazy`, a step changes only the `lifted` variables and those in its batch. Another variable
     makes up for the steps that it has missed when it is next read, by one proximal step of their
-    total length. Both ways have the same fixed points.
+    total length. That has the same fixed points, but allows no average that decays.
     """
 
     def factory(span: Kernel, entry: Kernel) -> Kernel:
@@ -105,29 +103,33 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
             l1: float, lift: Array, lifted: Indices, table: Array, drift: Array, remember: bool,
             rule: Rule, vectors: Vectors,
         ) -> None:
-            x, steps, lower, upper = vectors.x, vectors.steps, vectors.lower, vectors.upper
-            g, end = np.zeros(len(x)), len(order) - 1
+            x, steps, _, squares, units, floors, _, lower, upper = vectors
+            g, end, learned = np.zeros(len(x)), len(order) - 1, remember / batches
             targets, z, u = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
             values, curvatures = np.empty(_BLOCK), np.empty(_BLOCK)
             # The clock adds up the rates, and a variable's stamp is the time that it has reached.
-            clock, stamps = 0.0, np.zeros(len(x) * lazy)
-            touched = np.empty(len(x) * lazy, np.uint32)
-            if lazy:
-                for place, j in enumerate(lifted):
-                    touched[place], stamps[j] = j, np.inf
+            clock, stamps, touched = 0.0, np.zeros(len(x) * lazy), np.empty(len(x) * lazy, np.uint32)
+            for place in range(len(lifted)):
+                touched[place], stamps[lifted[place]] = lifted[place], np.inf
 
-            def caught_up(j: int, time: float) -> float:
-                step = time * steps[j]
-                moved = _soft(x[j] - (step * drift[j] if len(drift) else 0.0), step * l1) / (1.0 + step * l2)
-                return min(max(moved, lower[j]), upper[j]) if len(lower) else moved  # type: ignore[no-any-return]
+            def proximal(j: int, value: float, threshold: float, shrink: float) -> Any:
+                value = (_soft(value, threshold) if l1 else value) * shrink
+                return min(max(value, lower[j]), upper[j]) if len(lower) else value
 
+            def caught_up(j: int) -> Any:
+                step = (clock - stamps[j]) * steps[j]
+                drifted = x[j] - step * drift[j] if len(drift) else x[j]
+                return proximal(j, drifted, step * l1, 1.0 / (1.0 + step * l2))
+
+            stop = first * len(order) // batches
             for t in range(first, last):
-                after, count = clock + rule.rate - rule.fall * t, len(lifted)
-                constant = total = 0.0
-                for j in lifted if lazy else range(np.uint64(len(x))):
+                rate, count = rule.rate - rule.fall * t, len(lifted)
+                after, constant, total = clock + rate, 0.0, 0.0
+                for place in range(count if lazy else len(x)):
+                    j = lifted[place] if lazy else place
                     constant += lift[j] * x[j]
-                stop = (t + 1) * len(order) // batches
-                for start in range(t * len(order) // batches, stop, _BLOCK):
+                begin, stop = stop, (t + 1) * len(order) // batches
+                for start in range(begin, stop, _BLOCK):
                     size = min(_BLOCK, stop - start)
                     for b in range(size):
                         k, far = order[start + b], np.int64(order[min(start + b + 16, end)])
@@ -135,44 +137,53 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
                         prefetch(y, 8 * far)
                         if len(table):
                             prefetch(table, 8 * far)
-                        soon, later = order[min(start + b + 3, end)], order[min(start + b + 8, end)]
+                        soon, later = order[min(start + b + 4, end)], order[min(start + b + 10, end)]
                         fetch_row(storage, rows[soon], rows[later])
                         i, dot = rows[k], 0.0
                         for position in range(*span(storage, i)):
-                            j, value = entry(storage, i, position)
-                            if lazy and stamps[j] < after:
-                                x[j], stamps[j] = caught_up(j, clock - stamps[j]), after
-                                touched[count] = j
+                            column, value = entry(storage, i, position)
+                            if lazy and stamps[column] < after:
+                                x[column] = caught_up(column)
+                                stamps[column], touched[count] = after, column
                                 count += 1
-                            dot += value * x[j]
+                            dot += value * x[column]
                         targets[b], z[b] = y[k], dot + constant + (offset[k] if len(offset) else 0.0)
                     run(loop, size, targets, z, values, u, curvatures)
                     for b in range(size):
                         k = order[start + b]
-                        i, slope = rows[k], u[b]
-                        change = slope - table[k] if len(table) else slope
+                        i, change = rows[k], u[b] - table[k] if len(table) else u[b]
                         if remember:
-                            table[k] = slope
+                            table[k] = u[b]
                         change *= share * (weights[k] if len(weights) else 1.0)
                         total += change
                         for position in range(*span(storage, i)):
-                            j, value = entry(storage, i, position)
-                            g[j] += change * value
-                variables = touched[:count] if lazy else range(np.uint64(len(x)))
-                for j in lifted if lazy else range(np.uint64(len(x))):
-                    g[j] += lift[j] * total
-                if len(drift):
-                    learned = remember / batches
-                    for j in variables:
-                        g[j], drift[j] = g[j] + drift[j], drift[j] + learned * g[j]
-                if l2:
-                    for j in variables:
-                        g[j] += l2 * x[j] if j < np.uint64(width) else 0.0
-                _update(variables, rule, t, vectors, g)
+                            column, value = entry(storage, i, position)
+                            g[column] += change * value
+                if lazy:
+                    for place in range(count):
+                        j = touched[place]
+                        change = g[j] + lift[j] * total if place < len(lifted) else g[j]
+                        gradient = change + l2 * x[j] * (j < width)
+                        if len(drift):
+                            gradient += drift[j]
+                            drift[j] += learned * change
+                        if len(squares):
+                            squares[j] += gradient * gradient
+                            steps[j] = units[j] / (np.sqrt(squares[j]) + floors[j])
+                        step, g[j] = rate * steps[j], 0.0
+                        x[j] = proximal(j, x[j] - step * gradient, step * l1 * (j < width), 1.0)
+                else:
+                    for place in range(len(drift)):
+                        change = g[place] + lift[place] * total
+                        g[place] += drift[place]
+                        drift[place] += learned * change
+                    for place in range(len(x)):
+                        g[place] += lift[place] * total + (l2 * x[place] if place < width else 0.0)
+                    _update(rule, t, vectors, g)
                 clock = after
-            for j in range(len(stamps)):
-                if stamps[j] < clock:
-                    x[j] = caught_up(j, clock - stamps[j])
+            for place in range(len(stamps)):
+                if stamps[place] < clock:
+                    x[place] = caught_up(place)
         # fmt: on
 
         return take_steps
