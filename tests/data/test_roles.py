@@ -94,3 +94,26 @@ def test_sparse_columns_are_named_by_index_and_counted_by_position() -> None:
 def test_a_libsvm_file_has_its_own_target_and_names(roles: dict[str, Any], cause: str) -> None:
     with pytest.raises(InputError, match=cause):
         design(SPARSE, **roles)
+
+
+def test_an_exposure_joins_the_offset_in_the_rows_that_are_kept(table: Dataset) -> None:
+    fit = table.design(Roles(target="bought", features=("income",), offset="age", exposure="w"))
+    assert fit.offset == pytest.approx([20, 30 + np.log(2), 50 + np.log(4)])
+
+
+def test_a_fit_with_no_target_keeps_every_row(table: Dataset) -> None:
+    fit = table.design(Roles(features=("age", "w"), supervised=False))
+    assert (fit.y, fit.X.shape) == (None, (4, 2))
+    assert stored(SPARSE).design(Roles(supervised=False)).y is None
+
+
+def test_classes_are_counted_for_text_and_for_a_files_own_target(table: Dataset) -> None:
+    counts = [check_roles(table.description, Roles(target, ("age",))).classes for target in ("bought", "w")]
+    assert counts == [2, None]
+    assert check_roles(stored(SPARSE).description, Roles()).classes == 3
+
+
+def test_features_are_located_by_name() -> None:
+    features = stored(SPARSE).design(Roles(features=("4", "1"))).features
+    assert features.locate(["1", "2", "4", "x", "9" * 30]).tolist() == [1, -1, 0, -1, -1]
+    assert features.locate(range(6)).tolist() == [-1, 1, -1, -1, 0, -1]

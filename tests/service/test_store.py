@@ -23,6 +23,7 @@ from optserve_store.errors import SetupError
 from optserve_store.leases import Lease, LeaseLost
 from optserve_store.store import Store
 from optserve_store.tables import State
+from optserve_worker.child.__main__ import Inbox, _while_idle
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
 from optserve_worker.process import SolverProcess
@@ -205,6 +206,21 @@ def test_a_solver_that_stops_halfway_through_a_reply_does_not_hold_its_worker(st
 
     process.kill()
     assert "froze" in reply.cause
+
+
+def test_a_solver_process_stops_warming_up_as_soon_as_a_request_waits() -> None:
+    inbox, taken = Inbox(), []
+
+    def steps():
+        for step in range(5):
+            taken.append(step)
+            yield inbox.put("a request") if step == 1 else None
+
+    _while_idle(warm_up := steps(), inbox)
+    assert taken == [0, 1]
+    inbox.get()
+    _while_idle(warm_up, inbox)
+    assert taken == [0, 1, 2, 3, 4]
 
 
 def test_keys_are_stored_only_as_digests(store: Store) -> None:

@@ -5,11 +5,12 @@ import os
 import queue
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import optserve
+from optserve import InputError, warming
 from optserve_store.blobs import Blobs
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.solving import solve
@@ -30,14 +31,22 @@ def main() -> None:
     inbox = Inbox()
     threading.Thread(target=_listen, args=(requests, inbox, setup.cache), daemon=True).start()
     shelf = Shelf(Blobs(setup.storage_url, Path(setup.cache)))
-    optserve.warm_up()
+    warm_up = warming.steps()
     while True:
-        try:
-            request, cancelled = inbox.get(timeout=IDLE_SECONDS)
-        except queue.Empty:
-            shelf.drop_deleted()
-        else:
-            replies.send(_answer(request, setup, shelf, replies.send, cancelled))
+        _while_idle(warm_up, inbox)
+        # Requests come in runs, such as an upload and then its job, so warming up waits for a pause.
+        with suppress(queue.Empty):
+            while True:
+                request, cancelled = inbox.get(timeout=IDLE_SECONDS)
+                replies.send(_answer(request, setup, shelf, replies.send, cancelled))
+        shelf.drop_deleted()
+
+
+def _while_idle(steps: Iterator[None], inbox: Inbox) -> None:
+    """Take steps until they run out or a request is waiting."""
+    with suppress(StopIteration):
+        while inbox.empty():
+            next(steps)
 
 
 def _listen(requests: Connection, inbox: Inbox, cache: str) -> None:
@@ -64,7 +73,7 @@ def _answer(
         if isinstance(request, Parse):
             return Done(shelf.parse(request).to_json())
         return solve(request, setup, shelf, send, cancelled.is_set)
-    except optserve.InputError as error:
+    except InputError as error:
         return Refused(str(error))
     except MemoryError:
         return Crashed("the solver ran out of memory")
