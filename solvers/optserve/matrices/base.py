@@ -85,6 +85,10 @@ class Matrix(ABC):
         """
 
     @abstractmethod
+    def row_gram(self, scales: Array) -> Array:
+        """A diag(scales) A', for few rows."""
+
+    @abstractmethod
     def export(self, columns: Indices) -> sparse.csr_array:
         """A copy of these columns, as the user gave them."""
 

@@ -84,6 +84,14 @@ class DenseMatrix(Matrix):
         gram /= scales[:, None]
         return gram
 
+    def row_gram(self, scales: Array) -> Array:
+        gram = np.zeros((len(self), len(self)))
+        for first in range(0, self.width, _GRAM_ROWS):
+            these = slice(first, first + _GRAM_ROWS)
+            block = (self._storage[0][self.rows, these] - self.shift[these]) * np.sqrt(scales[these])
+            gram += block @ block.T
+        return gram
+
     def export(self, columns: Indices) -> sparse.csr_array:
         return sparse.csr_array(self._storage[0][np.ix_(self.rows, columns)], dtype=np.float64)
 

@@ -97,6 +97,12 @@ class SparseMatrix(Matrix):
         work = len(self) * self.row_length * (4 + min(self.row_length, size)) - 16 * size**2
         return added(threads.split(part, len(self), work))
 
+    def row_gram(self, scales: Array) -> Array:
+        part = sparse.csr_array(self._source[self.rows]).astype(np.float64)
+        part.data = (part.data - self.shift[part.indices]) * np.sqrt(scales[part.indices])
+        gram: Array = (part @ part.T).toarray()
+        return gram
+
     def export(self, columns: Indices) -> sparse.csr_array:
         part: sparse.csr_array = sparse.csr_array(self._source[:, columns][self.rows]).astype(np.float64)
         return part

@@ -1,21 +1,29 @@
-"""Newton-CG for softmax, preconditioned class by class."""
+"""Newton-CG for softmax, with a preconditioner that knows the classes."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
+import numpy as np
 from numpy.random import Generator
 
-from optserve.arrays import Array
-from optserve.iterative import conjugate_gradients
+from optserve.arrays import Array, Operator
+from optserve.iterative import conjugate_steps
 from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import armijo
-from optserve.problems.base import Hint, Point
+from optserve.problems.base import Curvature, Hint, Point
 from optserve.problems.softmax import SoftmaxProblem
-from optserve.problems.softmax.preconditioner import preconditioner
+from optserve.problems.softmax.ascent import ascended
+from optserve.problems.softmax.preconditioners import Blocks, StiffMargins, block_count, block_passes, preconditioner
+from optserve.settings import setting
 from optserve.spec import Traits
 
 _MOST_PRODUCTS = 500
+_LOOSEST, _TIGHTEST = 0.3, 0.05  # Of a solve's residual, beside the gradient.
+_DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
+_SWEEPS = 5
 
 
 def _softmax(traits: Traits) -> str | None:
@@ -25,35 +33,66 @@ def _softmax(traits: Traits) -> str | None:
 @dataclass(frozen=True)
 class BlockNewtonState(State):
     iterate: Point
-    move: Array  # The step that led here.
+    direction: Array  # Of the step that led here.
+    blocks: Blocks | None = None
+    built_at: float = math.inf  # The objective where the blocks were built.
+    products: int = 0  # Since then.
 
     @property
     def hint(self) -> Hint:
-        return self.move
+        return self.direction
 
 
 @dataclass(frozen=True)
 class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
-    """Newton-CG for softmax, preconditioned by a sampled block of the Hessian for each class."""
+    """Newton-CG for softmax, preconditioned by a sampled block of the Hessian for each class.
+
+    Hessian products use every row, one pass each, and a step takes a few of them whatever the
+    columns' correlations. Where the blocks would be too large, one serves all the classes. On wide
+    data the preconditioner is a diagonal plus the terms of the few margins with the most curvature.
+    """
 
     name = "block-newton"
     needs = (_softmax, *needs.SMOOTH)
 
+    warm_start: bool = setting(
+        True, "boolean", "On wide data with l2 above 0, begin with a few passes of dual coordinate ascent."
+    )
+
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
         point = problem.evaluate(x)
+        # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
+        if self.warm_start and problem.penalty.l2 and not (block_count(problem) or x[: problem.penalised].any()):
+            warmed = problem.evaluate(ascended(problem, x, _SWEEPS, rng))
+            point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)
 
     def step(self, problem: SoftmaxProblem, state: BlockNewtonState, rng: Generator) -> BlockNewtonState:
-        point = state.iterate
+        point, built_at, products = state.iterate, state.built_at, state.products
         curvature = problem.curvature(point, math.inf, "uniform", rng)
-        precondition = preconditioner(problem, curvature, rng)
-        enough = 0.01 * float(point.gradient @ precondition(point.gradient))
-        direction = conjugate_gradients(
-            lambda vector: problem.hessian_product(curvature, vector),
-            -point.gradient,
-            precondition,
-            lambda residual: float(residual @ precondition(residual)) <= enough or problem.late(),
-            _MOST_PRODUCTS,
-        )
+        inverse: Blocks | StiffMargins | None = state.blocks
+        if state.blocks:
+            price = block_passes(problem, len(state.blocks.factors))
+            if products > price or built_at > (1 + _DRIFT * max(price / products, 1)) * point.objective:
+                inverse = None
+        if inverse is None:
+            inverse, built_at, products = preconditioner(problem, curvature, rng), point.objective, 0
+        direction, used = _newton_step(problem, point, curvature, inverse.solve)
         moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))
-        return BlockNewtonState(moved, direction)
+        blocks = inverse if isinstance(inverse, Blocks) else None
+        return BlockNewtonState(moved, direction, blocks, built_at, products + used)
+
+
+def _newton_step(
+    problem: SoftmaxProblem, point: Point, curvature: Curvature, precondition: Operator
+) -> tuple[Array, int]:
+    """Solve more closely as the minimum nears, and count the products."""
+    direction, used, gain, first = np.zeros(problem.size), 1, 0.0, None
+    steps = conjugate_steps(partial(problem.hessian_product, curvature), -point.gradient, precondition)
+    last = first = float(point.gradient @ precondition(point.gradient))
+    for used, reached in enumerate(islice(steps, _MOST_PRODUCTS), 1):
+        direction, gain, last = reached.solution, gain + last**2 / reached.curvature, reached.error
+        share = min(max((gain / point.objective) ** 0.25, _TIGHTEST), _LOOSEST)
+        if reached.error <= share**2 * first or problem.late():
+            break
+    return direction, used

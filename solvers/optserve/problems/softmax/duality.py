@@ -23,7 +23,7 @@ from optserve.problems import rounding
 from optserve.problems.base import Certificate, Hint, NewtonModel
 from optserve.problems.penalties import soft
 from optserve.problems.softmax import loops
-from optserve.problems.softmax.preconditioner import preconditioner
+from optserve.problems.softmax.preconditioners import preconditioner
 from optserve.problems.softmax.products import centred
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _MOST_FACTORED = 4096
 _HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or two.
 _LAST_PRODUCTS = 300
 _REPAIRS = 4
+_LONG_RUN = 50  # With so many passes to spare, a bound is worth having just to show progress.
 
 
 def certify(
@@ -43,7 +44,7 @@ def certify(
     if isinstance(hint, np.ndarray):
         # The method's next step does what a correction would, so with a ridge the gradient will soon do.
         if proof.ridge_suffices():
-            proof.try_gradient(always=budget > 0)
+            proof.try_gradient(always=budget > _LONG_RUN)
             budget = 0
         elif abs(float(point.gradient @ hint)) <= target / 10:
             budget = max(budget, _LAST_PRODUCTS)
@@ -129,7 +130,7 @@ class Proof:
             sample = problem.curvature(self.point, min(rows, 200 * count), "row-norm", self.rng)
             return problem.newton_model(sample, free).factor.solve
         if free is None:
-            return preconditioner(problem, self._exact(), self.rng)
+            return preconditioner(problem, self._exact(), self.rng).solve
         return scaling(1 / problem.diagonal(self.point)[free])
 
     def _exact(self) -> "SoftmaxCurvature":
