@@ -3,7 +3,7 @@
 The vectors are the columns of a matrix V, so the entries that one stored value meets are adjacent.
 
     load(storage, rows, scratch)                copy the rows, if the products need that
-    dots(storage, rows, scratch, V, Z)          Z = A[rows] V
+    dots(storage, rows, scratch, V, Z)          Z = A[rows] V, from Z = 0
     accumulate(storage, rows, scratch, U, out)  out += A[rows]' U
 """
 
@@ -15,7 +15,9 @@ import numpy as np
 from optserve.arrays import Array, Indices
 from optserve.jit import callback, formula, vector_formula, vector_kernel
 from optserve.matrices.compressed import ONE
+from optserve.matrices.lanes import add_row
 from optserve.matrices.passes import Kernel
+from optserve.matrices.prefetch import prefetch
 from optserve.pointwise import LOOP, Loop, run
 
 
@@ -34,11 +36,14 @@ def _compile(load: Kernel, dots: Kernel, accumulate: Kernel, *, copies: bool) ->
             these = rows[first : min(first + block, stop)]
             z, loaded = Z[: len(these)], scratch[: len(these)]
             load(storage, these, loaded)
+            for i in range(len(these)):
+                for k in range(count):
+                    z[i, k] = 0.0
             if len(V):
                 dots(storage, these, loaded, V, z)
             for i in range(len(these)):
                 for k in range(count):
-                    z[i, k] = constant[k] + (z[i, k] if len(V) else 0.0)
+                    z[i, k] += constant[k]
             for i in range(len(these) if len(weights) else 0):
                 s[i] = weights[first + i]
             run(loop, len(these), z, y[first:], s, table[first:], sums)
@@ -82,8 +87,11 @@ def _dense_load(storage: Any, rows: Indices, scratch: Array) -> None:
     X, shift = storage
     if abs(X.strides[1]) <= abs(X.strides[0]):
         for i in range(len(rows)):
+            row, later = rows[i], np.int64(rows[min(i + 2, len(rows) - 1)]) * X.strides[0]
+            for byte in range(0, min(X.shape[1] * X.itemsize, 8192), 64):
+                prefetch(X, later + byte)
             for j in range(X.shape[1]):
-                scratch[i, j] = X[rows[i], j] - shift[j]
+                scratch[i, j] = X[row, j] - shift[j]
     else:
         for j in range(X.shape[1]):
             for i in range(len(rows)):
@@ -108,24 +116,20 @@ def _sparse_load(storage: Any, rows: Indices, scratch: Array) -> None:
 
 
 @formula
-def _padded(storage: Any, position: int, stop: int) -> tuple[int, float]:
-    """A row's entries go four at a time, with zeros past its end."""
-    at = np.uint64(min(position, stop - 1))
-    return storage[1][at], 0.0 if position >= stop else storage[2][at] if len(storage[2]) else 1.0
+def _look_ahead(columns: Indices, position: int, table: Array) -> None:
+    """Ask for the row of the table that a later entry will meet."""
+    start = np.int64(columns[np.uint64(min(position + 12, len(columns) - 1))]) * table.strides[0]
+    for byte in (0, 64, 128):
+        prefetch(table, start + byte)
 
 
 @vector_formula
 def _sparse_dots(storage: Any, rows: Indices, scratch: Array, V: Array, Z: Array) -> None:
-    starts = storage[0]
+    starts, columns, values = storage
     for i in range(len(rows)):
-        start, stop = np.int64(starts[rows[i]]), np.int64(starts[rows[i] + ONE])
-        for k in range(Z.shape[1]):
-            Z[i, k] = 0.0
-        for position in range(start, stop, 4):
-            (a, xa), (b, xb) = _padded(storage, position, stop), _padded(storage, position + 1, stop)
-            (c, xc), (d, xd) = _padded(storage, position + 2, stop), _padded(storage, position + 3, stop)
-            for k in range(Z.shape[1]):
-                Z[i, k] += xa * V[a, k] + xb * V[b, k] + xc * V[c, k] + xd * V[d, k]
+        for position in range(starts[rows[i]], starts[rows[i] + ONE]):
+            _look_ahead(columns, np.int64(position), V)
+            add_row(Z, np.uint64(i), V, columns[position], values[position] if len(values) else 1.0)
 
 
 @vector_formula
@@ -133,9 +137,8 @@ def _sparse_accumulate(storage: Any, rows: Indices, scratch: Array, U: Array, ou
     starts, columns, values = storage
     for i in range(len(rows)):
         for position in range(starts[rows[i]], starts[rows[i] + ONE]):
-            j, x = columns[position], values[position] if len(values) else 1.0
-            for k in range(U.shape[1]):
-                out[j, k] += x * U[i, k]
+            _look_ahead(columns, np.int64(position), out)
+            add_row(out, columns[position], U, np.uint64(i), values[position] if len(values) else 1.0)
 
 
 DENSE = _compile(_dense_load, _dense_dots, _dense_accumulate, copies=True)

@@ -16,7 +16,13 @@ from optserve.methods.parts.line_search import armijo
 from optserve.problems.base import Curvature, Hint, Point
 from optserve.problems.softmax import SoftmaxProblem
 from optserve.problems.softmax.ascent import ascended
-from optserve.problems.softmax.preconditioners import Blocks, StiffMargins, block_count, block_passes, preconditioner
+from optserve.problems.softmax.preconditioners import (
+    Blocks,
+    StiffMargins,
+    block_count,
+    block_passes,
+    preconditioner,
+)
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -62,7 +68,11 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
         point = problem.evaluate(x)
         # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
-        if self.warm_start and problem.penalty.l2 and not (block_count(problem) or x[: problem.penalised].any()):
+        if (
+            self.warm_start
+            and problem.penalty.l2
+            and not (block_count(problem) or x[: problem.penalised].any())
+        ):
             warmed = problem.evaluate(ascended(problem, x, _SWEEPS, rng))
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)

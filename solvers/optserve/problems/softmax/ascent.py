@@ -1,6 +1,5 @@
 """Dual ascent on one row's probabilities at a time."""
 
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -113,6 +112,8 @@ def ascended(problem: "SoftmaxProblem", x: Array, sweeps: int, rng: Generator) -
     for _ in range(0 if problem.late() else sweeps):
         design.count_pass()
         order = rng.permutation(problem.rows).astype(np.uint32)
-        design.matrix.compiled(ascend)(order, reaches, norms, constant, logs, table[: problem.width], intercepts)
+        design.matrix.compiled(ascend)(
+            order, reaches, norms, constant, logs, table[: problem.width], intercepts
+        )
     table[problem.width :] = intercepts - design.columns.lift @ table[: problem.width]
     return table.ravel()

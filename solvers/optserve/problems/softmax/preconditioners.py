@@ -54,7 +54,9 @@ class StiffMargins:
         pairs = p * (s * p[every, tops])[:, None]
         pairs[every, tops] = 0.0
         count = _margin_count(problem)
-        rows, rivals = np.divmod(np.argpartition(-pairs * problem.importance[:, None], count, None)[:count], problem.classes)
+        rows, rivals = np.divmod(
+            np.argpartition(-pairs * problem.importance[:, None], count, None)[:count], problem.classes
+        )
         stiff = pairs[rows, rivals]
         pairs[rows, rivals] = 0.0
         light = 2 * pairs.sum(axis=1) / (problem.classes - 1)
@@ -112,14 +114,19 @@ def block_count(problem: "SoftmaxProblem") -> int:
     """One for each class if they are quick to build and small beside the data; or else one, or none."""
     entries = problem.rows * problem.design.matrix.row_length
     for count in (problem.classes, 1) if problem.rows >= problem.height else ():
-        if count * problem.height**2 <= max(entries / 2, _SMALL) and block_passes(problem, count) <= _MOST_PASSES:
+        if (
+            count * problem.height**2 <= max(entries / 2, _SMALL)
+            and block_passes(problem, count) <= _MOST_PASSES
+        ):
             return count
     return int(problem.width == 0)
 
 
 def block_passes(problem: "SoftmaxProblem", count: int) -> float:
     """The time that so many blocks take to build."""
-    each = min(_ROWS_PER_FEATURE * problem.height, problem.rows) * _row_cost(problem) + costs.factor(problem.height)
+    each = min(_ROWS_PER_FEATURE * problem.height, problem.rows) * _row_cost(problem) + costs.factor(
+        problem.height
+    )
     return count * each / problem.pass_cost
 
 
@@ -136,7 +143,9 @@ def preconditioner(
     p, s = curvature.probabilities, curvature.weights / problem.total_weight
     features, design = np.arange(problem.height, dtype=np.uint32), problem.design
     squares = np.append(design.columns.squares, 1.0)[: problem.height]
-    wanted = max(_ROWS_PER_FEATURE * problem.height, _SAMPLE_PASSES * problem.pass_cost / count / _row_cost(problem))
+    wanted = max(
+        _ROWS_PER_FEATURE * problem.height, _SAMPLE_PASSES * problem.pass_cost / count / _row_cost(problem)
+    )
     factors, rough = [], True
     for spread in (column * (1 - column) for column in p.T) if count > 1 else [(p * (1 - p)).mean(axis=1)]:
         weights, rows = s * spread, None
