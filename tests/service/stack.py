@@ -23,9 +23,9 @@ Json = dict[str, Any]
 
 def environment(**settings: object) -> dict[str, str]:
     """This process's environment with just these settings, whatever the developer has set."""
-    kept = {
-        name: value for name, value in os.environ.items() if not name.startswith(("OPTSERVE_", "CELERY_"))
-    }
+    # The tests start dozens of processes, and without stored bytecode each would compile every module.
+    dropped = ("OPTSERVE_", "CELERY_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return kept | {f"OPTSERVE_{name.upper()}": str(value) for name, value in settings.items()}
 
 
