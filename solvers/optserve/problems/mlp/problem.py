@@ -38,7 +38,9 @@ class MlpProblem(FiniteSum):
         self.classes = len(classes) if classes else 2
         self.means, self.variances = design.matrix.shift - design.columns.lift, design.columns.squares
         self.row_length, self._pass_rows = design.matrix.row_length, len(data)
-        self._block = block_length(data.X, network.widths)
+        # Multiply-adds in one row's forward pass.
+        self.row_cost = self.size - (network.widths[0] - self.row_length) * network.widths[1]
+        self.block = block_length(data.X, network.widths)
         self.ridge = np.zeros(self.size)
         for layer in network.layers(self.ridge):
             layer[:-1] = model.l2
@@ -53,7 +55,7 @@ class MlpProblem(FiniteSum):
         for layer in layers:
             layer *= self.network.activation.gain / math.sqrt(max(len(layer) - 1, 1))
             layer[-1] = 0.0
-        first[:-1] /= np.sqrt(self._spreads + self.model.l2)[:, None]
+        first[:-1] /= np.sqrt(self.spreads + self.model.l2)[:, None]
         first[-1] = -self.means @ first[:-1]
         if not self.network.classifies:
             last[-1], variance = self._target_moments
@@ -61,7 +63,7 @@ class MlpProblem(FiniteSum):
         return x
 
     @cached_property
-    def _spreads(self) -> Array:
+    def spreads(self) -> Array:
         """The columns' variances, but at least the typical one, lest a rare column get huge weights."""
         used = self.variances[self.variances > 0]
         return np.maximum(self.variances, np.median(used) if len(used) else 1.0)
@@ -144,11 +146,9 @@ class MlpProblem(FiniteSum):
         def part(start: int, stop: int) -> tuple[float, Array]:
             total = np.zeros(self.size)
             with np.errstate(all="ignore"):  # Each thread has its own setting.
-                return add(start, data.blocks(start, stop, self._block), self.network.layers(total)), total
+                return add(start, data.blocks(start, stop, self.block), self.network.layers(total)), total
 
-        first = self.network.widths[1]
-        row_cost = self.size - (self.network.widths[0] - self.row_length) * first
-        parts = threads.split(part, len(data), (len(data) * row_cost - 50 * self.size) * _THREAD_SHARE)
+        parts = threads.split(part, len(data), (len(data) * self.row_cost - 50 * self.size) * _THREAD_SHARE)
         return sum(loss for loss, _ in parts), added([total for _, total in parts])
 
     def count(self, rows: int) -> None:
@@ -157,7 +157,7 @@ class MlpProblem(FiniteSum):
     def diagonal(self, point: Point) -> Array:
         """Only the inputs' sizes are known without a pass."""
         diagonal = np.ones(self.size)
-        self.network.layers(diagonal)[0][:-1] = (self._spreads + self.means**2)[:, None]
+        self.network.layers(diagonal)[0][:-1] = (self.spreads + self.means**2)[:, None]
         return diagonal + self.ridge
 
     def drawn(self, rows: float, rng: Generator) -> tuple[Indices | None, Array]:
