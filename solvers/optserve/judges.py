@@ -18,6 +18,8 @@ Verdict = tuple[Checkpoint, Ending | None]
 
 _CERTIFICATE_SHARE = 0.25  # Of the method's passes, for bounds that are not expected to end the solve.
 LEAST_BUDGET = 8.0
+_BRIEF = 1e8  # Rows times variables times products: some tens of milliseconds.
+_UNKNOWN_ROWS = 5000  # A guess at the cost of a user's function.
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class ByBound(Judge):
 
 
 class ByStationarity(Judge):
-    _tested: tuple[int, float, Eigenpair] | None = None  # An iteration, its gradient's norm and curvature.
+    _tested: tuple[float, Eigenpair] | None = None  # The last gradient's norm and curvature.
 
     def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
         problem, counts = self.problem, self.problem.work.counts
@@ -117,18 +119,23 @@ class ByStationarity(Judge):
         if counts["passes"] < now.next_test or not problem.is_flat(point):
             return now, None
         spent = counts["certificate_passes"]
-        if ending := self._test(point, now.iteration, rng):
+        if ending := self._test(point, rng):
             return replace(now, best=Best(point.x, point.objective, now.iteration)), ending
         # A method that lingers at a saddle must not be slowed more than twofold by tests.
         return replace(now, next_test=counts["passes"] + counts["certificate_passes"] - spent), None
 
     def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
-        return now, self._test(point, now.best.iteration, rng)
+        return now, self._test(point, rng)
 
-    def _test(self, point: Point, iteration: int, rng: Generator) -> Ending | None:
+    def _test(self, point: Point, rng: Generator) -> Ending | None:
         problem, stop = self.problem, self.stop
-        norm, least = problem.gradient_norm(point), problem.least_curvature(point, rng)
-        self._tested = iteration, norm, least
+        norm, budget = problem.gradient_norm(point), math.inf
+        if not norm <= stop.gradient_tolerance:
+            # The curvature can no longer change the outcome, so it must not take longer than the solve did.
+            product = (problem.rows or _UNKNOWN_ROWS) * max(problem.size, 1)
+            budget = max(problem.work.counts["passes"] / 8, _BRIEF / product)
+        least = problem.least_curvature(point, rng, budget)
+        self._tested = norm, least
         if norm <= stop.gradient_tolerance and least.decided and least.value >= -stop.curvature_tolerance:
             return _conclusion(
                 problem, point, stop.tolerance * problem.scale(point.objective), rng, "stationary"
@@ -145,7 +152,7 @@ class ByStationarity(Judge):
 
     def findings(self, now: Checkpoint) -> Findings:
         assert self._tested
-        (_, norm, least), stop = self._tested, self.stop
+        (norm, least), stop = self._tested, self.stop
         sentence = (
             f"the gradient's norm is {norm:.2g}, against a tolerance of {stop.gradient_tolerance:g}, and the "
             f"least curvature is {'' if least.decided else 'at most '}{least.value:.2g}, "

@@ -12,7 +12,7 @@ from optserve.arrays import Array, Operator
 
 MOST_DENSE = 500
 _FEWEST_STEPS, _MOST_STEPS = 50, 5000
-_HURRIED_STEPS = 8
+_HURRIED_STEPS = 4
 _MISS = 1e-3  # About the chance that Lanczos overlooks an eigenvalue below the floor.
 
 
@@ -33,7 +33,7 @@ def least_dense(matrix: Array) -> Eigenpair:
 
 
 def least_by_lanczos(
-    product: Operator, size: int, floor: float, rng: Generator, late: Callable[[], bool]
+    product: Operator, size: int, floor: float, rng: Generator, late: Callable[[], bool], limit: float = math.inf
 ) -> Eigenpair:
     """The lowest Ritz pair from a random start, once it is clear on which side of `floor` the spectrum ends.
 
@@ -55,11 +55,11 @@ def least_by_lanczos(
         diagonal.append(alpha)
         beside.append(beta)
         steps = len(diagonal)
-        if (
-            (decided and steps >= _FEWEST_STEPS)
-            or steps >= _MOST_STEPS
-            or (steps >= _HURRIED_STEPS and late())
-        ):
+        if steps >= (_FEWEST_STEPS if decided else _MOST_STEPS):
+            break
+        if steps >= _HURRIED_STEPS and (steps >= limit or late()):
+            # A value below the floor is a fact, but it may be far from the least.
+            decided &= now > 0
             break
     values, shares = linalg.eigh_tridiagonal(diagonal, beside[1:-1], select="i", select_range=(0, 0))
 

@@ -180,24 +180,27 @@ class Problem(ABC):
         """With no bound: whether the gradient is so small that only the curvature is left to test."""
         return self.gradient_norm(point) <= self.stop.gradient_tolerance
 
-    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
-        """With no bound: the full Hessian's least eigenpair on the free variables, in the user's terms."""
+    def least_curvature(self, point: Point, rng: Generator, budget: float = math.inf) -> Eigenpair:
+        """With no bound: the full Hessian's least eigenpair on the free variables, in the user's terms.
+
+        It is left undecided if it would take more than about `budget` Hessian products.
+        """
         curvature, free = self.curvature(point, math.inf, "uniform", rng), self.free_variables(point.x)
         product = self.restricted_product(curvature, free)
-        return self._least(lambda: self.hessian(curvature, free), product, free, rng)
+        return self._least(lambda: self.hessian(curvature, free), product, free, rng, budget)
 
     def _least(
-        self, matrix: Callable[[], Array], product: Operator, free: Indices, rng: Generator
+        self, matrix: Callable[[], Array], product: Operator, free: Indices, rng: Generator, budget: float
     ) -> Eigenpair:
         """If no variable is free, the curvature counts as 0."""
         if len(free) == 0:
             return Eigenpair(0.0, lambda: np.zeros(self.size))
-        least = None
-        if len(free) <= spectrum.MOST_DENSE:
+        least, by_products = None, type(self).hessian is Problem.hessian
+        if len(free) <= min(spectrum.MOST_DENSE, budget if by_products else math.inf):
             with suppress(Undecided):
                 least = spectrum.least_dense(matrix())
         floor = -self.stop.curvature_tolerance
-        found = least or spectrum.least_by_lanczos(product, len(free), floor, rng, self.late)
+        found = least or spectrum.least_by_lanczos(product, len(free), floor, rng, self.late, budget)
         return replace(found, vector=lambda: np.bincount(free, found.vector(), self.size).astype(np.float64))
 
     # What methods use.

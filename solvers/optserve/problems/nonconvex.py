@@ -37,7 +37,7 @@ class NonconvexProblem(LinearProblem):
         sizes += self.ridge
         return math.sqrt(slope @ (slope / np.where(sizes > 0, sizes, 1.0))) <= self.stop.gradient_tolerance
 
-    def least_curvature(self, point: Point, rng: Generator) -> Eigenpair:
+    def least_curvature(self, point: Point, rng: Generator, budget: float = math.inf) -> Eigenpair:
         curvature, free = self.curvature(point, math.inf, "uniform", rng), self.free_variables(point.x)
         centred, means = self.restricted_product(curvature, free), self._means[free]
 
@@ -50,7 +50,7 @@ class NonconvexProblem(LinearProblem):
             image = centred(_centred(direction, means))
             return image + means * image[-1]  # type: ignore[no-any-return]
 
-        least = self._least(matrix, product, free, rng)
+        least = self._least(matrix, product, free, rng, budget)
 
         def vector() -> Array:
             direction = _centred(least.vector(), self._means)

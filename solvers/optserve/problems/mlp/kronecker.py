@@ -20,7 +20,7 @@ from optserve.problems.mlp.problem import MlpProblem
 from optserve.problems.mlp.rows import Rows
 from optserve.records import Record
 
-_DAMPING = 0.1  # Of a side's typical diagonal entry.
+_DAMPING = 0.03  # Of a side's typical diagonal entry.
 _ROWS = 400
 _ROWS_PER_INPUT = 3
 _WIDEST = 2048
