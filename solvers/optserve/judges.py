@@ -1,6 +1,7 @@
 """Grades iterates: by a lower bound where the problem has one, and else by gradient and curvature."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ Verdict = tuple[Checkpoint, Ending | None]
 _CERTIFICATE_SHARE = 0.25  # Of the method's passes, for bounds that are not expected to end the solve.
 LEAST_BUDGET = 8.0
 _BRIEF = 1e8  # Rows times variables times products: some tens of milliseconds.
+_GRACE = 0.25  # Seconds past a time limit or a cancellation, for the result's curvature.
 _UNKNOWN_ROWS = 5000  # A guess at the cost of a user's function.
 
 
@@ -125,7 +127,13 @@ class ByStationarity(Judge):
         return replace(now, next_test=counts["passes"] + counts["certificate_passes"] - spent), None
 
     def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
-        return now, self._test(point, rng)
+        problem, seconds_left = self.problem, self.problem.seconds_left
+        deadline = time.perf_counter() + _GRACE
+        problem.seconds_left = lambda: max(seconds_left(), deadline - time.perf_counter())
+        try:
+            return now, self._test(point, rng)
+        finally:
+            problem.seconds_left = seconds_left
 
     def _test(self, point: Point, rng: Generator) -> Ending | None:
         problem, stop = self.problem, self.stop

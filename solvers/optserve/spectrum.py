@@ -10,8 +10,9 @@ from scipy import linalg
 
 from optserve.arrays import Array, Operator
 
-MOST_DENSE = 500
-_FEWEST_STEPS, _MOST_STEPS = 50, 5000
+MOST_DENSE = 500  # Up to this size the dense solver is the first choice.
+MOST_BUILT = 2048
+_FEWEST_STEPS, _MOST_STEPS = 50, 10_000
 _HURRIED_STEPS = 4
 _MISS = 1e-3  # About the chance that Lanczos overlooks an eigenvalue below the floor.
 
@@ -33,7 +34,12 @@ def least_dense(matrix: Array) -> Eigenpair:
 
 
 def least_by_lanczos(
-    product: Operator, size: int, floor: float, rng: Generator, late: Callable[[], bool], limit: float = math.inf
+    product: Operator,
+    size: int,
+    floor: float,
+    rng: Generator,
+    late: Callable[[], bool],
+    limit: float = math.inf,
 ) -> Eigenpair:
     """The lowest Ritz pair from a random start, once it is clear on which side of `floor` the spectrum ends.
 

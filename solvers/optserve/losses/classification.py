@@ -58,6 +58,7 @@ class SigmoidSquared(Loss):
     name = "sigmoid_squared"
     target = "binary"
     convex = False
+    attained = False
     most_curvature = 0.1541
 
     @staticmethod

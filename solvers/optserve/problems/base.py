@@ -195,12 +195,17 @@ class Problem(ABC):
         """If no variable is free, the curvature counts as 0."""
         if len(free) == 0:
             return Eigenpair(0.0, lambda: np.zeros(self.size))
-        least, by_products = None, type(self).hessian is Problem.hessian
-        if len(free) <= min(spectrum.MOST_DENSE, budget if by_products else math.inf):
+        count, least = len(free), None
+        floor, by_products = -self.stop.curvature_tolerance, type(self).hessian is Problem.hessian
+        buildable = count <= spectrum.MOST_BUILT and (count <= budget or not by_products)
+        if not (buildable and count <= spectrum.MOST_DENSE):
+            # Past one product a variable, the matrix itself is the cheaper way.
+            limit = min(budget, count) if buildable else budget
+            least = spectrum.least_by_lanczos(product, count, floor, rng, self.late, limit)
+        if least is None or (buildable and count <= budget and not least.decided and not self.late()):
             with suppress(Undecided):
                 least = spectrum.least_dense(matrix())
-        floor = -self.stop.curvature_tolerance
-        found = least or spectrum.least_by_lanczos(product, len(free), floor, rng, self.late, budget)
+        found = least or spectrum.least_by_lanczos(product, count, floor, rng, self.late)
         return replace(found, vector=lambda: np.bincount(free, found.vector(), self.size).astype(np.float64))
 
     # What methods use.

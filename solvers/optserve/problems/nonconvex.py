@@ -58,6 +58,10 @@ class NonconvexProblem(LinearProblem):
 
         return replace(least, vector=vector)
 
+    def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
+        """Here it is the gradient's test that says how little slope a separated row can have left."""
+        return super().unattained(point, self.stop.gradient_tolerance / math.sqrt(self.rows), rng)
+
     def diagonal(self, point: Point) -> Array:
         assert isinstance(point, LinearPoint)
         size = self.design.total(abs(point.curvatures).sum()) / self.total_weight

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
-from optserve.methods.parts import local_model
+from optserve.methods.parts import local_model, saddles
 from optserve.methods.parts.line_search import ROUNDING
 from optserve.methods.parts.local_model import LocalModel, Restraint
 from optserve.problems.base import Point, Problem, Sampling
@@ -117,14 +117,11 @@ class Restrained(Method[Problem, RestrainedState]):
     def _escape(self, problem: Problem, state: RestrainedState, rng: Generator) -> LocalModel | None:
         """At a saddle, a model with the negative curvature, which the gradient's own subspace may lack."""
         point, units = state.iterate, state.units
-        if problem.has_bound or not problem.is_flat(point):
-            return None
-        least = problem.least_curvature(point, rng)
-        if not least.value < -problem.stop.curvature_tolerance / 2:
+        if (direction := saddles.downhill(problem, point, rng)) is None:
             return None
         curvature = problem.curvature(point, math.inf, "uniform", rng)
         return local_model.spanned(
             lambda v: units * problem.hessian_product(curvature, units * v),
             units * point.gradient,
-            least.vector() / units,
+            direction / units,
         )

@@ -62,7 +62,9 @@ class KroneckerLbfgs(Method[MlpProblem, KroneckerState]):
         size = secants[-1].curvature / float(secants[-1].y @ initial(secants[-1].y)) if secants else 0.5
         direction = two_loop(secants, -point.gradient, lambda vector: size * initial(vector))
         moved = strong_wolfe(problem, point, direction, 1.0)
-        return replace(state, iterate=moved, secants=remember(secants, point, moved, self.memory), steps=state.steps + 1)
+        return replace(
+            state, iterate=moved, secants=remember(secants, point, moved, self.memory), steps=state.steps + 1
+        )
 
     def _warmed(self, problem: MlpProblem, state: KroneckerState, rng: Generator) -> KroneckerState | None:
         """A few steps on a sample, if there are rows to spare and the steps help on all of them."""
@@ -75,4 +77,8 @@ class KroneckerLbfgs(Method[MlpProblem, KroneckerState]):
                 rough = self.step(sample, rough, rng)
         point = problem.evaluate(rough.iterate.x)
         # The sample's secants would only teach the next steps to fit it further.
-        return KroneckerState(point, (), rough.factors, 1, 1) if point.objective < state.iterate.objective else None
+        return (
+            KroneckerState(point, (), rough.factors, 1, 1)
+            if point.objective < state.iterate.objective
+            else None
+        )

@@ -13,6 +13,7 @@ from optserve.problems.mlp.activations import ACTIVATIONS
 from optserve.problems.mlp.network import Network
 from optserve.problems.mlp.problem import MlpProblem
 from optserve.problems.mlp.rows import Rows
+from optserve.problems.softmax import labels
 from optserve.spec import Names, Shape
 
 if TYPE_CHECKING:
@@ -23,17 +24,14 @@ def mlp_problem(matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: 
     count, classes = len(matrix), None
     weights = np.ones(count) if weights is None else vectors.row_weights(weights, count, names, Alone())
     if model.task == "classifier":
-        labels = vectors.labels(y, count, names).tolist()
-        classes = vectors.in_order(list(set(labels)))
-        number = {c: i for i, c in enumerate(classes)}
-        y = np.array([number[v] for v in labels])
+        y, classes = labels.encode(y, count, weights, names)
+        y = y.astype(np.intp)
     elif model.task == "regressor":
         y = vectors.numeric(y, count, "target", names)[:, None]
     elif y is not None:
         raise InputError("an autoencoder fits X to itself, so it takes no target", field="target")
     widths = model.widths(Shape(count, matrix.width, 0, len(classes or ())))
-    X = matrix._storage[0] if hasattr(matrix, "_layout") else matrix._source
-    rows = Rows(X, y, None, weights / count)
+    rows = Rows(matrix.source(), y, None, weights / count)
     if not weights.all():
         kept = np.flatnonzero(weights).astype(np.uint32)
         matrix, weights, rows = matrix.take(kept), weights[kept], rows.take(kept, rows.shares[kept])

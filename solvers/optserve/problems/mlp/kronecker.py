@@ -70,7 +70,7 @@ def solve(problem: MlpProblem, factors: Factors, vector: Array) -> Array:
 
 
 def estimate(problem: MlpProblem, x: Array, earlier: Factors, rng: Generator) -> Factors:
-    """From a sample of rows. The data's own moments never change, so they come from `earlier` if it has them."""
+    """From a sample of rows. The data's own moments never change, so `earlier` may supply them."""
     factors = []
     for k, (means, inputs, outputs) in enumerate(_moments(problem, x, rng)):
         if k == 0:
@@ -84,7 +84,9 @@ def estimate(problem: MlpProblem, x: Array, earlier: Factors, rng: Generator) ->
         kept = k == 0 and known and shift / _DRIFT <= known.shift <= shift * _DRIFT
         side = known if known and kept else Side.of(inputs, floor, shift)
         rest = problem.model.l2 / side.shift if side.shift else 0.0
-        factors.append(LayerFactors(means, side, Side.of(outputs, np.full(len(outputs), _DAMPING * size_out), rest)))
+        factors.append(
+            LayerFactors(means, side, Side.of(outputs, np.full(len(outputs), _DAMPING * size_out), rest))
+        )
     return tuple(factors)
 
 
