@@ -22,7 +22,7 @@ from optserve.spec import Stop
 
 _FINAL_BUDGET = 300.0
 _BLOWN_UP = 1e15  # Times the first objective.
-_BOTTOMLESS = -1e100
+_BOTTOMLESS = -1e30  # Likewise.
 _FIRST_REVIEW = 500  # Iterations; progress is judged again each time that their number doubles.
 _MOST_METRICS = 100_000
 _STRETCH = 3**50  # Not a power of two, which would give stretches the same low bits.
@@ -110,11 +110,11 @@ class Driver:
         except Undecided:
             return None  # The limit that caused it ends the run.
         point = self._evaluated(state)
-        if point.objective < _BOTTOMLESS:
-            return self._end(
-                ("unbounded", f"The objective fell below {_BOTTOMLESS:g}, so it has no minimum.")
-            )
-        if not point.objective <= _BLOWN_UP * max(abs(now.first_objective), self.problem.scale(0.0)):
+        size = max(abs(now.first_objective), self.problem.scale(0.0))
+        if point.objective < _BOTTOMLESS * size:
+            cause = f"The objective fell below {_BOTTOMLESS * size:.2g}, so it seems to have no minimum."
+            return self._end(("unbounded", cause))
+        if not point.objective <= _BLOWN_UP * size:
             cause = f"{stage.method.name} blew up at iteration {now.iteration + 1}"
             return self._give_up(cause, "diverged")
         return self._accept(state, point, now.iteration + 1)

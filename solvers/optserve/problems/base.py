@@ -263,6 +263,10 @@ class Problem(ABC):
         columns /= 2
         return columns
 
+    def affordable_rows(self, passes: float, variables: int) -> float:
+        """How many rows are worth giving a Hessian on so many variables, in the time of so many passes."""
+        return passes * self.rows / max(variables, 1)
+
     def restricted_product(self, curvature: Curvature, variables: Indices | None) -> Operator:
         """The product with the Hessian's block on these variables."""
         chosen = slice(None) if variables is None else variables
@@ -300,10 +304,6 @@ class FiniteSum(Problem):
         Rows may repeat and come in any order. Stochastic methods use this where they have no compiled loop.
         """
         raise NotImplementedError
-
-    @abstractmethod
-    def affordable_rows(self, passes: float, variables: int) -> float:
-        """How many rows are worth giving a Hessian on so many variables, in the time of so many passes."""
 
     @abstractmethod
     def sample(self, rows: float, rng: Generator) -> Self:

@@ -179,10 +179,8 @@ class MlpProblem(FiniteSum):
         layers, moves = network.layers(curvature.x), network.layers(direction)
         if self._kept is None or self._kept[0] is not curvature:
             self._kept = curvature, {}
-        kept, fits = (
-            self._kept[1],
-            len(data) * (3 * sum(network.widths[1:]) + self.row_length) <= _KEPT_ENTRIES,
-        )
+        copied = 0 if data.in_place else self.row_length
+        kept, fits = self._kept[1], len(data) * (3 * sum(network.widths[1:]) + copied) <= _KEPT_ENTRIES
 
         def add(start: int, blocks: Iterator[Block], sums: Layers) -> float:
             traces = (network.trace(layers, block)[1] for block in blocks)
@@ -193,9 +191,6 @@ class MlpProblem(FiniteSum):
             return 0.0
 
         return self._sum(data, add)[1] + self.ridge * direction
-
-    def affordable_rows(self, passes: float, variables: int) -> float:
-        return passes * self.rows / max(variables, 1)
 
     def sample(self, rows: float, rng: Generator) -> Self:
         chosen, shares = self.drawn(rows, rng)

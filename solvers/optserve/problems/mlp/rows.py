@@ -26,6 +26,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.shares)
 
+    @property
+    def in_place(self) -> bool:
+        """Whether blocks are views of X, and not copies."""
+        return self.chosen is None and isinstance(self.X, np.ndarray) and self.X.dtype == np.float64
+
     def take(self, rows: Indices, shares: Array) -> "Rows":
         return Rows(self.X, self.y, rows if self.chosen is None else self.chosen.take(rows), shares)
 
