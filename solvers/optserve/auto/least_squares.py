@@ -1,9 +1,13 @@
 """The plan for least squares."""
 
+import math
+
 from optserve import costs
 from optserve.auto import smooth
 from optserve.matrices import DENSE_FROM
 from optserve.methods.least_squares.normal_equations import NormalEquations
+from optserve.methods.second_order.lbfgs import Lbfgs
+from optserve.methods.second_order.newton_cg import NewtonCg
 from optserve.plans import Plan, Stage
 from optserve.spec import Shape, Traits
 
@@ -14,18 +18,28 @@ _SMALL_TIME = 2e7  # Nanoseconds; below this, coefficients good to every digit a
 _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
 
 
-def plan(traits: Traits) -> Plan:
+def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     shape, direct = traits.shape, Stage(NormalEquations())
+    if traits.loss != "squared":  # A quadratic loss of the user's own.
+        return smooth.plan(traits)
     side = min(shape.rows, shape.columns)
     sides = "columns" if side == shape.columns else "rows"
     gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
-    if side > _LARGEST_SIDE:
-        return Plan(smooth.matrix_free(traits), f"{gram} is too large")
     time, one_pass = _times(shape)
-    if time <= max((_ITERATIVE_PASSES if traits.l2 else _UNPENALISED_PASSES) * one_pass, _SMALL_TIME):
-        return Plan((direct,), f"{gram} is cheap")
-    # Switching once L-BFGS has used what the normal equations would need wastes at most half the time.
-    return Plan((Stage(smooth.lbfgs(traits), round(time / one_pass)), direct), f"{gram} is costly")
+    if direct_width is None:
+        allowed = max((_ITERATIVE_PASSES if traits.l2 else _UNPENALISED_PASSES) * one_pass, _SMALL_TIME)
+        if side <= _LARGEST_SIDE and time <= allowed:
+            return Plan((direct,), f"{gram} is cheap")
+    elif side <= min(direct_width, NormalEquations.largest_side):
+        return Plan((direct,), f"{gram} is within direct_width")
+    conjugate = NewtonCg(standardize=smooth.lbfgs(traits).standardize)
+    if side > _LARGEST_SIDE or direct_width is not None:
+        return Plan((Stage(conjugate), Stage(Lbfgs())), f"{gram} is too large")
+    # Switching after the time that the normal equations would take wastes at most half of it.
+    passes = round(time / one_pass)
+    if passes <= _UNPENALISED_PASSES:
+        return Plan((Stage(smooth.lbfgs(traits), passes), direct), f"{gram} is costly")
+    return Plan((Stage(conjugate, math.isqrt(2 * passes)), direct), f"{gram} is costly")
 
 
 def _times(shape: Shape) -> tuple[float, float]:

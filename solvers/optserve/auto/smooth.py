@@ -1,22 +1,47 @@
 """The plan for a smooth, convex objective."""
 
+import math
+from dataclasses import dataclass
+
+from numpy.random import Generator
+
 from optserve import costs
 from optserve.matrices import DENSE_FROM
+from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
-from optserve.methods.second_order.lbfgs import Lbfgs
+from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
 from optserve.methods.second_order.subsampled_newton import SubsampledNewton
 from optserve.plans import Plan, Stage
+from optserve.problems.base import FiniteSum
 from optserve.spec import Shape, Traits
 
+# Prices are of one sampled, factored Hessian, in passes.
+_CHEAP = 3  # Up to this price, Newton's method is about as quick as L-BFGS at its best.
+_COSTLY = 20  # Above it, L-BFGS is likely to finish first.
 _HESSIANS = 5  # About as many as a solve builds.
-_PASSES_PER_HESSIAN = 20  # Above this price, L-BFGS is likely to finish first.
 _PLAIN_STEPS = 2000
 _SAMPLED_STEPS = 100  # Five times what hard problems take.
 
 
+@dataclass(frozen=True)
+class _Hopeful(Lbfgs):
+    """L-BFGS that gives up as soon as it looks set to need more than `steps` further steps."""
+
+    steps: int = 0
+
+    def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
+        gains = [pair.curvature for pair in state.secants[-4:]]
+        if len(gains) == 4:
+            rate = min(math.sqrt(sum(gains[2:]) / sum(gains[:2])), 1.0)
+            # A proof from the gradient alone needs a point well within the tolerance.
+            if gains[-1] * rate**self.steps > 0.01 * problem.stop.tolerance * state.iterate.objective:
+                raise Stuck("it was converging slowly")
+        return super().step(problem, state, rng)
+
+
 def plan(traits: Traits) -> Plan:
-    shape = traits.shape
+    shape, price = traits.shape, _hessian_passes(traits.shape)
     newton = (
         Stage(
             SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True), _SAMPLED_STEPS
@@ -24,15 +49,18 @@ def plan(traits: Traits) -> Plan:
         Stage(Newton()),
         Stage(Lbfgs()),
     )
-    price = _hessian_passes(shape)
-    if price <= _PASSES_PER_HESSIAN and _hessian_fits(shape):
-        return Plan(newton, f"the objective is smooth, and a Hessian on {shape.columns:,} columns is cheap")
-    reason = f"the objective is smooth, and a Hessian on {shape.columns:,} columns is costly"
+    hessian = f"the objective is smooth, and a Hessian on {shape.columns:,} columns"
     if shape.columns > MOST_VARIABLES // 2:
-        return Plan(matrix_free(traits), reason)
+        return Plan(matrix_free(traits), f"{hessian} is too large")
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
-    steps = round(_HESSIANS * max(price, _PASSES_PER_HESSIAN))
-    return Plan((Stage(lbfgs(traits), steps), *newton), reason)
+    if price > _COSTLY or not _hessian_fits(shape):
+        steps = round(_HESSIANS * max(price, _COSTLY))
+        return Plan((Stage(lbfgs(traits), steps), *newton), f"{hessian} is costly")
+    if price > _CHEAP:
+        steps = round(_HESSIANS * price)
+        first = Stage(_Hopeful(standardize=lbfgs(traits).standardize, steps=steps), 2 * steps)
+        return Plan((first, *newton), f"{hessian} costs several passes, which easy problems do not repay")
+    return Plan(newton, f"{hessian} is cheap")
 
 
 def lbfgs(traits: Traits) -> Lbfgs:

@@ -22,7 +22,7 @@ _DELICATE = 1e-11  # A relative error that is worth a last, more careful round.
 
 
 def _squared_loss(traits: Traits) -> str | None:
-    return None if traits.quadratic and traits.scalar else "needs the squared loss"
+    return None if traits.loss == "squared" and traits.scalar else "needs the squared loss"
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,14 @@ def truncated_newton(
     """
     direction = -scales * gradient
     goal = share**2 * float(-gradient @ direction)
-    steps = conjugate_steps(problem.restricted_product(curvature, None), -gradient, scaling(scales))
-    for reached in islice(steps, min(_PRODUCTS_PER_VARIABLE * problem.size, _MOST_PRODUCTS)):
-        # Along a direction that has no curvature but for rounding, the solution runs away.
-        if reached.curvature < 1e-15 * float(reached.direction @ (reached.direction / scales)):
-            break
+    product = problem.restricted_product(curvature, None)
+
+    def damped(vector: Array) -> Array:
+        """Or the solution would run away along a direction that has no curvature but for rounding."""
+        return product(vector) + floor * vector
+
+    floor, limit = 1e-14 / scales, min(_PRODUCTS_PER_VARIABLE * problem.size, _MOST_PRODUCTS)
+    for reached in islice(conjugate_steps(damped, -gradient, scaling(scales)), limit):
         direction = reached.solution
         if reached.error <= goal or problem.late():
             break

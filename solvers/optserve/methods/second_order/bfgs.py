@@ -10,6 +10,7 @@ from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import strong_wolfe
+from optserve.methods.parts.scales import diagonal_scales
 from optserve.methods.parts.secants import Secant, initial_size, remember
 from optserve.problems.base import FiniteSum, Point
 from optserve.settings import setting
@@ -38,9 +39,7 @@ class Bfgs(Method[FiniteSum, BfgsState]):
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> BfgsState:
         point = problem.evaluate(x)
-        return BfgsState(
-            point, None, 1 / problem.diagonal(point) if self.standardize else np.ones(problem.size)
-        )
+        return BfgsState(point, None, diagonal_scales(problem, point, self.standardize))
 
     def step(self, problem: FiniteSum, state: BfgsState, rng: Generator) -> BfgsState:
         point, inverse, scales = state.iterate, state.inverse, state.scales

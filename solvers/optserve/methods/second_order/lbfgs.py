@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array
@@ -10,6 +9,7 @@ from optserve.iterative import scaling
 from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts.line_search import strong_wolfe
+from optserve.methods.parts.scales import diagonal_scales
 from optserve.methods.parts.secants import Secants, initial_size, remember, two_loop
 from optserve.problems.base import FiniteSum, Point
 from optserve.settings import setting
@@ -38,9 +38,7 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> LbfgsState:
         point = problem.evaluate(x)
-        return LbfgsState(
-            point, (), 1 / problem.diagonal(point) if self.standardize else np.ones(problem.size)
-        )
+        return LbfgsState(point, (), diagonal_scales(problem, point, self.standardize))
 
     def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
         point, scales = state.iterate, state.scales
