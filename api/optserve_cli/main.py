@@ -25,6 +25,7 @@ Home = Annotated[
 
 class Pool(StrEnum):
     CPU = "cpu"
+    CLUSTER = "cluster"
 
 
 @contextmanager

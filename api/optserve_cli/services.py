@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import typer
@@ -14,25 +15,35 @@ from optserve_api.server import Server, listen
 from optserve_cli.demo import run_demo
 from optserve_cli.home import Home
 from optserve_migrations import require_current, upgrade
+from optserve_store import cluster
 from optserve_store.settings import Settings
 from optserve_store.store import Store
 from optserve_worker import rescuer
-from optserve_worker.worker import running
+from optserve_worker.cluster import network
+from optserve_worker.cluster.host import hosting
+from optserve_worker.worker import parsing, running
 
 log = logging.getLogger("optserve_cli")
+
+LOCAL_NODES = 16
 
 
 def serve(host: str, port: int, path: Path, demo: bool) -> None:
     _prepare_process()
     given, home = Settings.from_environment(), Home(path)
     with home.occupied(), listen(host, port) as listener:
-        settings = home.complete(given)
+        settings, has_ranks = home.complete(given), network.is_installed()
+        if given.database_url is None:  # No other host can add to the local ranks.
+            settings = settings.model_copy(update={"max_nodes": _local_nodes(given) if has_ranks else 0})
         store = Store(settings)
         upgrade(store.database)
         if given.database_url is None:
             # We hold the home's lock, so whoever was running these is gone.
             rescuer.rescue(store.database, overdue_only=False)
-        with running(store, "cpu"):
+            with store.database.write() as db:
+                cluster.check_out(db, None)
+        ranks = hosting(store, _local_nodes(given), local=True) if has_ranks else nullcontext()
+        with running(store, "cpu"), ranks:
             server, url = Server(store), _address(listener)
             _greet(url, home, key_is_given=given.api_key is not None)
             if demo:
@@ -40,6 +51,10 @@ def serve(host: str, port: int, path: Path, demo: bool) -> None:
                     target=run_demo, args=(url, *settings.require("api_key")), daemon=True
                 ).start()
             server.run([listener])
+
+
+def _local_nodes(given: Settings) -> int:
+    return given.max_nodes if "max_nodes" in given.model_fields_set else LOCAL_NODES
 
 
 def api(host: str, port: int) -> None:
@@ -52,8 +67,16 @@ def api(host: str, port: int) -> None:
 
 def worker(pool: str) -> None:
     store = _deployed_store()
-    with running(store, pool):
-        typer.echo(f"optserve worker is taking {pool} jobs, {store.settings.concurrency} at a time")
+    count = store.settings.concurrency
+    with ExitStack() as stack:
+        if pool == cluster.POOL:
+            used = stack.enter_context(hosting(store, count))
+            stack.enter_context(parsing(store))
+            alone = ", which no other host can reach; see OPTSERVE_CLUSTER_INTERFACE" * used.is_loopback
+            typer.echo(f"optserve worker is offering {count} cluster nodes on {used.interface}{alone}")
+        else:
+            stack.enter_context(running(store, pool))
+            typer.echo(f"optserve worker is taking {pool} jobs, {count} at a time")
         threading.Event().wait()
 
 

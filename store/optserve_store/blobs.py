@@ -58,6 +58,12 @@ class Blobs:
             partial.rename(folder)
         return folder
 
+    def read(self, key: str, start: int, stop: int | None) -> memoryview:
+        """Some bytes of a file, with no copy of the rest."""
+        if stop is None:
+            return memoryview(obstore.get(self._store, key).bytes())[start:]
+        return memoryview(obstore.get_range(self._store, key, start=start, end=stop))
+
     def evict(self, prefix: str) -> None:
         """Drop the cached copy, if what `fetch` gave was one."""
         if self.remote:

@@ -19,7 +19,14 @@ from optserve_store.errors import SetupError
 
 DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
 
-_POSTGRES_OPTIONS = {"connect_timeout": 5, "application_name": "optserve"}
+# The last three end a wait on a network that has gone, which otherwise lasts a quarter of an hour or more.
+_POSTGRES_OPTIONS = {
+    "connect_timeout": 5,
+    "application_name": "optserve",
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+}
 
 # PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops in the middle of a COPY.
 _END_ABANDONED = text(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Select, delete, select
+from sqlalchemy import Connection, Select, delete, exists, select
 
 from optserve_store import leases, rows, tables
 from optserve_store.changes import announce
@@ -17,6 +17,9 @@ from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, datasets
 
 SOURCE_FILE = "file"
+
+# In a query of jobs: the job's dataset has not ended, so the job has to wait.
+BEING_PARSED = exists().where(datasets.c.id == tables.jobs.c.dataset_id, datasets.c.state.in_(UNFINISHED))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, RowMapping, Select, case, delete, exists, update
 
 from optserve import InputError
 from optserve.data import Description
-from optserve_store import datasets, leases, planning, rows, salvage, starts, tables, trace
+from optserve_store import cluster, datasets, leases, planning, rows, salvage, starts, tables, trace
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound
@@ -23,10 +23,12 @@ from optserve_store.tables import UNFINISHED, State, jobs
 @dataclass(frozen=True)
 class Job(Work):
     dataset_id: str
+    nodes: int
     spec: dict[str, Any]
     spec_version: int
     progress: dict[str, Any] | None
     result: dict[str, Any] | None
+    waiting: str | None = None
 
     @property
     def lower_bound(self) -> float | None:
@@ -46,6 +48,27 @@ def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Da
         return dataset, None
     description = Description.from_json(dataset.description)
     return dataset, planning.plan(spec, start, description, store.settings.max_features)
+
+
+def check_nodes(store: Store, spec: JobSpec) -> None:
+    """Refuse more nodes than this server will ever have."""
+    limit = store.settings.max_nodes
+    if spec.pool != cluster.POOL or spec.nodes <= limit:
+        return
+    if limit == 0:
+        advice = "install optserve with the extra `cluster`, or set pool to 'cpu'"
+        raise InputError(f"this server has no cluster pool; {advice}", field="pool")
+    raise InputError(
+        f"the job asks for {spec.nodes:,} nodes, but this server grants at most {limit:,}; "
+        "ask for fewer, or have OPTSERVE_MAX_NODES raised",
+        field="nodes",
+    )
+
+
+def shortage(store: Store, spec: JobSpec) -> str | None:
+    """Why this job would wait for more workers, if it would."""
+    with store.database.read() as db:
+        return cluster.shortage(db, spec.nodes) if spec.pool == cluster.POOL else None
 
 
 def start_of(store: Store, spec: JobSpec) -> Start | None:
@@ -74,16 +97,26 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
     # A repeat gets its job even if the request would be refused by now.
     if (row := rows.replay(store.database, jobs, once)) is not None:
         return get(store, row["id"])
+    check_nodes(store, spec)
     id, start = rows.new_id("job"), start_of(store, spec)
     check(store, spec, start)
     values = {
         "dataset_id": spec.dataset,
         "pool": spec.pool,
+        "nodes": spec.nodes,
         "spec": spec.stored(),
         "spec_version": SPEC_VERSION,
     }
-    along = None if start is None else partial(starts.save, job_id=id, start=start)
+
+    def along(db: Connection) -> None:
+        if start is not None:
+            starts.save(db, id, start)
+        if spec.pool == cluster.POOL:
+            announce(db, cluster.POOL)
+
     job = Job(**rows.create(store.database, jobs, once, along, id=id, **values))
+    if job.pool == cluster.POOL:
+        return replace(job, waiting=shortage(store, spec))
     store.broker.wake(job.pool)
     return job
 
@@ -101,6 +134,8 @@ def _job(db: Connection, row: RowMapping) -> Job:
     job = Job(**row)
     if job.state == State.CANCELLED and job.result is None:
         return replace(job, result=salvage.result(db, row))
+    if job.state == State.QUEUED and job.pool == cluster.POOL:
+        return replace(job, waiting=cluster.shortage(db, job.nodes))
     return job
 
 
@@ -158,6 +193,4 @@ def iterate(store: Store, id: str, iteration: int, *, lists: bool = True) -> dic
 
 @cache
 def next_in_line(pool: str) -> Select[str]:
-    dataset = tables.datasets.c
-    parsing = exists().where(dataset.id == jobs.c.dataset_id, dataset.state.in_(UNFINISHED))
-    return leases.next_in_line(jobs, pool, ~parsing)
+    return leases.next_in_line(jobs, pool, ~datasets.BEING_PARSED)

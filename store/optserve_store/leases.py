@@ -82,13 +82,17 @@ def record_crash(db: Connection, lease: Lease, cause: str) -> None:
 
 def rescue(db: Connection, table: Table, *, overdue_only: bool = True) -> list[str]:
     """Take work away from workers that stopped renewing it, and return its ids."""
-    query = select(table.c.id, table.c.attempt).where(table.c.state == State.RUNNING)
-    if overdue_only:
-        query = query.where(table.c.lease_expires_at < Now())
-    query = query.with_for_update(skip_locked=True)
+    overdue = [table.c.lease_expires_at < Now()] if overdue_only else []
+    return take_back(db, table, "its worker stopped answering", *overdue)
+
+
+def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnElement[bool]) -> list[str]:
+    """End the running attempts that meet the conditions, blaming their hosts, and return their ids."""
+    query = select(table.c.id, table.c.attempt).where(table.c.state == State.RUNNING, *conditions)
+    query = query.with_for_update(skip_locked=True, of=table)
     leases = [Lease(table, id, attempt, seconds=0) for id, attempt in db.execute(query).all()]
     for lease in leases:
-        _strike(db, lease, "expiries", MAX_EXPIRIES, "its worker stopped answering")
+        _strike(db, lease, "expiries", MAX_EXPIRIES, cause)
     return [lease.id for lease in leases]
 
 

@@ -28,6 +28,8 @@ def plan(spec: JobSpec, start: Start | None, description: Description, max_featu
     try:
         return _plan(spec, start, description, max_features)
     except InputError as error:
+        if error.field in ("pool", "nodes", "partition"):
+            raise
         section = "problem" if error.field in ProblemSpec.names() else "solver"
         raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None
 
@@ -42,6 +44,7 @@ def _plan(spec: JobSpec, start: Start | None, description: Description, max_feat
     for role in ("offset", "exposure"):
         if not isinstance(model, LinearModel) and getattr(chosen, role) is not None:
             raise InputError(f"the kind {model.name} takes no {role}; make it a feature instead", field=role)
+    _check_shards(spec, chosen)
     counted = model.target != "classes" or chosen.classes is not None
     classes = chosen.classes if model.target == "classes" else None
     traits = model.traits(Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes))
@@ -59,6 +62,13 @@ def _check_size(count: int, things: str, advice: str, limit: int) -> None:
             f"{advice}, or have OPTSERVE_MAX_FEATURES raised",
             field="features",
         )
+
+
+def _check_shards(spec: JobSpec, chosen: Selection) -> None:
+    if spec.nodes > chosen.rows:
+        raise InputError(f"{spec.nodes:,} nodes cannot share {chosen.rows:,} rows; ask for fewer", field="nodes")
+    if spec.partition == "label" and chosen.target is None:
+        raise InputError("this problem has no target to sort by; use another partition", field="partition")
 
 
 def _check_target(model: Model, description: Description, chosen: Selection) -> None:

@@ -27,6 +27,11 @@ class Settings(BaseSettings):
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
     cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
 
+    max_nodes: int = Field(default=1024, ge=0, lt=2**31)
+    node_seconds: float = Field(default=5.0, ge=1, le=3600)
+    checkpoint_seconds: float = Field(default=1.0, gt=0, allow_inf_nan=False)
+    cluster_interface: str | None = None
+
     @classmethod
     def from_environment(cls) -> "Settings":
         try:

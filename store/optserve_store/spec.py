@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from optserve import InputError, catalog
+from optserve import InputError, catalog, partitions
 from optserve.data import FeatureNames, Roles
 from optserve.methods.base import Solver
 from optserve.models.base import Model
@@ -186,15 +186,21 @@ class JobSpec(Section):
     problem: ProblemSpec
     solver: SolverSpec = Field(default_factory=SolverSpec)
     stop: StopSpec = Field(default_factory=StopSpec)
-    pool: str = Field("cpu", json_schema_extra={"enum": ["cpu"]})
-    nodes: Whole = 1
+    pool: str = Field("cpu", json_schema_extra={"enum": ["cpu", "cluster"]})
+    nodes: Whole = Field(1, description="In the cluster pool, the number of ranks. A host may run several.")
+    partition: str = Field(
+        "random",
+        description="How the rows are divided among the nodes.",
+        json_schema_extra={"enum": list(partitions.NAMES)},
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if choice("pool", self.pool, ("cpu", "gpu", "cluster")) != "cpu":
-            raise InputError(f"this server has no {self.pool} pool; set pool to 'cpu'", field="pool")
-        if self.nodes != 1:
-            raise InputError("a job in the cpu pool runs on one node; set nodes to 1", field="nodes")
+        if choice("pool", self.pool, ("cpu", "gpu", "cluster")) == "gpu":
+            raise InputError("this server has no gpu pool; set pool to 'cpu' or 'cluster'", field="pool")
+        choice("partition", self.partition, partitions.NAMES)
+        if whole("nodes", self.nodes, least=1) > 1 and self.pool == "cpu":
+            raise InputError("a job in the cpu pool runs on one node; for more, set pool to 'cluster'", field="nodes")
         return self
 
     def to_stop(self) -> Stop:

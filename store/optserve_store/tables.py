@@ -89,6 +89,7 @@ jobs = _work_table(
     "jobs",
     # No foreign key: a result outlives the data it was fitted to.
     Column("dataset_id", Text, nullable=False),
+    Column("nodes", Integer, nullable=False, default=1),
     Column("spec", Document, nullable=False),
     Column("spec_version", Integer, nullable=False),
     Column("progress", Document),
@@ -121,6 +122,39 @@ labels = Table("labels", metadata, _job_id(), Column("data", LargeBinary, nullab
 
 # A job's own copy of its starting point. It is apart from the job's row, which listings read.
 starts = Table("starts", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
+
+# The workers of the cluster pool.
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("network", Text, nullable=False),
+    Column("nodes", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+ranks = Table(
+    "ranks",
+    metadata,
+    _job_id(),
+    Column("attempt", Integer, primary_key=True),
+    Column("rank", Integer, primary_key=True),
+    # No foreign key: a rank whose host is gone is how the loss is noticed.
+    Column("host_id", Text, nullable=False),
+    Column("ports", Document),
+    Column("stuck", Boolean, nullable=False, default=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _job_id(),
+    Column("attempt", Integer, primary_key=True),
+    Column("iteration", BigInteger, primary_key=True),
+    Column("rank", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
 
 keys = Table(
     "keys",

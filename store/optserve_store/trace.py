@@ -51,6 +51,12 @@ def drop_iterate(db: Connection, job_id: str, iteration: int) -> None:
     db.execute(delete(iterates).where(iterates.c.job_id == job_id, iterates.c.iteration == iteration))
 
 
+def cut(db: Connection, job_id: str, last: int) -> None:
+    """Drop what comes after this iteration."""
+    for table in (metrics, iterates):
+        db.execute(delete(table).where(table.c.job_id == job_id, table.c.iteration > last))
+
+
 def clear(db: Connection, job_id: str) -> None:
     for table in (metrics, iterates, labels):
         db.execute(delete(table).where(table.c.job_id == job_id))

@@ -34,7 +34,7 @@ class Attempt:
         try:
             self._settle(self._follow())
         except LeaseLost:
-            log.info("%s: rescued or deleted meanwhile, so dropped", self._name)
+            log.info("%s: rescued, ended or deleted meanwhile, so dropped", self._name)
             self._process.kill()
         except OperationalError as error:
             log.warning("%s: left to the rescuer, as the database is away (%s)", self._name, error.orig)
@@ -54,7 +54,7 @@ class Attempt:
         deadline = math.inf
         while not self._stopping.is_set() and time.monotonic() < deadline:
             reply = self._process.receive(BEAT_SECONDS)
-            if not isinstance(reply, Batch | None):
+            if isinstance(reply, Done | Refused | Crashed):
                 return reply
             if self._write(self._task.record, reply) and deadline == math.inf:
                 self._process.send(Cancel())

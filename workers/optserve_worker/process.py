@@ -8,10 +8,11 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
 from optserve_store.store import Store
-from optserve_worker.protocol import Cancel, Crashed, Reply, Request, Setup
+from optserve_worker.protocol import Cancel, Crashed, Join, Ping, Reply, Request, Setup
 
 # A request with a large starting point is read only once the process has started.
 SEND_SECONDS = 60.0
@@ -20,9 +21,16 @@ SEND_SECONDS = 60.0
 class SolverProcess:
     """Started afresh, never forked: CUDA and thread pools do not survive a fork."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._start()
+    def __init__(self, store: Store, environment: Mapping[str, str] | None = None, *, on_demand: bool = False) -> None:
+        """One that is `on_demand` is first started by `revive`, and compiles only what it is asked for."""
+        self._store, self._environment, self._on_demand = store, environment, on_demand
+        self._started = False
+        if not on_demand:
+            self._start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._started and self._process.poll() is None
 
     def _start(self) -> None:
         our_output, their_input = _channel(socket.SO_SNDTIMEO, SEND_SECONDS)
@@ -33,6 +41,7 @@ class SolverProcess:
             [sys.executable, "-P", "-m", "optserve_worker.child"],
             stdin=their_input,
             stdout=their_output,
+            env=self._environment,
             start_new_session=True,
         )
         os.close(their_input)
@@ -40,23 +49,45 @@ class SolverProcess:
         self._requests = Connection(our_output, readable=False)
         self._replies = Connection(our_input, writable=False)
         self._cache = tempfile.mkdtemp(prefix="optserve-")
-        settings = self._store.settings
-        self.send(Setup(self._store.storage_url, self._cache, settings.threads, settings.max_iterate_bytes))
+        self._started, settings = True, self._store.settings
+        self.send(
+            Setup(
+                storage_url=self._store.storage_url,
+                cache=self._cache,
+                threads=settings.threads,
+                max_iterate_bytes=settings.max_iterate_bytes,
+                lease_seconds=settings.lease_seconds,
+                node_seconds=settings.node_seconds,
+                warms_up=not self._on_demand,
+            )
+        )
 
     def revive(self) -> None:
         """Start a new process if the last one has ended."""
-        if self._process.poll() is not None:
+        if not self.is_running:
             self.kill()
             self._start()
 
+    def seconds_used(self) -> float:
+        """Its processor time so far. This needs the extra `cluster`."""
+        import psutil
+
+        try:
+            return sum(psutil.Process(self._process.pid).cpu_times()[:2])
+        except psutil.NoSuchProcess:
+            return 0.0
+
     def kill(self) -> None:
+        if not self._started:
+            return
+        self._started = False
         self._process.kill()
         self._process.wait()
         self._requests.close()
         self._replies.close()
         shutil.rmtree(self._cache, ignore_errors=True)
 
-    def send(self, message: Setup | Request | Cancel) -> None:
+    def send(self, message: Setup | Request | Cancel | Join | Ping) -> None:
         try:
             self._requests.send(message)
         except (ConnectionError, BlockingIOError):

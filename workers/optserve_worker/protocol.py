@@ -21,6 +21,9 @@ class Setup:
     cache: str
     threads: int | None
     max_iterate_bytes: int
+    lease_seconds: float
+    node_seconds: float
+    warms_up: bool
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,18 @@ class Parse:
     arrays: str
     name: str
     options: ReadOptions
+
+
+@dataclass(frozen=True)
+class Share:
+    """What makes a solve one rank's share of a cluster job."""
+
+    rank: int
+    size: int
+    partition: str
+    threads: int
+    resume: bytes | None
+    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)
@@ -42,11 +57,36 @@ class Solve:
     stop: Stop
     warnings: list[str]
     sent_at: float
+    share: Share | None = None
 
 
 @dataclass(frozen=True)
 class Cancel:
     """Stop the present solve at its next iteration."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    """Where the other ranks can join this one."""
+
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Join:
+    """Every rank's ports, in order of rank."""
+
+    ports: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Sent to a rank at every beat. One that goes a whole lease without it exits."""
+
+
+@dataclass(frozen=True)
+class Pong:
+    stuck: bool  # It has long been waiting for the other ranks.
 
 
 @dataclass
@@ -59,6 +99,7 @@ class Batch:
     iterates: dict[int, bytes] = field(default_factory=dict)
     labels: bytes | None = None
     progress: dict[str, Any] | None = None
+    checkpoint: tuple[int, bytes] | None = None  # With its iteration.
 
 
 @dataclass(frozen=True)
@@ -82,4 +123,4 @@ class Crashed:
 
 
 Request = Parse | Solve
-Reply = Batch | Done | Refused | Crashed
+Reply = Batch | Ports | Pong | Done | Refused | Crashed

@@ -41,4 +41,4 @@ def rescue(database: Database, *, overdue_only: bool = True) -> None:
 
 def _work_is_waiting(slots: Slots) -> bool:
     with slots.store.database.read() as db:
-        return any(db.scalar(kind.next_in_line(slots.pool)) for kind in TASKS)
+        return any(db.scalar(kind.next_in_line(slots.pool)) for kind in slots.tasks)

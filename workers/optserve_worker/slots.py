@@ -11,7 +11,7 @@ from optserve_store import leases
 from optserve_store.store import Store
 from optserve_worker.attempt import Attempt
 from optserve_worker.process import SolverProcess
-from optserve_worker.tasks import TASKS, Task
+from optserve_worker.tasks import TASKS, ParseDataset, Task
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +19,13 @@ HAND_BACK_SECONDS = 5.0
 
 
 class Slots:
-    def __init__(self, store: Store, pool: str) -> None:
+    def __init__(self, store: Store, pool: str, *, only_parse: bool = False) -> None:
         self.store = store
         self.pool = pool
+        self.tasks: tuple[type[Task], ...] = (ParseDataset,) if only_parse else TASKS
         self.stopping = threading.Event()
-        self._processes = [SolverProcess(store) for _ in range(store.settings.concurrency)]
+        count = 1 if only_parse else store.settings.concurrency
+        self._processes = [SolverProcess(store, on_demand=only_parse) for _ in range(count)]
         # Last in, first out: the process that worked last has the data mapped.
         self._idle: queue.LifoQueue[SolverProcess] = queue.LifoQueue()
         for process in self._processes:
@@ -60,7 +62,7 @@ class Slots:
 
     def _claim(self) -> Task | None:
         with self.store.database.write() as db:
-            for kind in TASKS:
+            for kind in self.tasks:
                 candidate = kind.next_in_line(self.pool)
                 if row := leases.claim(db, kind.table, candidate, self.store.settings.lease_seconds):
                     return kind(self.store, row)

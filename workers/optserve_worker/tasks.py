@@ -79,6 +79,9 @@ class SolveJob(Task):
             with self.store.database.write() as db:
                 leases.renew(db, self.lease, progress=None)
                 trace.clear(db, self.lease.id)
+        return self.solve()
+
+    def solve(self) -> Solve:
         spec = self._spec()
         with self.store.database.read() as db:
             start = starts.load(db, self.lease.id) if spec.solver.start else None
@@ -117,7 +120,9 @@ class SolveJob(Task):
         queue = max(0.0, self.row["started_at"] - self.row["created_at"])
         result = done.value | {"timings": {"queue": queue, **done.value["timings"]}}
         state = State.CANCELLED if result["outcome"] == "cancelled" else State.FINISHED
-        leases.end(db, self.lease, state, result=result, progress=done.batch.progress)
+        # A resumed solve may end before it has made an iteration of its own.
+        progress = {"progress": done.batch.progress} if done.batch.progress else {}
+        leases.end(db, self.lease, state, result=result, **progress)
         # The last batch holds the returned iterate, which an earlier one may have stored already.
         trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
         self._store_trace(db, done.batch)

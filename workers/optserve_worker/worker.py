@@ -25,6 +25,17 @@ def running(store: Store, pool: str) -> Iterator[None]:
         slots.stop()
 
 
+@contextmanager
+def parsing(store: Store) -> Iterator[None]:
+    """Rescue work, and parse the datasets that no other worker takes, so that a pool can stand alone."""
+    slots = Slots(store, "cpu", only_parse=True)
+    try:
+        threading.Thread(target=rescuer.patrol, args=(slots,), name="optserve-rescuer", daemon=True).start()
+        yield
+    finally:
+        slots.stop()
+
+
 def _consumer(slots: Slots) -> WorkController:
     store = slots.store
     app = celery_app(

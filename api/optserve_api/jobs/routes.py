@@ -30,6 +30,7 @@ async def create_job(
 ) -> JobReply | Validation:
     """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
     if validate_only:
+        jobs.check_nodes(store, spec)
         start = await run_in_threadpool(jobs.start_of, store, spec)
         _, planned = await run_in_threadpool(jobs.check, store, spec, start)
         if planned is None:
@@ -38,7 +39,7 @@ async def create_job(
         if planned is None:
             raise Conflict("the dataset is still being parsed; try again with a longer `Prefer: wait=N`")
         response.status_code = 200
-        return Validation.of(planned)
+        return Validation.of(planned, await run_in_threadpool(jobs.shortage, store, spec))
     job = await run_in_threadpool(jobs.submit, store, spec, idempotency_key)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return JobReply.of(await wait.settle(jobs.get, job))

@@ -43,6 +43,7 @@ class Result(BaseModel):
     reason: str | None = Field(description="Why `auto` chose it.")
     device: str
     nodes: int
+    resumed_from: int | None = Field(None, description="The checkpoint's iteration, if it went on from one.")
     timings: dict[str, float] = Field(description="Seconds: queue, load, compile, solve, certificate.")
     counters: dict[str, int | float]
 
@@ -58,6 +59,8 @@ class JobReply(BaseModel):
     stop: dict[str, Any]
     pool: str
     nodes: int
+    partition: str = Field(description="How the rows are divided among the nodes.")
+    waiting: str | None = Field(description="While it asks for more nodes than the cluster has, this says so.")
     created_at: Moment
     started_at: Moment | None
     ended_at: Moment | None
@@ -78,9 +81,9 @@ class Validation(BaseModel):
     warnings: list[str]
 
     @classmethod
-    def of(cls, planned: Planned) -> Self:
+    def of(cls, planned: Planned, shortage: str | None) -> Self:
         first, *then = (stage.method.name for stage in planned.plan.stages)
-        warnings = planned.warnings if planned.counted else [*planned.warnings, UNCOUNTED]
+        warnings = [*planned.warnings, *filter(None, [None if planned.counted else UNCOUNTED, shortage])]
         return cls(method=first, reason=planned.plan.reason, then=then, warnings=warnings)
 
 

@@ -1,4 +1,4 @@
-"""Datasets, jobs with their traces, and keys."""
+"""Datasets, jobs with their traces, the cluster pool, and keys."""
 
 from typing import Any
 
@@ -35,6 +35,34 @@ def _job_id() -> sa.Column[str]:
     return sa.Column("job_id", sa.Text, sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
 
 
+def _create_cluster_tables() -> None:
+    op.create_table(
+        "hosts",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("network", sa.Text, nullable=False),
+        sa.Column("nodes", sa.Integer, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "ranks",
+        _job_id(),
+        sa.Column("attempt", sa.Integer, primary_key=True),
+        sa.Column("rank", sa.Integer, primary_key=True),
+        sa.Column("host_id", sa.Text, nullable=False),
+        sa.Column("ports", sa.JSON),
+        sa.Column("stuck", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "checkpoints",
+        _job_id(),
+        sa.Column("attempt", sa.Integer, primary_key=True),
+        sa.Column("iteration", sa.BigInteger, primary_key=True),
+        sa.Column("rank", sa.Integer, primary_key=True),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+    )
+
+
 def upgrade() -> None:
     _create_work_table(
         "datasets",
@@ -49,6 +77,7 @@ def upgrade() -> None:
     _create_work_table(
         "jobs",
         sa.Column("dataset_id", sa.Text, nullable=False),
+        sa.Column("nodes", sa.Integer, nullable=False),
         sa.Column("spec", sa.JSON, nullable=False),
         sa.Column("spec_version", sa.Integer, nullable=False),
         sa.Column("progress", sa.JSON),
@@ -70,9 +99,11 @@ def upgrade() -> None:
         sa.Column("iteration", sa.BigInteger, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
+    _create_cluster_tables()
     if op.get_bind().dialect.name == "postgresql":
         # Floats hardly compress, and trying takes most of the time of storing a wide model.
-        op.execute("ALTER TABLE iterates ALTER COLUMN data SET STORAGE EXTERNAL")
+        for table in ("iterates", "checkpoints"):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL")
     op.create_table("labels", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
     op.create_table("starts", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
     op.create_table(

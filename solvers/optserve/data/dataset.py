@@ -1,6 +1,6 @@
 """A stored dataset, mapped into memory, and the arrays that a fit takes from it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Matrix: TypeAlias = "NDArray[np.float64] | csr_array[np.float64, tuple[int, int]]"
 Positions: TypeAlias = range | NDArray[np.intp]
+Source: TypeAlias = int | str  # A column's position, or the name of a vector beside the matrix.
+Slicer: TypeAlias = Callable[[str, int, int], NDArray[Any]]  # Part of a stored array, by name.
+Total: TypeAlias = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # The sum over all shards.
 
 
 @dataclass(frozen=True)
@@ -111,83 +114,113 @@ class Dataset:
         return cls(description, matrix, arrays)
 
     def design(self, roles: Roles) -> Design:
-        selection = check_roles(self.description, roles)
-        features, target = FeatureNames(self.description, selection), selection.target
-        warnings = list(self.description.warnings)
-        rows = None
-        if target is not None and selection.rows < self.description.rows:
-            rows = np.flatnonzero(~np.isnan(self._vector(target)))
-            warnings.append(
-                f"left out {self.description.rows - len(rows):,} of {self.description.rows:,} rows, "
-                f"which have no value for the target {self._name(target)!r}"
-            )
+        selection, rows = check_roles(self.description, roles), None
+        if selection.target is not None and selection.rows < self.description.rows:
+            rows = np.flatnonzero(~np.isnan(self._vector(selection.target)))
+        X = features(self._matrix, _feature_positions(self.description, selection), rows)
         kept = slice(None) if rows is None else rows
-        X = self._features(rows, features.positions)
-        if self.description.table:
-            assert isinstance(X, np.ndarray)
-            warnings += _fill_with_means(X, self.description, features.positions)
-        weights = selection.weights
-        return Design(
-            X=X,
-            y=None if target is None else self._decoded(target, self._vector(target)[kept]),
-            weights=None if weights is None else self._vector(weights)[kept],
-            offset=self._offset(selection, kept),
-            features=features,
-            target_name=self._name(target),
-            weights_name=self._name(weights),
-            offset_name=self._name(selection.offset),
-            warnings=warnings,
-        )
+        return assemble(self.description, selection, X, rows, lambda at: self._vector(at)[kept], self._slice)
 
     def levels(self, position: int) -> list[str]:
         """The distinct values of a text column, in the order of their codes."""
-        first = sum(column.levels for column in self.description.table[:position])
-        bounds = self._arrays["level_starts"][first : first + self.description.table[position].levels + 1]
-        text = self._arrays["level_text"].data
-        return [str(text[start:stop], "utf-8") for start, stop in pairwise(bounds.tolist())]
+        return _levels(self.description, position, self._slice)
 
-    def _name(self, source: int | str | None) -> str | None:
-        return self.description.name(source) if isinstance(source, int) else source
+    def _slice(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        return self._arrays[name][start:stop]
 
-    def _offset(self, selection: Selection, kept: slice | NDArray[np.intp]) -> NDArray[np.float64] | None:
-        offset = None if selection.offset is None else self._vector(selection.offset)[kept]
-        if selection.exposure is None:
-            return offset
-        exposure = self._vector(selection.exposure)[kept]
-        if exposure.min() <= 0:
-            row = np.arange(self.description.rows)[kept][exposure.argmin()]
-            raise InputError(
-                f"the exposure column {self._name(selection.exposure)!r} is {exposure.min():g} in row {row} "
-                "(rows count from 0); exposures must be above 0, so correct or remove such rows",
-                field="exposure",
-            )
-        return np.asarray(np.log(exposure) + (0.0 if offset is None else offset))
+    def _vector(self, source: Source) -> NDArray[Any]:
+        return self._arrays[source] if isinstance(source, str) else column(self._matrix, source)
 
-    def _vector(self, source: int | str) -> NDArray[Any]:
-        if isinstance(source, str):
-            return self._arrays[source]
-        if isinstance(self._matrix, np.ndarray):
-            return self._matrix[:, source].copy()
-        return _sparse_columns(self._matrix, np.array([source])).toarray().ravel()
 
-    def _decoded(self, source: int | str, values: NDArray[Any]) -> NDArray[Any]:
-        table = self.description.table
-        if isinstance(source, str) or not table or table[source].type == "number":
-            return values
-        levels = self.levels(source)
-        # Fixed-width strings sort fastest, but one long cell would widen every row.
-        dtype = str if max(map(len, levels)) <= 64 else object
-        return np.array(levels, dtype)[values.astype(np.intp)]
+def assemble(
+    description: Description,
+    selection: Selection,
+    X: Matrix,
+    rows: NDArray[np.intp] | None,
+    vector: Callable[[Source], NDArray[Any]],
+    stored: Slicer,
+    total: Total = np.asarray,
+) -> Design:
+    """The design of some `rows` (None for all), whose features are X and whose other roles `vector` gives."""
+    names, target, weights = FeatureNames(description, selection), selection.target, selection.weights
+    warnings = list(description.warnings)
+    if selection.rows < description.rows:
+        warnings.append(
+            f"left out {description.rows - selection.rows:,} of {description.rows:,} rows, "
+            f"which have no value for the target {_name(description, target)!r}"
+        )
+    if description.table:
+        assert isinstance(X, np.ndarray)
+        warnings += _fill_with_means(X, description, names.positions, total)
+    return Design(
+        X=X,
+        y=None if target is None else decoded(description, target, vector(target), stored),
+        weights=None if weights is None else vector(weights),
+        offset=_offset(description, selection, rows, vector),
+        features=names,
+        target_name=_name(description, target),
+        weights_name=_name(description, weights),
+        offset_name=_name(description, selection.offset),
+        warnings=warnings,
+    )
 
-    def _features(self, rows: NDArray[np.intp] | None, positions: Positions) -> Matrix:
-        if isinstance(positions, range):
-            return self._matrix
-        if not isinstance(self._matrix, np.ndarray):
-            return _sparse_columns(self._matrix, positions)
-        X = np.empty((self.description.rows if rows is None else len(rows), len(positions)))
-        for block in layout.blocks(len(X), self.description.columns):
-            X[block] = self._matrix[block if rows is None else rows[block]].take(positions, axis=1)
-        return X
+
+def features(matrix: Matrix, positions: Positions, rows: NDArray[np.intp] | None = None) -> Matrix:
+    if isinstance(positions, range):
+        return matrix
+    if not isinstance(matrix, np.ndarray):
+        return _sparse_columns(matrix, positions)
+    X = np.empty((len(matrix if rows is None else rows), len(positions)))
+    for block in layout.blocks(len(X), matrix.shape[1]):
+        X[block] = matrix[block if rows is None else rows[block]].take(positions, axis=1)
+    return X
+
+
+def column(matrix: Matrix, position: int) -> NDArray[Any]:
+    if isinstance(matrix, np.ndarray):
+        return matrix[:, position].copy()
+    return _sparse_columns(matrix, np.array([position])).toarray().ravel()
+
+
+def decoded(description: Description, source: Source | None, values: NDArray[Any], stored: Slicer) -> NDArray[Any]:
+    """The values, with a text column's codes turned back into its text."""
+    if not isinstance(source, int) or not description.table or description.table[source].type == "number":
+        return values
+    levels = _levels(description, source, stored)
+    # Fixed-width strings sort fastest, but one long cell would widen every row.
+    dtype = str if max(map(len, levels)) <= 64 else object
+    return np.array(levels, dtype)[values.astype(np.intp)]
+
+
+def _levels(description: Description, position: int, stored: Slicer) -> list[str]:
+    first = sum(each.levels for each in description.table[:position])
+    bounds = stored("level_starts", first, first + description.table[position].levels + 1)
+    text = stored("level_text", bounds[0], bounds[-1]).data
+    return [str(text[start:stop], "utf-8") for start, stop in pairwise((bounds - bounds[0]).tolist())]
+
+
+def _name(description: Description, source: Source | None) -> str | None:
+    return description.name(source) if isinstance(source, int) else source
+
+
+def _offset(
+    description: Description,
+    selection: Selection,
+    rows: NDArray[np.intp] | None,
+    vector: Callable[[Source], NDArray[Any]],
+) -> NDArray[np.float64] | None:
+    offset = None if selection.offset is None else vector(selection.offset)
+    if selection.exposure is None:
+        return offset
+    exposure = vector(selection.exposure)
+    if exposure.min() <= 0:
+        row = exposure.argmin() if rows is None else rows[exposure.argmin()]
+        raise InputError(
+            f"the exposure column {_name(description, selection.exposure)!r} is {exposure.min():g} in row "
+            f"{row} (rows count from 0); exposures must be above 0, so correct or remove such rows",
+            field="exposure",
+        )
+    return np.asarray(np.log(exposure) + (0.0 if offset is None else offset))
 
 
 def _feature_positions(description: Description, selection: Selection) -> Positions:
@@ -206,22 +239,23 @@ def _sparse_columns(
     return chosen
 
 
-def _fill_with_means(X: NDArray[np.float64], description: Description, positions: Positions) -> list[str]:
+def _fill_with_means(
+    X: NDArray[np.float64], description: Description, positions: Positions, total: Total
+) -> list[str]:
     """Fill the missing cells in place, and return a warning if there were any."""
     filled = {}
     for values, position in zip(X.T, positions, strict=True):
-        column = description.table[position]
-        if not column.missing:
+        if not description.table[position].missing:
             continue
-        missing = np.isnan(values)
-        if missing.all():
+        name, missing = description.name(position), np.isnan(values)
+        known, gaps, rows = total(np.array([values[~missing].sum(), missing.sum(), len(values)]))
+        if gaps == rows:
             raise InputError(
-                f"column {column.name!r} is empty in every row that has a target; add it to exclude",
-                field="features",
+                f"column {name!r} is empty in every row that has a target; add it to exclude", field="features"
             )
-        if missing.any():
-            values[missing] = values[~missing].mean()
-            filled[column.name] = int(missing.sum())
+        if gaps:
+            values[missing] = known / (rows - gaps)
+            filled[name] = int(gaps)
     if not filled:
         return []
     return [f"missing cells took their column's mean: {sum(filled.values()):,} in {listing(list(filled))}"]

@@ -25,7 +25,11 @@ def write_manifest(folder: Path, description: Description) -> None:
 
 
 def read_manifest(folder: Path) -> Description:
-    document = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    return parse_manifest((folder / MANIFEST).read_bytes())
+
+
+def parse_manifest(content: bytes) -> Description:
+    document = json.loads(content)
     if document["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"the dataset is stored in format {document['format_version']}, and this release "

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from optserve import InputError, warming
 from optserve_store.blobs import Blobs
+from optserve_worker.child.rank import Rank
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.solving import solve
-from optserve_worker.protocol import Cancel, Crashed, Done, Parse, Refused, Reply, Request, Setup
+from optserve_worker.protocol import Cancel, Crashed, Done, Join, Parse, Ping, Pong, Refused, Reply, Request, Setup
 
 log = logging.getLogger("optserve_worker.child")
 
@@ -23,23 +24,43 @@ IDLE_SECONDS = 5.0
 Inbox = queue.SimpleQueue[tuple[Request, threading.Event]]
 
 
+class Outbox:
+    """The replies, which two threads send."""
+
+    def __init__(self, replies: Connection) -> None:
+        self._replies, self._lock = replies, threading.Lock()
+
+    def send(self, reply: Reply) -> None:
+        with self._lock:
+            self._replies.send(reply)
+
+    def offer(self, reply: Reply) -> None:
+        """Send this, unless it would have to wait for another."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._replies.send(reply)
+            finally:
+                self._lock.release()
+
+
 def main() -> None:
     requests = Connection(0, writable=False)
-    replies = Connection(os.dup(1), readable=False)
+    outbox = Outbox(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)  # Whatever a library prints must not land among the replies.
     setup: Setup = requests.recv()
-    inbox = Inbox()
-    threading.Thread(target=_listen, args=(requests, inbox, setup.cache), daemon=True).start()
-    shelf = Shelf(Blobs(setup.storage_url, Path(setup.cache)))
-    warm_up = warming.steps()
+    inbox, shelf = Inbox(), Shelf(Blobs(setup.storage_url, Path(setup.cache)))
+    rank = Rank(setup, shelf, outbox.send)
+    threading.Thread(target=_listen, args=(requests, inbox, outbox, rank, setup), daemon=True).start()
+    warm_up = warming.steps() if setup.warms_up else iter(())
     while True:
         _while_idle(warm_up, inbox)
         # Requests come in runs, such as an upload and then its job, so warming up waits for a pause.
         with suppress(queue.Empty):
             while True:
                 request, cancelled = inbox.get(timeout=IDLE_SECONDS)
-                replies.send(_answer(request, setup, shelf, replies.send, cancelled))
+                outbox.send(_answer(request, setup, shelf, rank, outbox.send, cancelled))
         shelf.drop_deleted()
+        rank.drop_stale()
 
 
 def _while_idle(steps: Iterator[None], inbox: Inbox) -> None:
@@ -49,29 +70,39 @@ def _while_idle(steps: Iterator[None], inbox: Inbox) -> None:
             next(steps)
 
 
-def _listen(requests: Connection, inbox: Inbox, cache: str) -> None:
+def _listen(requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setup: Setup) -> None:
     # Each request has its own flag, so a Cancel that comes late cannot stop the next one.
     cancelled = threading.Event()
     try:
         while True:
+            if not requests.poll(setup.lease_seconds):
+                if rank.is_busy:  # Its worker is frozen or cut off, and the job has gone on elsewhere.
+                    return
+                continue
             message = requests.recv()
             if isinstance(message, Cancel):
                 cancelled.set()
+            elif isinstance(message, Ping):
+                outbox.offer(Pong(rank.is_stuck))
+            elif isinstance(message, Join):
+                rank.joins.put(message)
             else:
                 cancelled = threading.Event()
                 inbox.put((message, cancelled))
     finally:
         # The worker is gone, so nobody wants the answer. Only this stops a thread inside a kernel.
-        shutil.rmtree(cache, ignore_errors=True)
+        shutil.rmtree(setup.cache, ignore_errors=True)
         os._exit(0)
 
 
 def _answer(
-    request: Request, setup: Setup, shelf: Shelf, send: Callable[[Reply], None], cancelled: threading.Event
+    request: Request, setup: Setup, shelf: Shelf, rank: Rank, send: Callable[[Reply], None], cancelled: threading.Event
 ) -> Reply:
     try:
         if isinstance(request, Parse):
             return Done(shelf.parse(request).to_json())
+        if request.share is not None:
+            return rank.solve(request, request.share, cancelled.is_set)
         return solve(request, setup, shelf, send, cancelled.is_set)
     except InputError as error:
         return Refused(str(error))

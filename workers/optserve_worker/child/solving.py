@@ -6,8 +6,11 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+from numpy.typing import NDArray
+
 import optserve
-from optserve import Metric, Progress, Result
+from optserve import Checkpoint, Metric, Progress, Result
+from optserve.data import Design
 from optserve_store.packing import pack
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
@@ -20,54 +23,76 @@ BATCH_METRICS = 10_000
 def solve(
     request: Solve, setup: Setup, shelf: Shelf, send: Callable[[Batch], None], cancelled: Callable[[], bool]
 ) -> Done:
-    # A request waits only while this process is starting, or ending a step of its warm-up.
-    warming = max(0.0, time.time() - request.sent_at)
-    started = time.perf_counter()
+    watch = Stopwatch(request)
     design = shelf.open(request.arrays).design(request.roles)
     recorder = Recorder(design.features.compact(), setup.max_iterate_bytes, send)
-    loading = time.perf_counter() - started
-    result = optserve.solve(
+    watch.loaded()
+    result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=cancelled)
+    return Done(summary(request, design, result, watch), recorder.last_batch(result))
+
+
+class Stopwatch:
+    """Times what comes before the solve. Make it when the request is taken up."""
+
+    def __init__(self, request: Solve) -> None:
+        # A request waits only while a process is starting, or ending a step of its warm-up.
+        self.warming = max(0.0, time.time() - request.sent_at)
+        self._started = time.perf_counter()
+
+    def loaded(self) -> None:
+        self.loading = time.perf_counter() - self._started
+
+
+def fit(request: Solve, design: Design, rows: NDArray[Any] | None = None, **keywords: Any) -> Result:
+    """`rows` has the dataset's number for each row of a shard."""
+    roles = design.target_name, design.weights_name, design.offset_name
+    return optserve.solve(
         design.X,
         design.y,
         weights=design.weights,
         offset=design.offset,
-        names=optserve.Names(design.features, design.target_name, design.weights_name, design.offset_name),
+        names=optserve.Names(design.features, *roles, rows=rows),
         kind=request.model.name,
         method=request.method,
         start=request.start,
         seed=request.seed,
-        threads=setup.threads,
-        observer=recorder.observe,
-        cancelled=cancelled,
         keep_metrics=False,
+        **keywords,
         **{item.name: getattr(request.model, item.name) for item in fields(request.model)},
         **vars(request.stop),
     )
-    summary = result.summary()
-    summary["warnings"] = [*design.warnings, *request.warnings, *result.warnings]
-    summary["timings"] = {"load": loading, **result.timings, "compile": warming + result.timings["compile"]}
-    return Done(_strict(summary), recorder.last_batch(result))
+
+
+def summary(request: Solve, design: Design, result: Result, watch: Stopwatch) -> dict[str, Any]:
+    warnings = [*design.warnings, *request.warnings, *result.warnings]
+    timings = {"load": watch.loading, **result.timings, "compile": watch.warming + result.timings["compile"]}
+    return {key: _strict(value) for key, value in result.summary().items()} | {
+        "warnings": warnings,
+        "timings": timings,
+    }
 
 
 class Recorder:
     """The solver's observer. The solver's clock is stopped while it runs."""
 
-    def __init__(self, features: list[str] | range, budget: int, send: Callable[[Batch], None]) -> None:
-        self._batch = Batch(labels=pack({"features": features}))
+    def __init__(self, features: list[str] | range, budget: int, send: Callable[[Batch], None], resume: Checkpoint | None = None) -> None:
+        self._batch = Batch() if resume else Batch(labels=pack({"features": features}))
         self._budget = budget
         self._send = send
         self._thinning: Thinning | None = None
         self._latest: tuple[Metric, str] | None = None
         self._due = time.monotonic() + BEAT_SECONDS
 
-    def observe(self, progress: Progress) -> None:
+    def observe(self, progress: Progress, checkpoint: tuple[int, bytes] | None = None) -> None:
+        """A checkpoint is sent at once, together with the trace that leads up to it."""
         metric, self._latest = progress.metric, (progress.metric, progress.method)
         objective, scale = _strict(metric.objective), _strict(metric.scale)
         self._batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
-        self._thinning = self._thinning or Thinning(self._budget, len(pack(progress.solution())))
+        self._thinning = self._thinning or Thinning(self._budget, len(pack(progress.solution())), metric.iteration)
         if objective is not None and self._thinning.keeps(metric.iteration):
             self._batch.iterates[metric.iteration] = pack(progress.solution())
-        if time.monotonic() >= self._due or len(self._batch.metrics) >= BATCH_METRICS:
+        self._batch.checkpoint = checkpoint
+        if checkpoint or time.monotonic() >= self._due or len(self._batch.metrics) >= BATCH_METRICS:
             self._send(self._take())
             self._due = time.monotonic() + BEAT_SECONDS
 

@@ -14,12 +14,15 @@ class Thinning:
     million iterations. Iteration 0 is kept whatever its size.
     """
 
-    def __init__(self, budget: int, iterate_bytes: int) -> None:
+    def __init__(self, budget: int, iterate_bytes: int, first: int = 0) -> None:
+        """A resumed run begins at a later iteration, `first`, with part of the budget spent."""
         self._room = max(1, budget // iterate_bytes)
         self._dense = max(1, min(EVERY_ITERATE_UP_TO, self._room // 2))
         spaced = max(1, self._room - self._dense)
         self._growth = max(LEAST_GROWTH, (LONGEST_RUN / self._dense) ** (1 / spaced))
         self._next = 0
+        while self._next < first and self._room:
+            self.keeps(self._next)
 
     def keeps(self, iteration: int) -> bool:
         """Call this once for each iteration, in order."""

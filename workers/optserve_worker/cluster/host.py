@@ -1,0 +1,156 @@
+"""A worker of the cluster pool. Hosts meet only in the database, and any of them starts jobs for all."""
+
+import asyncio
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+from sqlalchemy.exc import OperationalError
+
+from optserve_store import cluster, rows
+from optserve_store.cluster import Seat
+from optserve_store.store import Store
+from optserve_worker.cluster.member import Member
+from optserve_worker.cluster.network import Network
+from optserve_worker.process import SolverProcess
+from optserve_worker.slots import HAND_BACK_SECONDS
+
+log = logging.getLogger(__name__)
+
+RETIRE_SECONDS = 600.0  # How long a rank that was started on demand stays warm.
+CHECK_INS = 5  # In each `node_seconds`.
+RETRY_SECONDS = 0.02
+
+
+@contextmanager
+def hosting(store: Store, count: int, *, local: bool = False) -> Iterator[Network]:
+    """Offer `count` nodes during the block. Those of a `local` host start when they are first needed."""
+    host = Host(store, count, local)
+    try:
+        host.start()
+        yield host.network
+    finally:
+        host.stop()
+
+
+@dataclass
+class Node:
+    process: SolverProcess
+    thread: threading.Thread | None = None  # While it is a rank.
+    last_rank: int = -1
+    idle_since: float = 0.0
+
+
+class Host:
+    def __init__(self, store: Store, count: int, local: bool) -> None:
+        self.network = Network.of(store, local=local)
+        self._store, self._local = store, local
+        self._row = cluster.Host(rows.new_id("host"), socket.gethostname(), self.network.name, count)
+        # A launcher's variables, such as Slurm's, would make each rank try to join the launcher's world.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PMI")}
+        environment |= self.network.environment
+        self._nodes = [Node(SolverProcess(store, environment, on_demand=local)) for _ in range(count)]
+        self._seated: set[Seat] = set()
+        self._loops: list[threading.Thread] = []
+        self._stopping, self._woken = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        self._check_in()
+        # Checking in has a thread of its own, so that nothing else can make the host look dead.
+        self._loops = [
+            _thread("check-in", self._repeat, self._check_in, self._stopping),
+            _thread("dispatch", self._repeat, self._dispatch, self._woken),
+        ]
+        _thread("listen", asyncio.run, self._store.database.changes.listen(self._hear))
+
+    def stop(self) -> None:
+        """Stop offering nodes, then hand back what is running, and only then leave: no job takes blame."""
+        self._row = replace(self._row, nodes=0)
+        with suppress(OperationalError):
+            self._check_in()
+        self._stopping.set()
+        self._woken.set()
+        deadline = time.monotonic() + HAND_BACK_SECONDS
+        for thread in filter(None, [*self._loops, *(node.thread for node in self._nodes)]):
+            thread.join(deadline - time.monotonic())
+        for node in self._nodes:
+            node.process.kill()
+        with suppress(OperationalError), self._store.database.write() as db:
+            cluster.check_out(db, self._row.id)
+
+    def _hear(self, notice: str) -> None:
+        if notice == cluster.POOL or notice.startswith("ds_"):  # A job may have waited for that dataset.
+            self._woken.set()
+
+    def _repeat(self, step: Callable[[], None], sooner: threading.Event) -> None:
+        while not self._stopping.is_set():
+            try:
+                step()
+            except OperationalError as error:
+                log.warning("The database is away (%s)", error.orig)
+            except Exception:
+                log.exception("Unexpected error in the cluster pool")
+            sooner.wait(self._store.settings.node_seconds / CHECK_INS)
+
+    def _check_in(self) -> None:
+        with self._store.database.write() as db:
+            cluster.check_in(db, self._row, self._store.settings.node_seconds)
+
+    def _dispatch(self) -> None:
+        self._woken.clear()
+        with self._store.database.write() as db:
+            if had_turn := cluster.take_turn(db):
+                for id, cause in cluster.rescue(db, self._row.id):
+                    log.warning("%s: taken back, as %s", id, cause)
+                cluster.allocate(db, self._store.settings.lease_seconds)
+            seats = cluster.seats_of(db, self._row.id)
+        self._seated &= set(seats)
+        for seat in seats:
+            if seat not in self._seated:
+                self._seat(seat, sum(other.job_id == seat.job_id for other in seats))
+        self._tend()
+        if not had_turn:  # Whoever had it may have looked before the change that woke us.
+            time.sleep(RETRY_SECONDS)
+            self._woken.set()
+
+    def _seat(self, seat: Seat, neighbours: int) -> None:
+        """A node that is still winding up its last job wakes us when it is free."""
+        if free := [node for node in self._nodes if node.thread is None]:
+            # Best is the one that was this rank before, since it may still hold the shard.
+            node = max(free, key=lambda node: (node.process.is_running, node.last_rank == seat.rank))
+            node.process.revive()
+            node.last_rank = seat.rank
+            node.thread = threading.Thread(target=self._serve, args=(node, seat, neighbours), daemon=True)
+            node.thread.start()
+            self._seated.add(seat)
+
+    def _serve(self, node: Node, seat: Seat, neighbours: int) -> None:
+        try:
+            if member := Member.of(self._store, seat, neighbours, node.process, self._stopping):
+                member.run()
+        except Exception:
+            log.exception("%s: rank %d hit an error", seat.job_id, seat.rank)
+            node.process.kill()
+            self._seated.discard(seat)
+            time.sleep(1)
+        finally:
+            node.idle_since, node.thread = time.monotonic(), None
+            self._woken.set()
+
+    def _tend(self) -> None:
+        for node in (node for node in self._nodes if node.thread is None):
+            if not self._local:
+                node.process.revive()
+            elif time.monotonic() - node.idle_since > RETIRE_SECONDS:
+                node.process.kill()
+
+
+def _thread(name: str, target: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name=f"optserve-{name}", daemon=True)
+    thread.start()
+    return thread
