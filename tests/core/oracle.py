@@ -10,7 +10,12 @@ from optserve import catalog
 from optserve.matrices import SparseMatrix
 from optserve.spec import Shape
 
-METHODS = catalog.methods()
+# Those for one predictor a row; softmax has a suite of its own.
+METHODS = {
+    name: method
+    for name, method in catalog.methods().items()
+    if any(problem.get("loss") in ("squared", "hinge") for problem in catalog.describe(name)["problems"])
+}
 # Their error falls as a power of the work, so they are not expected to prove a tight tolerance.
 ROUGH = {"subgradient", "smoothing", "sgd", "momentum", "adagrad", "rmsprop", "adam"}
 BINARY = {"logistic", "hinge", "squared_hinge"}

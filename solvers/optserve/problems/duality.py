@@ -40,6 +40,8 @@ def certify(
 ) -> Certificate:
     proof = _Proof(problem, point, target)
     if isinstance(hint, NewtonModel):
+        if problem.quadratic:
+            proof.try_gradient()  # After an exact solve this is enough, and costs no pass.
         proof.try_model(hint)
     elif hint is not None:
         proof.try_dual(hint)

@@ -35,7 +35,11 @@ def typical_entries(design: Design) -> Array:
     columns = design.columns
     if columns.peaks.max(initial=0.0) <= min(12.0, design.total(len(design)) / 4):
         return columns.stored
-    counts, exponents = design.comm.all_reduce(design.matrix.compiled(_exponent_sums)(design.width)).T
+    some = np.arange(0, len(design), max(len(design) // 500, 1), dtype=np.uint32)
+    for matrix in (design.matrix.take(some), design.matrix):
+        counts, exponents = design.comm.all_reduce(matrix.compiled(_exponent_sums)(design.width)).T
+        if (counts >= 30)[columns.stored > 0].all():
+            break
     return np.where(counts > 0, np.exp2(exponents / np.maximum(counts, 1)), 0.0)
 
 
