@@ -14,6 +14,12 @@ from optserve.methods.stochastic.step_sizes import gradient_sizes
 from optserve.problems.base import FiniteSum
 from optserve.settings import setting
 
+_MOST_NONCONVEX_REACH = 2.0  # Longer first steps saturate a network's units, which then never recover.
+
+# Of the distance over which a variable's curvature would double the objective. A step of bounded
+# length cannot blow up, so a few long rows need not hold these methods back as they do SGD.
+_LEAST_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class AdaGrad(Sgd):
@@ -23,7 +29,7 @@ class AdaGrad(Sgd):
     """
 
     name = "adagrad"
-    reach = 4.0
+    reach = 8.0
 
     epsilon: float = setting(
         1e-8,
@@ -38,6 +44,10 @@ class AdaGrad(Sgd):
         # With l1 in the divisor, a variable that has had no gradient of late is not shrunk to zero at once.
         floors = self.epsilon * sizes + problem.thresholds
         units = sizes * self.steps(problem, point, state.smoothness)
+        if not self.step_size:
+            spans = np.sqrt(abs(point.objective) / problem.diagonal(point))
+            units = np.maximum(units, self.reach * _LEAST_SHARE * spans)
+            units *= 1.0 if problem.has_bound else min(_MOST_NONCONVEX_REACH / self.reach, 1.0)
         return replace(state, squares=np.zeros(problem.size), units=units, floors=floors)
 
 

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array, Indices
+from optserve.errors import InputError
 from optserve.methods.parts.row_order import order_key
 from optserve.methods.stochastic import kernels
 from optserve.methods.stochastic.kernels import Rule, Vectors
 from optserve.problems.base import FiniteSum
 from optserve.problems.design import Design
 from optserve.problems.linear import LinearProblem
+from optserve.problems.mlp.problem import MlpProblem
+from optserve.problems.softmax.problem import SoftmaxProblem
 from optserve.records import Record
 
 T = TypeVar("T")
@@ -35,6 +38,10 @@ class Batches(Record):
 
 
 def cut(problem: FiniteSum, size: int, rng: Generator, *, may_be_lazy: bool) -> Batches:
+    if problem.comm.size > 1:
+        raise InputError("stochastic gradient methods need all the rows in one process", field="method")
+    if not isinstance(problem, LinearProblem) and type(problem).batch_gradient is FiniteSum.batch_gradient:
+        raise InputError("stochastic methods need the problem to define batch_gradient", field="method")
     count = -(-problem.rows // size)
     lazy = may_be_lazy and isinstance(problem, LinearProblem) and _LAZY_COST * size < _sparsity(problem)
     return Batches(count, lazy, order_key(rng))
@@ -47,8 +54,9 @@ def usual_size(problem: FiniteSum) -> int:
 
 def _sparsity(problem: FiniteSum) -> float:
     """How many rows hold as many entries as there are columns."""
-    design = getattr(problem, "design", None)
-    return design.width / max(design.matrix.row_length, 1) if isinstance(design, Design) else 1.0
+    if isinstance(problem, LinearProblem | SoftmaxProblem):
+        return problem.width / max(problem.design.matrix.row_length, 1)
+    return len(problem.means) / max(problem.row_length, 1) if isinstance(problem, MlpProblem) else 1.0
 
 
 def vectors(

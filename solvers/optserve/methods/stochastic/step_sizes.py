@@ -18,7 +18,7 @@ from optserve.records import Record
 
 _POWER_STEPS = 8
 _LEAST_SAMPLE = 500
-_PROBED_BATCHES = 4
+_PROBED_BATCHES = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def measure(problem: FiniteSum, point: Point, batches: Batches, rng: Generator) 
         return _of_rows(problem, _typical_curvature(problem, point), batches, rng)
     metric = problem.diagonal(point)
     probes = [_probe(problem, point, metric, size, rng) for _ in range(min(_PROBED_BATCHES, batches.count))]
-    return Smoothness(metric, max(*probes, 1.0))
+    return Smoothness(metric, max(float(np.median(probes)), 1.0))
 
 
 def safe_steps(problem: FiniteSum, point: Point, smoothness: Smoothness) -> Array:
