@@ -131,3 +131,12 @@ def test_a_huge_step_diverges(method, step_size):
     result = optserve.solve(X, y, loss="squared", method=method, step_size=step_size)
     assert result.outcome == "diverged"
     assert np.isfinite([result.objective, *result.coefficients]).all()
+
+
+@pytest.mark.parametrize("method", BATCH_METHODS)
+def test_steps_lengthen_after_a_start_where_the_curvature_is_huge(method):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 5))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    result = optserve.solve(X, y, loss="poisson", method=method, start=np.full(5, 3.0), max_iterations=300)
+    assert result.outcome == "optimal"

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import State
-from optserve.methods.parts.prox_gradient import ProxGradient, along, check_moved
+from optserve.methods.parts.prox_gradient import ProxGradient, Steps, along, check_moved
 from optserve.problems.base import FiniteSum, Point
 from optserve.settings import setting
 
@@ -19,7 +19,7 @@ class FistaState(State):
     before: Point  # The iterate before this one.
     momentum: float
     t: float
-    steps: Array  # One step size for each variable.
+    steps: Steps
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Fista(ProxGradient[FistaState]):
         point, steps = self.descend(problem, ahead, state.steps)
         if ahead is last:
             check_moved(last, point)
-        if self.restart and ((ahead.x - point.x) / steps) @ (point.x - last.x) > 0:
+        if self.restart and (longer := self.rescaled(problem, point, steps)):
+            return _at_rest(point, longer)
+        if self.restart and ((ahead.x - point.x) / steps.sizes) @ (point.x - last.x) > 0:
             return _at_rest(point, self.longer(steps, 2))
         t = (1 + math.sqrt(1 + 4 * state.t**2)) / 2
         before = Point(last.x, last.objective, last.smooth, last.gradient)  # Less what it holds for each row.
@@ -65,5 +67,5 @@ class AcceleratedGradient(Fista):
     needs = (needs.smooth_loss, needs.no_l1)
 
 
-def _at_rest(point: Point, steps: Array) -> FistaState:
+def _at_rest(point: Point, steps: Steps) -> FistaState:
     return FistaState(point, point, 0.0, 1.0, steps)

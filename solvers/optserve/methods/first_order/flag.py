@@ -12,7 +12,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import State
-from optserve.methods.parts.prox_gradient import ProxGradient, along, check_moved, prox_step
+from optserve.methods.parts.prox_gradient import ProxGradient, Steps, along, check_moved, prox_step
 from optserve.problems.base import FiniteSum, Point
 from optserve.settings import setting
 
@@ -25,7 +25,7 @@ _MOST_EXCESS = 4.0  # Of an accepted guess over the true smoothness.
 @dataclass(frozen=True)
 class FlagState(State):
     iterate: Point  # y
-    steps: Array
+    steps: Steps
     mirror: Array  # z
     squares: Array  # The sum of the squares of the normalised gradient mappings.
     weight: float  # The sum of the mirror steps' lengths.
@@ -41,7 +41,7 @@ class _Trial:
 
     def __init__(self, state: FlagState, origin: Point, x: Array) -> None:
         self.origin, self.x = origin, x
-        mapping = (origin.x - x) / np.sqrt(state.steps)
+        mapping = (origin.x - x) / np.sqrt(state.steps.sizes)
         shares = (mapping / (abs(mapping).max(initial=0.0) or 1.0)) ** 2
         shares /= shares.sum() or 1.0
         self.squares = state.squares + shares
@@ -60,8 +60,8 @@ class Flag(ProxGradient[FlagState]):
     """Accelerated proximal gradient with AdaGrad's scaling (Cheng, Roosta-Khorasani and others, 2018).
 
     Each step bisects the line from z to y for the point to step from, which takes up to 11 prox
-    calls, and a pass for each unless the problem is quadratic. If a step size proves too long it is
-    halved, and the coupling starts afresh.
+    calls, and a pass for each unless the problem is quadratic. Whenever the step sizes have to
+    change, the coupling starts afresh.
     """
 
     name = "flag"
@@ -74,14 +74,16 @@ class Flag(ProxGradient[FlagState]):
 
     def step(self, problem: FiniteSum, state: FlagState, rng: Generator) -> FlagState:
         last, steps = state.iterate, state.steps
-        if state.weight:
+        if longer := self.rescaled(problem, last, steps):
+            steps = longer
+        elif state.weight:
             trial, smoothness = self._couple(problem, state)
             point = problem.evaluate(trial.x)
             if self.accepts(trial.origin, point, steps):
                 if self._restarts(state, trial):
                     return _uncoupled(point, steps)
                 return trial.taken(problem, state, point, smoothness)
-            steps = steps / 2
+            steps = steps.times(1 / 2)
         point, steps = self.descend(problem, last, steps)
         check_moved(last, point)
         state = _uncoupled(last, steps)
@@ -121,18 +123,18 @@ class Flare(Flag):
         return super()._couple(problem, state)
 
     def _restarts(self, state: FlagState, trial: _Trial) -> bool:
-        uphill = ((trial.origin.x - trial.x) / state.steps) @ (trial.x - state.iterate.x) > 0
+        uphill = ((trial.origin.x - trial.x) / state.steps.sizes) @ (trial.x - state.iterate.x) > 0
         return self.restart and bool(uphill)
 
 
-def _uncoupled(point: Point, steps: Array) -> FlagState:
-    return FlagState(point, steps, point.x, np.zeros(len(steps)), 0.0, 1.0)
+def _uncoupled(point: Point, steps: Steps) -> FlagState:
+    return FlagState(point, steps, point.x, np.zeros(len(point.x)), 0.0, 1.0)
 
 
 def _search(problem: FiniteSum, state: FlagState) -> tuple[Point, Array]:
     """The point between z and y whose proximal step leans toward neither, and that step."""
     y, steps = state.iterate, state.steps
-    toward_y = (y.x - state.mirror) / steps
+    toward_y = (y.x - state.mirror) / steps.sizes
     x = prox_step(problem, y, steps)
     if (x - y.x) @ toward_y >= 0:
         return y, x

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import State
-from optserve.methods.parts.prox_gradient import ProxGradient, check_moved
+from optserve.methods.parts.prox_gradient import ProxGradient, Steps, check_moved
 from optserve.problems.base import FiniteSum, Point
 
 _GROWTH = 1.1  # One step in seven then has to backtrack.
@@ -16,7 +16,7 @@ _GROWTH = 1.1  # One step in seven then has to backtrack.
 @dataclass(frozen=True)
 class IstaState(State):
     iterate: Point
-    steps: Array  # One step size for each variable.
+    steps: Steps
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Ista(ProxGradient[IstaState]):
     def step(self, problem: FiniteSum, state: IstaState, rng: Generator) -> IstaState:
         point, steps = self.descend(problem, state.iterate, state.steps)
         check_moved(state.iterate, point)
-        return IstaState(point, self.longer(steps, _GROWTH))
+        return IstaState(point, self.rescaled(problem, point, steps) or self.longer(steps, _GROWTH))
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ class Sgd(Stochastic[SgdState]):
         paid = abs(state.opening - objective) > _WORTHWHILE * problem.scale(objective)
         if self.epochs or state.round + 1 == _ROUNDS or not (paid or state.round == 0):
             raise Stuck("its schedule of step sizes ended")
-        return replace(state, round=state.round + 1, epoch=0, opening=objective)
+        state = replace(state, round=state.round + 1, epoch=0, opening=objective)
+        return state if self.step_size else self._with_moments(problem, replace(state, taken=0))
 
     def _rule(self, state: SgdState) -> Rule:
         if not self.decay:
