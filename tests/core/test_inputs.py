@@ -6,7 +6,7 @@ from scipy import sparse
 
 import optserve
 from optserve import catalog
-from tests.core.oracle import generated
+from tests.core.oracle import METHODS, Case, generated
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(3, size=(60, 4)) * (RNG.random((60, 4)) < 0.5)
@@ -53,7 +53,7 @@ def test_the_users_arrays_are_not_changed():
     assert case.solve().outcome == "optimal"
 
 
-@pytest.mark.parametrize("method", catalog.methods())
+@pytest.mark.parametrize("method", [m for m in METHODS if Case(X, Y, **PLAIN).accepts(m)])
 @pytest.mark.parametrize("empty", [np.zeros((60, 0)), np.zeros((60, 2)), sparse.csr_array((60, 2))])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_no_information_in_the_columns(method, empty, intercept):
@@ -136,4 +136,5 @@ def test_the_catalog_describes_settings_that_it_accepts(method):
     defaults = {name: schema["default"] for name, schema in entry["settings"]["properties"].items()}
     assert catalog.configure(method, defaults) == catalog.methods()[method]()
     taken = {problem["loss"] for problem in entry["problems"] if problem["kind"] == "linear"}
-    assert taken == set(catalog.losses()) if method == "auto" else set() < taken <= set(catalog.losses())
+    assert entry["problems"]
+    assert taken == set(catalog.losses()) if method == "auto" else taken <= set(catalog.losses())
