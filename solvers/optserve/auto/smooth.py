@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
+from optserve.methods.second_order.barrier_newton import BarrierNewton
 from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
-from optserve.methods.second_order.subsampled_newton import SubsampledNewton
+from optserve.methods.second_order.subsampled_newton import GrowingState, SubsampledNewton, SubsampledState
 from optserve.plans import Plan, Stage
 from optserve.problems.base import FiniteSum
+from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.spec import Shape, Traits
 
 # Prices are of one sampled, factored Hessian, in passes.
@@ -22,6 +26,7 @@ _COSTLY = 20  # Above it, L-BFGS is likely to finish first.
 _HESSIANS = 5  # About as many as a solve builds.
 _PLAIN_STEPS = 2000
 _SAMPLED_STEPS = 100  # Five times what hard problems take.
+_PIECEWISE_STEPS = 25  # Where barrier-newton can take over.
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,23 @@ class _Hopeful(Lbfgs):
         return super().step(problem, state, rng)
 
 
+class _Wary(SubsampledNewton):
+    """Gives up when fewer rows have curvature than there are variables, unless l2 makes up for that."""
+
+    def step(
+        self, problem: FiniteSum, state: SubsampledState | GrowingState, rng: Generator
+    ) -> SubsampledState | GrowingState:
+        assert isinstance(state, SubsampledState) and isinstance(state.iterate, LinearPoint)
+        assert isinstance(problem, LinearProblem)
+        curved = problem.design.total(np.count_nonzero(state.iterate.curvatures))
+        if state.model and curved < problem.size and not (state.decrement and problem.penalty.l2):
+            raise Stuck("too few rows had curvature")
+        return super().step(problem, state, rng)
+
+
 def plan(traits: Traits) -> Plan:
     shape, price = traits.shape, _hessian_passes(traits.shape)
-    newton = (
-        Stage(
-            SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True), _SAMPLED_STEPS
-        ),
-        Stage(Newton()),
-        Stage(Lbfgs()),
-    )
+    newton = _newton_stages(traits)
     hessian = f"the objective is smooth, and a Hessian on {shape.columns:,} columns"
     if shape.columns > MOST_VARIABLES // 2:
         return Plan(matrix_free(traits), f"{hessian} is too large")
@@ -61,6 +74,14 @@ def plan(traits: Traits) -> Plan:
         first = Stage(_Hopeful(standardize=lbfgs(traits).standardize, steps=steps), 2 * steps)
         return Plan((first, *newton), f"{hessian} costs several passes, which easy problems do not repay")
     return Plan(newton, f"{hessian} is cheap")
+
+
+def _newton_stages(traits: Traits) -> tuple[Stage, ...]:
+    tuned: dict[str, Any] = {"sampling": "row-norm", "adaptive": True, "memory": 10, "warm_start": True}
+    last = Stage(Newton()), Stage(Lbfgs())
+    if BarrierNewton().refusal(traits):
+        return Stage(SubsampledNewton(**tuned), _SAMPLED_STEPS), *last
+    return Stage(_Wary(**tuned), _PIECEWISE_STEPS), Stage(BarrierNewton()), *last
 
 
 def lbfgs(traits: Traits) -> Lbfgs:

@@ -14,7 +14,7 @@ from optserve.methods.least_squares.triangles import by_triangle, householder
 
 # Above these eigenvalues, with columns of size 1, a round of refinement gains two digits or more.
 _LEAST_DOUBLE = 1e-11
-_LEAST_SINGLE = 1e-3
+_LEAST_SINGLE = 5e-5
 _SINGLE_FROM = 300  # Columns; on fewer, single precision saves less than its further rounds cost.
 
 
