@@ -12,13 +12,16 @@ from optserve import catalog, spec
 from optserve import threads as threading
 from optserve.checkpoints import Checkpoint
 from optserve.clock import Clock
+from optserve.comm import Comm
 from optserve.driver import Driver, Progress
 from optserve.errors import InputError
 from optserve.matrices import as_matrix
 from optserve.methods.base import Solver
 from optserve.models.base import Model
+from optserve.models.linear import LinearModel
 from optserve.problems import own
 from optserve.problems.base import Problem
+from optserve.problems.inputs import linear_problem
 from optserve.results import Result
 
 
@@ -44,6 +47,7 @@ def solve(
     cancelled: Callable[[], bool] | None = None,
     resume: Checkpoint | None = None,
     keep_metrics: bool = True,
+    comm: Comm | None = None,
     **keywords: Any,
 ) -> Result:
     """Minimise the weighted mean of loss(y, X w + b + offset), plus l2/2 |w|^2 + l1 |w|_1.
@@ -78,7 +82,7 @@ def solve(
         if model is None:
             problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)
         else:
-            problem, traits = _on_data(model, X, y, weights, offset, names)
+            problem, traits = _on_data(model, X, y, weights, offset, names, comm)
         plan = catalog.plan(chosen, traits)
         driver = Driver(
             problem,
@@ -94,11 +98,17 @@ def solve(
 
 
 def _on_data(
-    model: Model, X: Any, y: Any, weights: Any, offset: Any, names: spec.Names | None
+    model: Model, X: Any, y: Any, weights: Any, offset: Any, names: spec.Names | None, comm: Comm | None
 ) -> tuple[Problem, spec.Traits]:
     matrix = as_matrix(X)
     if names and names.features is not None and len(names.features) != matrix.width:
         raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
+    if comm is not None and comm.size > 1:
+        if not isinstance(model, LinearModel) or model.target == "classes":
+            raise InputError("this problem cannot be sharded", field="nodes")
+        sharded = linear_problem(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
+        rows, entries = comm.all_reduce(np.array([len(matrix), len(matrix) * matrix.row_length]))
+        return sharded, model.traits(spec.Shape(round(rows), matrix.width, round(entries)))
     problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
     shape = spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), problem.classes)
     return problem, model.traits(shape)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optserve.errors import InputError
 
@@ -128,12 +129,16 @@ class Traits:
 
 @dataclass(frozen=True)
 class Names:
-    """What messages call the columns."""
+    """What messages call the columns and rows."""
 
     features: Sequence[str] | None = None
     target: str | None = None
     weights: str | None = None
     offset: str | None = None
+    rows: Sequence[int] | NDArray[np.integer] | None = None  # Of a shard: their numbers among all rows.
+
+    def row(self, row: int) -> int:
+        return int(row if self.rows is None else self.rows[row])
 
     def feature(self, column: int) -> str:
         return str(column) if self.features is None else repr(self.features[column])

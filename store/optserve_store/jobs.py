@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, Select, case, delete, exists, update
+from sqlalchemy import Connection, RowMapping, Select, case, delete, update
 
 from optserve import InputError
 from optserve.data import Description
-from optserve_store import cluster, datasets, leases, planning, rows, salvage, starts, tables, trace
+from optserve_store import cluster, datasets, leases, planning, rows, salvage, starts, trace
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound

@@ -66,7 +66,9 @@ def _check_size(count: int, things: str, advice: str, limit: int) -> None:
 
 def _check_shards(spec: JobSpec, chosen: Selection) -> None:
     if spec.nodes > chosen.rows:
-        raise InputError(f"{spec.nodes:,} nodes cannot share {chosen.rows:,} rows; ask for fewer", field="nodes")
+        raise InputError(
+            f"{spec.nodes:,} nodes cannot share {chosen.rows:,} rows; ask for fewer", field="nodes"
+        )
     if spec.partition == "label" and chosen.target is None:
         raise InputError("this problem has no target to sort by; use another partition", field="partition")
 

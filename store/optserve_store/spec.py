@@ -200,7 +200,9 @@ class JobSpec(Section):
             raise InputError("this server has no gpu pool; set pool to 'cpu' or 'cluster'", field="pool")
         choice("partition", self.partition, partitions.NAMES)
         if whole("nodes", self.nodes, least=1) > 1 and self.pool == "cpu":
-            raise InputError("a job in the cpu pool runs on one node; for more, set pool to 'cluster'", field="nodes")
+            raise InputError(
+                "a job in the cpu pool runs on one node; for more, set pool to 'cluster'", field="nodes"
+            )
         return self
 
     def to_stop(self) -> Stop:

@@ -14,7 +14,7 @@ from optserve_store import leases
 from optserve_store.leases import LeaseLost
 from optserve_store.tables import State
 from optserve_worker.process import SolverProcess
-from optserve_worker.protocol import BEAT_SECONDS, Batch, Cancel, Crashed, Done, Refused
+from optserve_worker.protocol import BEAT_SECONDS, Cancel, Crashed, Done, Refused
 from optserve_worker.tasks import Task
 
 log = logging.getLogger(__name__)

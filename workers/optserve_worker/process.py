@@ -21,7 +21,9 @@ SEND_SECONDS = 60.0
 class SolverProcess:
     """Started afresh, never forked: CUDA and thread pools do not survive a fork."""
 
-    def __init__(self, store: Store, environment: Mapping[str, str] | None = None, *, on_demand: bool = False) -> None:
+    def __init__(
+        self, store: Store, environment: Mapping[str, str] | None = None, *, on_demand: bool = False
+    ) -> None:
         """One that is `on_demand` is first started by `revive`, and compiles only what it is asked for."""
         self._store, self._environment, self._on_demand = store, environment, on_demand
         self._started = False

@@ -60,7 +60,9 @@ class JobReply(BaseModel):
     pool: str
     nodes: int
     partition: str = Field(description="How the rows are divided among the nodes.")
-    waiting: str | None = Field(description="While it asks for more nodes than the cluster has, this says so.")
+    waiting: str | None = Field(
+        description="While it asks for more nodes than the cluster has, this says so."
+    )
     created_at: Moment
     started_at: Moment | None
     ended_at: Moment | None

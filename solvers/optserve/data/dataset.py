@@ -182,7 +182,9 @@ def column(matrix: Matrix, position: int) -> NDArray[Any]:
     return _sparse_columns(matrix, np.array([position])).toarray().ravel()
 
 
-def decoded(description: Description, source: Source | None, values: NDArray[Any], stored: Slicer) -> NDArray[Any]:
+def decoded(
+    description: Description, source: Source | None, values: NDArray[Any], stored: Slicer
+) -> NDArray[Any]:
     """The values, with a text column's codes turned back into its text."""
     if not isinstance(source, int) or not description.table or description.table[source].type == "number":
         return values
@@ -251,7 +253,8 @@ def _fill_with_means(
         known, gaps, rows = total(np.array([values[~missing].sum(), missing.sum(), len(values)]))
         if gaps == rows:
             raise InputError(
-                f"column {name!r} is empty in every row that has a target; add it to exclude", field="features"
+                f"column {name!r} is empty in every row that has a target; add it to exclude",
+                field="features",
             )
         if gaps:
             values[missing] = known / (rows - gaps)

@@ -99,4 +99,6 @@ def _window(folder: Path, name: str, start: int, stop: int | None) -> memoryview
     size = path.stat().st_size
     length = (size if stop is None else min(stop, size)) - start + lead
     with path.open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start - lead))[lead:]
+        return memoryview(mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start - lead))[
+            lead:
+        ]

@@ -84,8 +84,8 @@ def _check_range(y: Array, weights: Array | None, loss: Loss, intercept: bool, n
     if (limit := loss.outside(y)) is not None and limit[0].any():
         row = int(limit[0].argmax())
         raise InputError(
-            f"{target} is {y[row]:g} in row {row} (rows count from 0), but the {loss.name} loss needs "
-            f"targets that are {limit[1]}",
+            f"{target} is {y[row]:g} in row {names.row(row)} (rows count from 0), but the {loss.name} "
+            f"loss needs targets that are {limit[1]}",
             field="target",
         )
     if intercept and not loss.attained:
@@ -112,7 +112,6 @@ def _check_columns(matrix: Matrix, columns: Columns, names: Names) -> None:
     column = int(usable.argmin())
     values = matrix.export(np.array([column], np.uint32)).toarray()[:, 0]
     row = int(np.argmax(np.nan_to_num(abs(values), nan=np.inf)))
-    message = (
-        f"X is {values[row]} in row {matrix.rows[row]}, column {names.feature(column)}; {MUST_BE_FINITE}"
-    )
+    place = f"row {names.row(matrix.rows[row])}, column {names.feature(column)}"
+    message = f"X is {values[row]} in {place}; {MUST_BE_FINITE}"
     raise InputError(message, field="X")

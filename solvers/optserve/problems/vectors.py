@@ -38,7 +38,9 @@ def numeric(values: Any, count: int, role: str, names: Names) -> Array:
     array = np.ascontiguousarray(numbers(given, names.role(role), role), np.float64)
     if not max(array.max(), -array.min()) <= LARGEST:
         row = int(np.argmin(abs(array) <= LARGEST))
-        raise InputError(f"{names.role(role)} is {array[row]} in row {row}; {MUST_BE_FINITE}", field=role)
+        raise InputError(
+            f"{names.role(role)} is {array[row]} in row {names.row(row)}; {MUST_BE_FINITE}", field=role
+        )
     return array
 
 
@@ -46,8 +48,8 @@ def row_weights(values: Any, count: int, names: Names, comm: Comm) -> Array:
     weights = numeric(values, count, "weights", names)
     if weights.min() < 0:
         row = int(np.argmax(weights < 0))
-        message = f"{names.role('weights')} is negative ({weights[row]:g}) in row {row} (rows count from 0)"
-        raise InputError(f"{message}; weights must be 0 or more", field="weights")
+        message = f"{names.role('weights')} is negative ({weights[row]:g}) in row {names.row(row)}"
+        raise InputError(f"{message} (rows count from 0); weights must be 0 or more", field="weights")
     total, rows = comm.all_reduce(np.array([weights.sum(), count]))
     if total == 0:
         raise InputError(
@@ -64,10 +66,8 @@ def labels(values: Any, count: int, names: Names) -> Any:
         missing = ~np.isfinite(y) if y.dtype.kind == "f" else np.array([_is_missing(v) for v in y])
         if missing.any():
             row = int(missing.argmax())
-            raise InputError(
-                f"{names.role('target')} is {y[row]} in row {row} (rows count from 0), not a label",
-                field="target",
-            )
+            message = f"{names.role('target')} is {y[row]} in row {names.row(row)}"
+            raise InputError(f"{message} (rows count from 0), not a label", field="target")
     return y
 
 

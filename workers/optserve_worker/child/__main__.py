@@ -15,7 +15,19 @@ from optserve_store.blobs import Blobs
 from optserve_worker.child.rank import Rank
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.solving import solve
-from optserve_worker.protocol import Cancel, Crashed, Done, Join, Parse, Ping, Pong, Refused, Reply, Request, Setup
+from optserve_worker.protocol import (
+    Cancel,
+    Crashed,
+    Done,
+    Join,
+    Parse,
+    Ping,
+    Pong,
+    Refused,
+    Reply,
+    Request,
+    Setup,
+)
 
 log = logging.getLogger("optserve_worker.child")
 
@@ -96,7 +108,12 @@ def _listen(requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setu
 
 
 def _answer(
-    request: Request, setup: Setup, shelf: Shelf, rank: Rank, send: Callable[[Reply], None], cancelled: threading.Event
+    request: Request,
+    setup: Setup,
+    shelf: Shelf,
+    rank: Rank,
+    send: Callable[[Reply], None],
+    cancelled: threading.Event,
 ) -> Reply:
     try:
         if isinstance(request, Parse):

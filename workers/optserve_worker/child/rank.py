@@ -90,7 +90,9 @@ class Rank:
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         comm.rounds = comm.bytes_sent = 0
         resume = None if share.resume is None else Checkpoint.from_bytes(share.resume)
-        recorder = solving.Recorder(design.features.compact(), self._setup.max_iterate_bytes, self._send, resume)
+        recorder = solving.Recorder(
+            design.features.compact(), self._setup.max_iterate_bytes, self._send, resume
+        )
         saver = Saver(comm, share.checkpoint_seconds)
 
         def observe(progress: Progress) -> None:
@@ -135,7 +137,9 @@ class Saver:
             return None
         now = time.monotonic()
         in_a_beat = self._stride * min(BEAT_SECONDS, self._seconds) / max(now - self._met, 1e-9)
-        stride, wait = self._comm.least(min(in_a_beat, 2 * self._stride, MOST_BETWEEN_MEETINGS), self._due - now)
+        stride, wait = self._comm.least(
+            min(in_a_beat, 2 * self._stride, MOST_BETWEEN_MEETINGS), self._due - now
+        )
         self._stride = self._left = max(1, int(stride))
         self._met = now
         if wait > 0:

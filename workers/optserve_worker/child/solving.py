@@ -75,7 +75,13 @@ def summary(request: Solve, design: Design, result: Result, watch: Stopwatch) ->
 class Recorder:
     """The solver's observer. The solver's clock is stopped while it runs."""
 
-    def __init__(self, features: list[str] | range, budget: int, send: Callable[[Batch], None], resume: Checkpoint | None = None) -> None:
+    def __init__(
+        self,
+        features: list[str] | range,
+        budget: int,
+        send: Callable[[Batch], None],
+        resume: Checkpoint | None = None,
+    ) -> None:
         self._batch = Batch() if resume else Batch(labels=pack({"features": features}))
         self._budget = budget
         self._send = send
@@ -88,7 +94,9 @@ class Recorder:
         metric, self._latest = progress.metric, (progress.metric, progress.method)
         objective, scale = _strict(metric.objective), _strict(metric.scale)
         self._batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
-        self._thinning = self._thinning or Thinning(self._budget, len(pack(progress.solution())), metric.iteration)
+        self._thinning = self._thinning or Thinning(
+            self._budget, len(pack(progress.solution())), metric.iteration
+        )
         if objective is not None and self._thinning.keeps(metric.iteration):
             self._batch.iterates[metric.iteration] = pack(progress.solution())
         self._batch.checkpoint = checkpoint

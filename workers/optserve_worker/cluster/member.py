@@ -9,7 +9,6 @@ import math
 import socket
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection, RowMapping, select
@@ -70,7 +69,10 @@ class SolveShare(SolveJob):
         cancel_requested = False
         if self.seat.rank == 0:
             cancel_requested = super().record(db, batch)
-        elif db.scalar(select(_job.attempt).filter_by(id=self.lease.id, state=State.RUNNING)) != self.lease.attempt:
+        elif (
+            db.scalar(select(_job.attempt).filter_by(id=self.lease.id, state=State.RUNNING))
+            != self.lease.attempt
+        ):
             raise LeaseLost(self.lease.id)
         if batch is not None and batch.checkpoint is not None:
             try:
@@ -165,7 +167,10 @@ class Member(Attempt):
     def _last_word(self) -> Done | None:
         """If rank 0 has just stored the result, this one is about to end too, and can stay warm."""
         with self._task.store.database.read() as db:
-            if db.scalar(select(_job.result).filter_by(id=self._lease.id, attempt=self._lease.attempt)) is None:
+            if (
+                db.scalar(select(_job.result).filter_by(id=self._lease.id, attempt=self._lease.attempt))
+                is None
+            ):
                 return None
         deadline = time.monotonic() + self._task.store.settings.node_seconds
         while (left := deadline - time.monotonic()) > 0:

@@ -33,7 +33,7 @@ class Network:
 
     @classmethod
     def of(cls, store: Store, *, local: bool) -> "Network":
-        """The interface in the settings; or else loopback if `local`, or the one that leads to the database."""
+        """The interface in the settings; else loopback if `local`, or the one leading to the database."""
         if not is_installed():
             raise SetupError("the cluster pool needs MPI; install optserve with the extra `cluster`")
         import psutil
