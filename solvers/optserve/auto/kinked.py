@@ -1,5 +1,74 @@
 """The plan for a loss with a kink."""
 
-from optserve.auto.smooth import plan
+import math
+from dataclasses import dataclass
 
-__all__ = ["plan"]
+from numpy.random import Generator
+
+from optserve import costs
+from optserve.matrices import DENSE_FROM
+from optserve.methods.base import Stuck
+from optserve.methods.first_order.subgradient import Subgradient
+from optserve.methods.parts import kinks
+from optserve.methods.second_order.interior_point import FEWEST_SCREENED, InteriorPoint
+from optserve.methods.stochastic.sdca import Sdca, SdcaState
+from optserve.plans import Plan, Stage
+from optserve.problems.linear import LinearProblem
+from optserve.problems.row_systems import MOST_FACTORED
+from optserve.spec import Shape, Traits
+
+_SCREENED_STEPS = 150  # Five times what hard problems take.
+_ASCENT_PASS = 2.5  # A pass in random order takes about as long as this many ordinary ones.
+_LEAST_ASCENT = 40.0  # Passes. Easy problems take nearly this many.
+
+
+@dataclass(frozen=True)
+class BriefSdca(Sdca):
+    """`sdca` with shrinking, which gives way once it has made so many passes, or clearly would."""
+
+    shrinking: bool = True
+    passes: float = math.inf
+
+    def most_passes(self, problem: LinearProblem) -> float:
+        return min(super().most_passes(problem), self.passes)
+
+    def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
+        if problem.work.counts["passes"] >= self.passes:
+            raise Stuck(f"it had not finished in {self.passes:,.0f} passes")
+        if problem.rows > problem.width and 7 * math.sqrt(_stiffness(problem)) > self.passes:
+            raise Stuck("l2 is weak beside the size of the rows")
+        return super().step(problem, state, rng)
+
+
+def _stiffness(problem: LinearProblem) -> float:
+    """How far a typical row's whole dual interval moves its own z, in typical residuals."""
+    sizes = problem.design.columns.stored
+    residual = problem.scale(problem.null_objective) if problem.loss.of_residual else 1.0
+    return float(sizes @ sizes) / (problem.penalty.l2 * problem.rows) / residual
+
+
+def plan(traits: Traits) -> Plan:
+    if kinks.two_lines(traits):
+        return Plan((Stage(Subgradient()),), "the loss is not smooth, and only its slopes are known")
+    shape = traits.shape
+    interior: tuple[Stage, ...] = (Stage(InteriorPoint()),)
+    if shape.rows >= FEWEST_SCREENED:
+        interior = (Stage(InteriorPoint(), _SCREENED_STEPS), Stage(InteriorPoint(screening=False)))
+    if not traits.l2:
+        return Plan(interior, "the loss has a kink and l2 is 0, which makes a linear program")
+    # Switching once sdca has used what the interior-point method would need wastes at most half the time.
+    passes = _interior_passes(shape) / _ASCENT_PASS
+    if passes < _LEAST_ASCENT:
+        return Plan(interior, f"the loss has a kink, and a Gram matrix on {shape.columns:,} columns is cheap")
+    reason = "the loss has a kink, and with l2 above 0 each row's dual value has a closed form"
+    return Plan((Stage(BriefSdca(passes=passes)), *interior), reason)
+
+
+def _interior_passes(shape: Shape) -> float:
+    """The cost of a whole solve, in passes: some 20 steps, in which a third of the rows are in play."""
+    rows, width = shape.rows, shape.columns
+    length = width if shape.density >= DENSE_FROM else shape.entries / rows
+    side, one_pass = min(rows, width), costs.one_pass(rows, length, width)
+    gram = max(rows, width) * costs.gram_row(side, length * side / max(width, 1), side)
+    products = 8 if side <= MOST_FACTORED else 600
+    return 8 * (gram / one_pass + products) + 20 * costs.factor(min(side, MOST_FACTORED)) / one_pass

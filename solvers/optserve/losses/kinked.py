@@ -1,8 +1,12 @@
 """Losses made of two straight lines that meet at z = y: the largest u (z - y) over an interval of u."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
+from optserve.arrays import Array
 from optserve.jit import formula
 from optserve.losses.base import Loss
 from optserve.settings import setting
@@ -10,6 +14,10 @@ from optserve.settings import setting
 
 class Kinked(Loss):
     smooth = False
+
+    @abstractmethod
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        """Each row's slope below the kink, which is at most 0, and above it, which is at least 0."""
 
 
 @formula
@@ -37,6 +45,9 @@ class Hinge(Kinked):
     def conjugate(y: float, u: float) -> float:
         return _interval(y, u, min(-y, 0.0), max(-y, 0.0))
 
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return np.minimum(-y, 0.0), np.maximum(-y, 0.0)
+
 
 class Absolute(Kinked):
     """abs(y - z)."""
@@ -51,6 +62,9 @@ class Absolute(Kinked):
     @staticmethod
     def conjugate(y: float, u: float) -> float:
         return _interval(y, u, -1.0, 1.0)
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return np.full(len(y), -1.0), np.ones(len(y))
 
 
 @dataclass(frozen=True)
@@ -71,3 +85,6 @@ class Quantile(Kinked):
     @staticmethod
     def conjugate(y: float, u: float, quantile: float) -> float:
         return _interval(y, u, -quantile, 1 - quantile)
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return np.full(len(y), -self.quantile), np.full(len(y), 1 - self.quantile)

@@ -8,6 +8,7 @@ from optserve.arrays import Array
 from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.losses.base import Loss
+from optserve.losses.kinked import Kinked
 from optserve.matrices import Matrix, Targets
 from optserve.problems import box, vectors
 from optserve.problems.design import Columns, Design, measure
@@ -54,7 +55,7 @@ def linear_problem(
 
 
 def _problem_class(loss: Loss) -> type[LinearProblem]:
-    return NonconvexProblem if not loss.convex else LinearProblem if loss.smooth else KinkedProblem
+    return KinkedProblem if isinstance(loss, Kinked) else LinearProblem if loss.convex else NonconvexProblem
 
 
 def counted_rows(matrix: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
