@@ -67,7 +67,7 @@ def test_sdca_converges_linearly_at_one_pass_a_step():
     case = generated(0, 2000, 20, "logistic", l2=0.02)
     loose, tight = (case.solve("sdca", tolerance=tolerance) for tolerance in (1e-5, 1e-10))
     assert tight.iterations <= 2.5 * loose.iterations <= 25
-    assert tight.counters["passes"] == tight.iterations + 2  # Column statistics and row norms.
+    assert tight.counters["passes"] == tight.iterations + 1  # The columns are measured first.
 
 
 @pytest.mark.parametrize("method", ["fista", "prox-newton", "sdca"])

@@ -40,7 +40,7 @@ class KinkedProblem(LinearProblem):
 
     def measure(self, x: Array) -> KinkedPoint:
         """The objective and the residuals. The point's gradient is empty, which halves the work."""
-        residuals = self.design.product(x)
+        residuals = self.design.product(x) if x.any() else np.zeros(len(self.design))
         residuals -= self.kinks
         w = x[: self.width]
         smooth = self.mean(self.losses(residuals)) + self.penalty.smooth(w)
@@ -64,7 +64,9 @@ class KinkedProblem(LinearProblem):
         dual = hint if isinstance(hint, np.ndarray) else None
         if dual is None and not budget:
             return Certificate(0.0)
-        point = point if isinstance(point, KinkedPoint) else self.measure(point.x)
+        if not isinstance(point, KinkedPoint):
+            # Evaluating a dual method's iterates uses up the budget, yet only the bound shows its progress.
+            point, budget = self.measure(point.x), max(budget, 1.0)
         return Certificate(kinked_duality.bound(self, point, dual, target, budget))
 
     def scale(self, objective: float) -> float:

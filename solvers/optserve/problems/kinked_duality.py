@@ -147,7 +147,7 @@ class _Search:
         )
 
     def _excess(self, gradient: Array) -> tuple[Array, NDArray[np.bool_]]:
-        """What the l1 term and the bounds cannot cancel of the gradient, and which variables are free of them.
+        """What the l1 term and the bounds cannot cancel of the gradient, and which variables are free.
 
         A variable counts as at zero or at a bound if a short step would take it there.
         """

@@ -91,7 +91,7 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
         table: Array,
         v: Array,
     ) -> tuple[float, float, float]:
-        """Returns the rows' duality gaps as it met them, the typical pull, and the change in the dual's sum."""
+        """Returns the rows' gaps as it met them, their typical pull, and the change in the dual's sum."""
         y, z, q, old, best = np.empty(1), np.empty(1), np.empty(1), np.empty(1), np.empty(1)
         plain, end, bend = not (rule.threshold or len(box)), len(order) - 1, rule.bend
         gap = pulls = moved = change = 0.0
@@ -149,7 +149,7 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
         dv: Array,
         moves: Array,
     ) -> float:
-        """Go on along the way travelled since last time, as far as is best. Returns the change in the dual's sum."""
+        """Go on the way travelled since last time, as far as is best. Returns the change in the sum."""
         step, bend, threshold, width = rule.step, rule.bend, rule.threshold, len(v) - 1
         for j in range(len(v)):
             dv[j], last[j] = v[j] - last[j], v[j]

@@ -25,7 +25,7 @@ from optserve.methods.stochastic.dual_kernels import (
     Rule,
     ascent,
 )
-from optserve.problems.base import Hint
+from optserve.problems.base import Hint, Point
 from optserve.problems.kinked import KinkedProblem
 from optserve.problems.linear import LinearProblem
 from optserve.problems.penalties import soft
@@ -38,7 +38,6 @@ _STEP_ENTRIES = 3e8  # A step with shrinking reads at most about this many, whic
 
 @dataclass(frozen=True)
 class SdcaState(State):
-    iterate: Array
     table: Array  # For each row, its dual value and what is needed to improve it.
     v: Array  # The coefficients before the l1 term and the bounds act, and then the stored rows' intercept.
     key: int
@@ -93,7 +92,7 @@ class Sdca(Method[LinearProblem, SdcaState]):
             warm = np.append(sums[:-1] / -(problem.penalty.l2 * problem.total_weight), design.constant(x))
             if np.linalg.norm(_coefficients(problem, warm) - w) < np.linalg.norm(w):
                 table[:, DUAL], v = dual, warm
-        return SdcaState(x, table, v, order_key(rng), begun=False)
+        return SdcaState(self._shown(problem, x), table, v, order_key(rng), begun=False)
 
     def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
         design, penalty, rows = problem.design, problem.penalty, len(problem.design)
@@ -123,7 +122,11 @@ class Sdca(Method[LinearProblem, SdcaState]):
         problem.work.read(made / design.pass_rows, made * design.matrix.row_length)
         w = _coefficients(problem, v)
         x = np.append(w, v[-1] - design.columns.lift @ w)[: problem.size]
-        return SdcaState(x, table, v, state.key, begun=True)
+        return SdcaState(self._shown(problem, x), table, v, state.key, begun=True)
+
+    def _shown(self, problem: LinearProblem, x: Array) -> Point | Array:
+        """After a long step, spare the driver a gradient that the certificate of a kink has no use for."""
+        return problem.measure(x) if self.shrinking and isinstance(problem, KinkedProblem) else x
 
 
 def _coefficients(problem: LinearProblem, v: Array) -> Array:
