@@ -180,7 +180,10 @@ class Driver:
             final = outcome == "stalled"
             return self._end((outcome, cause), _FINAL_BUDGET if final else LEAST_BUDGET, final=final)
         if self.problem.has_bound:
-            self._ending = self._judge_best(2 * LEAST_BUDGET)
+            brief = (
+                self.problem.work.counts["passes"] <= 8 * LEAST_BUDGET
+            )  # Then a look would double the cost.
+            self._ending = self._judge_best(0.0 if brief else 2 * LEAST_BUDGET)
         if not self._ending:
             now, method = self.now, self.plan.stages[self.now.stage + 1].method
             self.now = replace(

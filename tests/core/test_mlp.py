@@ -176,3 +176,17 @@ def test_bad_input_names_its_field(options, field):
     with pytest.raises(InputError) as refusal:
         solve(**options)
     assert refusal.value.field == field
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid"])
+def test_steps_do_not_saturate_a_small_network_before_it_has_learnt_xor(activation):
+    options = {"kind": "mlp", "hidden": [4], "activation": activation}
+    results = [
+        optserve.solve([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], seed=s, **options) for s in range(10)
+    ]
+    assert sum(result.objective < 0.01 for result in results) >= 9
+
+
+def test_a_target_in_tiny_units_is_still_fitted():
+    result = optserve.solve(X, VALUES * 1e-6, kind="mlp", task="regressor", hidden=[4], max_iterations=50)
+    assert result.objective < 0.3 * result.metrics[0].objective

@@ -1,6 +1,8 @@
 """A user's own functions, problem, method and loss, through the public names alone."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,3 +155,41 @@ def test_a_bound_above_the_objective_proves_nothing():
     result = optserve.solve(bowl, gradient=True, start=np.zeros(3), strong_convexity=1e3, method=Descent)
     assert (result.outcome, result.lower_bound, result.gap) == ("stalled", None, None)
     assert "above the objective" in result.message
+
+
+class Mean(optserve.FiniteSum):
+    """Half the mean squared distance to some points."""
+
+    points = np.random.default_rng(0).standard_normal((200, 3)) + CENTRE
+    rows, convex = len(points), True
+
+    def start(self):
+        return np.zeros(3)
+
+    def evaluate(self, x):
+        value = ((x - self.points) ** 2).sum(axis=1).mean() / 2
+        return optserve.Point(x, value, value, x - self.points.mean(axis=0))
+
+    def batch_gradient(self, x, rows):
+        return x - self.points[rows].mean(axis=0)
+
+
+@pytest.mark.parametrize("method", taking(shape=optserve.spec.Shape(200, 3, 600)))
+def test_a_finite_sum_of_her_own_gets_the_stochastic_methods_too(method):
+    result = optserve.solve(Mean(), method=method, max_iterations=200)
+    assert result.objective == pytest.approx(Mean.points.var(axis=0).sum() / 2, rel=0.01)
+
+
+def test_a_problem_that_returns_no_point_is_told_so():
+    with pytest.raises(optserve.InputError, match=r"Bare\.evaluate must return"):
+        optserve.solve(type("Bare", (Bowl,), {"evaluate": lambda self, x: bowl(x)})())
+
+
+@pytest.mark.parametrize("page", ["own-problems.md", "methods/nonconvex.md"])
+def test_the_manuals_examples_run(page):
+    examples = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.DOTALL
+    )
+    assert examples
+    for example in examples:
+        exec(example, {})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from optserve.auto import kinked, least_squares, nonconvex, proximal, smooth, softmax
 from optserve.methods.base import Solver
 from optserve.plans import Plan
+from optserve.settings import setting
 from optserve.spec import Traits
 
 
@@ -13,6 +14,14 @@ class Auto(Solver):
     """Chooses from the problem's shape, loss and penalty, and changes method if progress is slow."""
 
     name = "auto"
+
+    direct_width: int | None = setting(
+        None,
+        "integer",
+        "Least squares uses the normal equations up to this many columns (or rows, if fewer); "
+        "by default wherever they are estimated to be quicker.",
+        minimum=0,
+    )
 
     def plan(self, traits: Traits) -> Plan:
         if traits.kind != "linear" or not traits.convex:
@@ -23,4 +32,4 @@ class Auto(Solver):
             return softmax.plan(traits)
         if traits.l1 or traits.bounded:
             return proximal.plan(traits)
-        return (least_squares if traits.quadratic else smooth).plan(traits)
+        return least_squares.plan(traits, self.direct_width) if traits.quadratic else smooth.plan(traits)

@@ -305,10 +305,10 @@ class FiniteSum(Problem):
         """
         raise NotImplementedError
 
-    @abstractmethod
     def sample(self, rows: float, rng: Generator) -> Self:
         """The problem on about this many rows, weighted to estimate this one, in the same variables."""
+        return self
 
-    @abstractmethod
     def local(self) -> Self:
         """The problem on this rank's rows alone, in the same variables. It does not communicate."""
+        return self

@@ -133,6 +133,8 @@ def prepared(
         if is_problem
         else FunctionProblem(given, Functions(**{"gradient": second, **fields}), _first(start))
     )
+    if is_problem:
+        _check(problem)
     problem.work = Work()
     traits = Traits(
         "function",
@@ -144,6 +146,20 @@ def prepared(
         quadratic=problem.quadratic,
     )
     return problem, traits
+
+
+def _check(problem: Problem) -> None:
+    """Try a user's class once, so that a slip shows here and not deep inside a method."""
+    problem.work = Work()
+    name, x = type(problem).__name__, problem.start()
+    if not (isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype == np.float64):
+        raise InputError(f"{name}.start must return a vector of float64, not {x!r:.60}", field="X")
+    point = problem.evaluate(x)
+    if not (isinstance(point, Point) and getattr(point.gradient, "shape", None) == x.shape):
+        raise InputError(
+            f"{name}.evaluate must return an optserve.Point whose gradient is an array shaped like x",
+            field="X",
+        )
 
 
 def _first(start: Mapping[str, Any] | None) -> Array:

@@ -67,7 +67,7 @@ def minimiser(values: Array, slopes: Array, restraint: Restraint) -> Array:
         )
     if least_shift and shift == floor:
         # The hard case: the gradient has no part along the negative curvature, which takes up the rest.
-        w[0] = math.copysign(math.sqrt(max(allowed * allowed - w[1:] @ w[1:], 0.0)), -slopes[0])
+        w[0] = math.copysign(math.sqrt(max(allowed * allowed - float(w[1:] @ w[1:]), 0.0)), -slopes[0])
     return w
 
 

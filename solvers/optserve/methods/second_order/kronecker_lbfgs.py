@@ -15,6 +15,7 @@ from optserve.problems.mlp import MlpProblem, kronecker
 from optserve.settings import setting
 from optserve.spec import Traits
 
+_MOST_DISTURBANCE = 1.0
 _WARM_RATIO = 6  # Of all the rows to those of the first step.
 _WARM_STEPS = 6
 _LEAST_WARM_ROWS = 1000
@@ -61,7 +62,9 @@ class KroneckerLbfgs(Method[MlpProblem, KroneckerState]):
         initial = partial(kronecker.solve, problem, state.factors)
         size = secants[-1].curvature / float(secants[-1].y @ initial(secants[-1].y)) if secants else 0.5
         direction = two_loop(secants, -point.gradient, lambda vector: size * initial(vector))
-        moved = strong_wolfe(problem, point, direction, 1.0)
+        # One long step can saturate units for good, and leave the solve on a plateau.
+        excess = kronecker.disturbance(problem, state.factors, direction) / _MOST_DISTURBANCE
+        moved = strong_wolfe(problem, point, direction, 1 / max(excess, 1.0))
         return replace(
             state, iterate=moved, secants=remember(secants, point, moved, self.memory), steps=state.steps + 1
         )

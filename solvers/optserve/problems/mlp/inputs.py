@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from optserve.arrays import Array
 from optserve.comm import Alone
 from optserve.errors import InputError
 from optserve.matrices import Matrix
@@ -24,8 +25,7 @@ def mlp_problem(matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: 
     count, classes = len(matrix), None
     weights = np.ones(count) if weights is None else vectors.row_weights(weights, count, names, Alone())
     if model.task == "classifier":
-        y, classes = labels.encode(y, count, weights, names)
-        y = y.astype(np.intp)
+        y, classes = _classes(y, count, weights, names)
     elif model.task == "regressor":
         y = vectors.numeric(y, count, "target", names)[:, None]
     elif y is not None:
@@ -37,3 +37,15 @@ def mlp_problem(matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: 
         matrix, weights, rows = matrix.take(kept), weights[kept], rows.take(kept, rows.shares[kept])
     network = Network(widths, ACTIVATIONS[model.activation], classes is not None)
     return MlpProblem(network, rows, checked_design(matrix, weights, True, names, Alone()), model, classes)
+
+
+def _classes(y: Any, count: int, weights: Array, names: Names) -> tuple[Any, list[Any]]:
+    try:
+        places, classes = labels.encode(y, count, weights, names)
+    except InputError as error:
+        if error.field != "target":
+            raise
+        raise InputError(
+            f'{error}. An mlp is a classifier unless its task is "regressor" or "autoencoder"', field="target"
+        ) from None
+    return places.astype(np.intp), classes

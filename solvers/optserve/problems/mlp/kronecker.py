@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
 from scipy.linalg import lapack
 
 from optserve.arrays import Array
 from optserve.problems.mlp.network import backward, softmax
 from optserve.problems.mlp.problem import MlpProblem
-from optserve.problems.mlp.rows import Rows
+from optserve.problems.mlp.rows import Rows, dense
 from optserve.records import Record
 
 _DAMPING = 0.03  # Of a side's typical diagonal entry.
@@ -69,6 +68,17 @@ def solve(problem: MlpProblem, factors: Factors, vector: Array) -> Array:
     return solution
 
 
+def disturbance(problem: MlpProblem, factors: Factors, move: Array) -> float:
+    """About how far a move shifts the input of a hidden unit: the root mean square, in the worst layer."""
+    largest = 0.0
+    for part, layer in zip(problem.network.layers(move)[:-1], factors, strict=False):
+        moments, weights = layer.inputs.moments, part[:-1]
+        spread = np.vdot(weights, moments @ weights if moments.ndim == 2 else moments[:, None] * weights)
+        level = part[-1] + layer.means @ weights
+        largest = max(largest, float(spread + level @ level) / len(level))
+    return math.sqrt(largest)
+
+
 def estimate(problem: MlpProblem, x: Array, earlier: Factors, rng: Generator) -> Factors:
     """From a sample of rows. The data's own moments never change, so `earlier` may supply them."""
     factors = []
@@ -118,7 +128,7 @@ def _covariance(problem: MlpProblem, rng: Generator) -> Array:
         return problem.variances
     data, total = _sample(problem, max(_ROWS_PER_INPUT * width, _ROWS), rng), np.zeros((width, width))
     for block in data.blocks(0, len(data), 1024):
-        centred = (block.X.toarray() if sparse.issparse(block.X) else block.X) - problem.means
+        centred = dense(block.X) - problem.means
         centred *= np.sqrt(block.shares)
         total += centred.T @ centred
     # A sample may miss a rare column.
@@ -139,7 +149,7 @@ def _affordable(problem: MlpProblem, width: int) -> bool:
 
 def _gram(problem: MlpProblem, rows: Array) -> Array:
     full = rows.shape[1] <= _ROWS and _affordable(problem, rows.shape[1])
-    return rows.T @ rows if full else np.einsum("ij,ij->j", rows, rows)  # type: ignore[no-any-return]
+    return rows.T @ rows if full else np.einsum("ij,ij->j", rows, rows)
 
 
 def _diagonal(moments: Array) -> Array:

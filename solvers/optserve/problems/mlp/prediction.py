@@ -1,7 +1,7 @@
 """Turns a solution back into a network, and runs it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ def outputs(solution: Mapping[str, Any], X: Any) -> Array:
     layers = [np.vstack(parts) for parts in zip(solution["weights"], solution["biases"], strict=True)]
     widths = (len(layers[0]) - 1, *(layer.shape[1] for layer in layers))
     network = Network(widths, ACTIVATIONS[solution["activation"]], solution["task"] == "classifier")
-    X = X.tocsr() if sparse.issparse(X) else numbers(X, "X")
+    X = sparse.csr_array(cast(Any, X)) if sparse.issparse(X) else numbers(X, "X")
     if X.shape[1:] != widths[:1]:
         raise InputError(f"X must have {widths[0]} columns, but its shape is {X.shape}", field="X")
     found, length = np.empty((X.shape[0], widths[-1])), block_length(X, widths)

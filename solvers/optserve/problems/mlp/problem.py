@@ -108,12 +108,18 @@ class MlpProblem(FiniteSum):
             "need not vanish; for a solve that ends at a true stationary point, use softplus or tanh."
         ]
 
+    def is_flat(self, point: Point) -> bool:
+        """A target in tiny units gives a tiny gradient anywhere, so the test is then stricter."""
+        unit = min(math.sqrt(self._null_objective), 1.0)
+        return self.gradient_norm(point) <= unit * self.stop.gradient_tolerance
+
     def scale(self, objective: float) -> float:
         return max(objective, 1e-9 * self._null_objective, sys.float_info.min)
 
     @cached_property
     def _null_objective(self) -> float:
-        return 1.0 if self.network.classifies else self._target_moments[1] or 1.0
+        network = self.network
+        return 1.0 if network.classifies else self._target_moments[1] * network.widths[-1] or 1.0
 
     def evaluate(self, x: Array) -> Point:
         loss, gradient = self._gradient(x, self.data)
@@ -198,6 +204,3 @@ class MlpProblem(FiniteSum):
         if chosen is not None:
             other.data, other.rows, other._kept = self.data.take(chosen, shares), len(chosen), None
         return other
-
-    def local(self) -> Self:
-        return self

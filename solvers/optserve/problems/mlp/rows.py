@@ -39,8 +39,12 @@ class Rows:
             these = slice(first, min(first + length, stop))
             where = these if self.chosen is None else self.chosen[these]
             X = self.X[where].astype(np.float64, copy=False)
-            y = self.y[where] if self.y is not None else X.toarray() if sparse.issparse(X) else X
+            y = self.y[where] if self.y is not None else dense(X)
             yield Block(X, y, self.shares[these, None])
+
+
+def dense(X: Any) -> Any:
+    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 def block_length(X: Any, widths: tuple[int, ...]) -> int:
