@@ -3,8 +3,9 @@
 Every entrant climbs the same ladder of iteration limits. Each starts from its own random weights.
 """
 
+import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,12 @@ class Network:
         return fit
 
     def goal(self) -> tuple[float, float]:
-        if "_goal" not in vars(self):
-            vars(self)["_goal"] = self.objective(scikit_learn("adam", self)(self.epochs))
-        return 0.0, vars(self)["_goal"]
+        return 0.0, self._reached
+
+    @cached_property
+    def _reached(self) -> float:
+        with warnings.catch_warnings(action="ignore"):  # That it has not converged.
+            return self.objective(scikit_learn("adam", self)(self.epochs))
 
 
 def digits(activation: str, folder: Path) -> Network:

@@ -74,18 +74,23 @@ class Result:
 
     @property
     def coefficients(self) -> Array:
-        return self.solution["coefficients"]  # type: ignore[no-any-return]
+        return self._part("coefficients")  # type: ignore[no-any-return]
 
     @property
     def intercept(self) -> Any:
         """A number; for softmax, an array with one for each class."""
-        intercept = np.asarray(self.solution["intercept"], np.float64)
+        intercept = np.asarray(self._part("intercept"), np.float64)
         return intercept if intercept.ndim else float(intercept)
 
     @property
     def classes(self) -> list[Any] | None:
         """The labels in order; for a binary loss, those that count as -1 and as +1."""
         return self.solution.get("classes")
+
+    def _part(self, name: str) -> Any:
+        if name not in self.solution:
+            raise AttributeError(f"this result has no {name}; its solution has {', '.join(self.solution)}")
+        return self.solution[name]
 
     def summary(self) -> dict[str, Any]:
         """Everything but the solution and the metrics, as strict JSON."""
