@@ -180,3 +180,9 @@ def test_every_method_that_takes_the_sigmoid_loss_descends_and_tells_the_truth()
             result = optserve.solve(X, y, loss="sigmoid_squared", method=name, max_iterations=60)
             assert result.objective == pytest.approx(best, rel=1e-5 if result.converged else 0.05), name
             assert result.converged == (sigmoid_figures(X, y, result)[1] <= 1e-5), name
+
+
+def test_auto_gives_the_true_cause_of_a_change_of_method():
+    result = saddle([0, 0])
+    assert result.method == "trust-region"
+    assert result.reason.endswith("the line search found no lower objective, so trust-region took over")
