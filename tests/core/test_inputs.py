@@ -53,7 +53,7 @@ def test_the_users_arrays_are_not_changed():
     assert case.solve().outcome == "optimal"
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if Case(X, Y, **PLAIN).accepts(m)])
+@pytest.mark.parametrize("method", [m for m in METHODS if Case(X, Y, "logistic", l2=0.1).accepts(m)])
 @pytest.mark.parametrize("empty", [np.zeros((60, 0)), np.zeros((60, 2)), sparse.csr_array((60, 2))])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_no_information_in_the_columns(method, empty, intercept):
