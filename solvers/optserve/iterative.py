@@ -15,6 +15,7 @@ class Reached(NamedTuple):
     solution: Array
     residual: Array
     error: float  # The residual's squared norm, in the preconditioner's metric.
+    curvature: float  # Along the direction taken.
     carried: Array  # The share of the next direction that comes from this one, for each unit of error.
 
 
@@ -40,7 +41,7 @@ def conjugate_steps(
         solution, residual = solution + error / curvature * direction, residual - error / curvature * image
         guess, carried = precondition(residual), direction / error
         error = float(residual @ guess)
-        yield Reached(solution, residual, error, carried)
+        yield Reached(solution, residual, error, curvature, carried)
         direction = guess + error * carried
 
 

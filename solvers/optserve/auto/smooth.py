@@ -51,7 +51,8 @@ class _Wary(SubsampledNewton):
     def step(
         self, problem: FiniteSum, state: SubsampledState | GrowingState, rng: Generator
     ) -> SubsampledState | GrowingState:
-        assert isinstance(state, SubsampledState) and isinstance(state.iterate, LinearPoint)
+        assert isinstance(state, SubsampledState)
+        assert isinstance(state.iterate, LinearPoint)
         assert isinstance(problem, LinearProblem)
         curved = problem.design.total(np.count_nonzero(state.iterate.curvatures))
         if state.model and curved < problem.size and not (state.decrement and problem.penalty.l2):

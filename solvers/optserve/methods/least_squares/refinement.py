@@ -5,7 +5,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import EPSILON, Array
@@ -85,14 +84,15 @@ class Refinement(Method[LinearProblem, RefinedState]):
         # QR's own error grows with the size of the data, where a further round would cost the most.
         negligible = EPSILON * min(math.sqrt(system.problem.rows) / 8, 32)
         shortened, guess = system.shortening(factor), factor.solve(fit.residual)
-        error = float(fit.residual @ guess)
+        error, left, expected = float(fit.residual @ guess), system.norm(guess), math.inf
         for _ in range(_MOST_ROUNDS):
             fit = system.moved(fit, shortened(self.correction(system, factor, fit.residual, guess)))
-            guess, last = factor.solve(fit.residual), error
-            error = float(fit.residual @ guess)
-            left, whole = (np.linalg.norm(system.units * vector) for vector in (guess, fit.unknown))
-            if left <= negligible * whole or not 0 < error < self.exhausted * last:
+            guess, last_error, last_left = factor.solve(fit.residual), error, left
+            error, left, whole = float(fit.residual @ guess), system.norm(guess), system.norm(fit.unknown)
+            # Whatever is left beyond what the rate so far would leave is rounding.
+            if min(left, 10 * expected) <= negligible * whole or not 0 < error < self.exhausted * last_error:
                 break
+            expected = left * left / last_left
         if left <= _DELICATE * whole or (residual := system.careful_residual(fit)) is None:
             return fit
         return system.moved(fit, shortened(self.correction(system, factor, residual, factor.solve(residual))))

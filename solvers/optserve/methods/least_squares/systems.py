@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from optserve import costs
+from optserve import costs, threads
 from optserve.arrays import Array, Operator
 from optserve.factors import Factor, PseudoInverse
 from optserve.matrices import SparseMatrix
+from optserve.matrices.base import added
 from optserve.methods.parts.row_kernels import add_rows
 from optserve.methods.parts.sketches import add_outer, centring, count_sketch
 from optserve.problems.base import Curvature, Point
@@ -98,6 +99,9 @@ class System(ABC):
         self.problem.work.count("hessian_products")
         return self._normal_product(vector) + self.ridge * vector
 
+    def norm(self, vector: Array) -> float:
+        return float(np.linalg.norm(self.units * vector))
+
     def block(self, start: int, stop: int) -> Array:
         return add_outer(self.stored(start, stop), self.left[start:stop], self.right)
 
@@ -158,7 +162,7 @@ class Tall(System):
         def shortened(move: Array) -> Array:
             shorter: Array = move - null @ (move @ null)
             # Among columns of very different sizes, short coefficients can mean terms that cancel.
-            cancels = np.linalg.norm(self.units * shorter) > 1e3 * np.linalg.norm(self.units * move)
+            cancels = self.norm(shorter) > 1e3 * self.norm(move)
             return move if cancels else shorter
 
         return shortened
@@ -222,7 +226,8 @@ class Wide(System):
             everything = np.arange(self.size, dtype=np.uint32)
             gram = np.ascontiguousarray(SparseMatrix(table).gram(np.ones(self.length), everything)[:-1, :-1])
         else:
-            gram = np.ascontiguousarray(table.T @ table)
+            work = self.length * self.size**2 / 16
+            gram = added(threads.split(lambda a, b: table[a:b].T @ table[a:b], self.length, work))
         other = self.left @ table + self.left @ self.left / 2 * self.right
         add_outer(add_outer(gram, other, self.right), self.right, other).flat[:: self.size + 1] += self.ridge
         return gram
