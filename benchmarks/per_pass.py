@@ -4,7 +4,8 @@
 
 Each entrant fits the same l2-logistic problem on one thread, for a fixed number of iterations. Its whole
 call is timed, so ours pays for its checks, its objective after every pass and its certificate. A pass
-is an epoch of a stochastic method, and otherwise one gradient or one Hessian product.
+is an epoch of a stochastic method, and otherwise one gradient or one Hessian product. The last
+column divides our time by every reading of the data instead, the objective's and the proof's included.
 """
 
 import argparse
@@ -25,7 +26,7 @@ L2 = 1e-6
 ITERATIONS = {"sgd": 30, "saga": 30, "lbfgs": 30, "bfgs": 30, "newton-cg": 6}
 MOST_BFGS_COLUMNS = 2000
 
-Entrant = Callable[[Any, np.ndarray, int], float]  # It returns the passes that it made.
+Entrant = Callable[[Any, np.ndarray, int], Any]  # It returns the passes that it made.
 
 
 def dense(rows: int, columns: int) -> np.ndarray:
@@ -51,10 +52,12 @@ DATA = {
 }
 
 
-def ours(method: str, X: Any, y: np.ndarray, iterations: int) -> float:
+def ours(method: str, X: Any, y: np.ndarray, iterations: int) -> np.ndarray:
+    """The method's passes, and all readings of the data."""
     options = {"tolerance": 0, "max_iterations": iterations, "threads": 1}
     result = optserve.solve(X, y, loss="logistic", l2=L2, method=method, **options)
-    return result.iterations if method in ("sgd", "saga") else result.counters["passes"]
+    passes = result.iterations if method in ("sgd", "saga") else result.counters["passes"]
+    return np.array([passes, sum(count for name, count in result.counters.items() if "passes" in name)])
 
 
 def sklearn_sgd(X: Any, y: np.ndarray, iterations: int) -> float:
@@ -98,14 +101,14 @@ PEERS: dict[str, tuple[str, Entrant]] = {
 }
 
 
-def milliseconds(entrant: Entrant, X: Any, y: np.ndarray, iterations: int, repeats: int) -> float:
+def milliseconds(entrant: Entrant, X: Any, y: np.ndarray, iterations: int, repeats: int) -> Any:
     """Of processor time for a pass, in the quickest of some calls. The first may include compiling."""
     times = []
     for _ in range(repeats + 1):
         began = time.process_time()
         passes = entrant(X, y, iterations)
         times.append((time.process_time() - began) / passes)
-    return 1000 * min(times)
+    return 1000 * np.min(times, axis=0)
 
 
 def main() -> None:
@@ -115,7 +118,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The peers warn that they were stopped early.
-    print("| Data | Method | ms a pass | Namesake | Its ms a pass | Speed-up |\n|---|---|---|---|---|---|")
+    print("| Data | Method | ms a pass | Namesake | Its ms a pass | Speed-up | By readings |")
+    print("|---" * 7 + "|")
     for name in arguments.data:
         X, rng = DATA[name](), np.random.default_rng(1)
         y = np.where(
@@ -126,15 +130,13 @@ def main() -> None:
                 continue
             label, peer = PEERS[method]
             with threadpool_limits(1):
-                own, other = (
+                (own, reading), other = (
                     milliseconds(entrant, X, y, ITERATIONS[method], arguments.repeats)
                     for entrant in (partial(ours, method), peer)
                 )
             shape = f"{name}, {X.shape[0]:,} x {X.shape[1]:,}"
-            print(
-                f"| {shape} | `{method}` | {own:.2f} | {label} | {other:.2f} | {other / own:.1f} |",
-                flush=True,
-            )
+            times = f"{own:.2f} | {label} | {other:.2f} | {other / own:.1f} | {other / reading:.1f}"
+            print(f"| {shape} | `{method}` | {times} |", flush=True)
 
 
 if __name__ == "__main__":

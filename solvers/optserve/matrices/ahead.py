@@ -24,7 +24,7 @@ def _dense(storage: Any, soon: int, later: int) -> None:
 
 def _compressed(storage: Any, soon: int, later: int) -> None:
     prefetch(storage[0], 8 * np.int64(later))
-    start = np.int64(storage[0][soon])
+    start: Any = np.int64(storage[0][soon])
     count = min(np.int64(storage[0][soon + 1]) - start, 96)
     for position in range(start, start + count + 15, 16):
         prefetch(storage[1], 4 * position)
