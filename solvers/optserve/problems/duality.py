@@ -44,7 +44,10 @@ def certify(
             proof.try_gradient()  # After an exact solve this is enough, and costs no pass.
         proof.try_model(hint)
     elif hint is not None:
-        proof.try_dual(hint)
+        if not problem.design.intercept:
+            proof.try_gradient()
+        if point.objective - proof.bound > target:
+            proof.try_dual(hint)
     else:
         proof.try_gradient()
     if budget > 0 and point.objective - proof.bound > target:
