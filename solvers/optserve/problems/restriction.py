@@ -3,21 +3,27 @@
 import copy
 from dataclasses import fields, replace
 
-from optserve.arrays import Indices
+import numpy as np
+
+from optserve import pointwise
+from optserve.arrays import Indices, frozen
 from optserve.matrices.subsets import narrowed
+from optserve.problems.base import Point
 from optserve.problems.box import Box
 from optserve.problems.design import Columns
 from optserve.problems.linear import LinearProblem
 
 
-def restricted(problem: LinearProblem, variables: Indices) -> LinearProblem:
-    """`variables` must rise, and include the intercept if there is one. The result cannot certify."""
+def restricted(problem: LinearProblem, variables: Indices) -> tuple[LinearProblem, float]:
+    """That problem, which cannot certify, and its share of the entries.
+
+    `variables` must rise, and include the intercept if there is one.
+    """
     design, columns = problem.design, variables[variables < problem.width]
     design.count_pass()
     matrix = narrowed(design.matrix, columns)
     statistics = Columns(*(getattr(design.columns, item.name)[columns] for item in fields(Columns)))
-    # Its passes count for the share of the entries that they read.
-    share = (matrix.row_length or 1.0) / (design.matrix.row_length or 1.0)
+    share = (design.total(matrix.row_length) or 1.0) / (design.total(design.matrix.row_length) or 1.0)
     design = replace(design, matrix=matrix, columns=statistics, pass_rows=round(design.pass_rows / share))
     part = copy.copy(problem)
     vars(part).pop("_importance", None)
@@ -27,4 +33,17 @@ def restricted(problem: LinearProblem, variables: Indices) -> LinearProblem:
         part.box = Box(box.lower[variables], box.upper[variables])
         part.penalty = replace(problem.penalty, box=Box(box.lower[columns], box.upper[columns]))
     part._use_rows(design, problem.targets)
-    return part
+    return part, share
+
+
+def widened(problem: LinearProblem, part: LinearProblem, variables: Indices, point: Point) -> Point:
+    """A point of the restricted problem as one of the whole. Its predictors need no pass over the rest."""
+    x, targets = np.zeros(problem.size), problem.targets
+    x[variables] = point.x
+    slopes = pointwise.slopes(problem.loop, frozen(targets.y), part.predictors(point.x))
+    gradient = problem.design.transposed_product(
+        slopes if targets.weights is None else slopes * targets.weights
+    )
+    gradient /= problem.total_weight
+    gradient[variables] += part.ridge * point.x
+    return replace(point, x=x, gradient=gradient)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numpy.random import Generator
 
 from optserve.methods import needs
+from optserve.methods.base import Stuck
 from optserve.methods.parts.lasso import Quadratic, minimise_on_columns
 from optserve.methods.parts.working_sets import Course, Scope, Solved, WorkingSetMethod
 from optserve.problems.base import Point
@@ -32,5 +33,7 @@ class CoordinateDescent(WorkingSetMethod):
     ) -> Solved:
         problem = scope.problem
         assert isinstance(problem, LinearProblem)
+        if problem.comm.size > 1:
+            raise Stuck("it needs all the rows in one process; use prox-newton")
         curvature = problem.curvature(point, math.inf, "uniform", rng)
         return minimise_on_columns(model, problem, curvature, accuracy, self.sweeps)[0], course, None

@@ -14,8 +14,10 @@ from optserve.methods.parts import lasso_kernels as kernels
 from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearProblem
 
-_ROUNDS = 100
-_ROUND_WORK = 1e9  # Multiply-adds between two looks at the clock.
+_ROUNDS = 200
+_ROUGH_ROUNDS = 5
+_IDLE_ROUNDS = 3  # With no variable to let in. After so many, only rounding error is left.
+_ROUND_WORK = 2e9  # Multiply-adds between two looks at the clock.
 _LEAST_CURVATURE = 1e-10  # Of the usual. Where a column's rows have all saturated, it would have none.
 
 
@@ -33,8 +35,8 @@ class Quadratic:
     @staticmethod
     def at(problem: FiniteSum, point: Point, variables: Indices, usual: Array, damping: float) -> "Quadratic":
         box, wide = problem.box, np.full(len(variables), np.inf)
-        sides = (box.lower[variables], box.upper[variables]) if box else (-wide, wide)
-        terms = (problem.thresholds[variables], *sides)
+        lower, upper = (box.lower[variables], box.upper[variables]) if box else (-wide, wide)
+        terms = (problem.thresholds[variables], lower, upper)
         return Quadratic(
             variables, point.x[variables], point.gradient[variables], terms, usual[variables], damping
         )
@@ -48,25 +50,40 @@ class Quadratic:
 
     def free(self, x: Array) -> NDArray[np.bool_]:
         thresholds, lower, upper = self.terms
-        return np.logical_and((x != 0) | (thresholds == 0), (lower < x) & (x < upper))
+        free: NDArray[np.bool_] = ((x != 0) | (thresholds == 0)) & (lower < x) & (x < upper)
+        return free
 
 
 def minimise_on_hessian(model: Quadratic, hessian: Array, accuracy: float, late: Callable[[], bool]) -> Array:
     """The minimiser, to within `accuracy` times the first residual. The Hessian is damped in place.
 
-    Coordinate descent finds the signs. It crawls when columns are correlated, so between its rounds
-    come exact steps on the current signs, from a Cholesky factor that is updated as they change.
+    Coordinate descent finds most of the signs, but crawls when columns are correlated. So each round
+    after it takes an exact step on the current signs, from a Cholesky factor that is updated as they
+    change, and then lets in the variables that would gain most.
     """
     np.fill_diagonal(hessian, model.damped(hessian.diagonal()))
     x, slope, size = model.start.copy(), model.gradient.copy(), len(hessian)
-    enough = accuracy**2 * kernels.sweep_matrix(hessian, slope, x, model.terms, 1, 0.0)[0]
-    faces, sweeps = _Faces(hessian, model), 4 + size // 100
-    for _ in range(_ROUNDS):
-        if not kernels.sweep_matrix(hessian, slope, x, model.terms, sweeps, enough)[1] > enough:
+    enough = accuracy**2 * kernels.gains(hessian, slope, x, model.terms).sum()
+    if kernels.sweep_matrix(hessian, slope, x, model.terms, np.arange(size), 5 + size // 100, enough / 10):
+        return x
+    faces, room, idle = _Faces(hessian, model), size, 0
+    for _ in range(_ROUNDS if accuracy < 0.01 else _ROUGH_ROUNDS):
+        free = model.free(x)
+        if not faces.descend(slope, x, free, late):
             break
-        if (size > 500 and late()) or not faces.descend(slope, x):
+        gains, left = kernels.gains(hessian, slope, x, model.terms), np.count_nonzero(free) - faces.count
+        if not gains.sum() > enough:
             break
-        sweeps = 2
+        gains[model.free(x)] = 0.0
+        eager = gains.nonzero()[0]
+        # Every variable that has to leave again costs a step, so let in fewer if many have just left.
+        room = max(room // 2, 4) if left > 0.7 * room else 2 * room
+        if len(eager) > room:
+            eager = eager[(-gains[eager]).argpartition(room)[:room]]
+        room, idle = max(len(eager), 4), idle + (len(eager) == 0)
+        if idle == _IDLE_ROUNDS:
+            break
+        kernels.sweep_matrix(hessian, slope, x, model.terms, eager, 1, 0.0)
     return x
 
 
@@ -79,20 +96,22 @@ class _Faces:
         # Damping turns a flat direction, along which only the l1 term changes, into a long step to an edge.
         self.damping = 4 * EPSILON * (8 + len(hessian))
 
-    def descend(self, slope: Array, x: Array) -> bool:
-        """Lower x in place, and say whether more than rounding error was left to gain."""
+    def descend(self, slope: Array, x: Array, free: NDArray[np.bool_], late: Callable[[], bool]) -> bool:
+        """Move x to the minimum on its face or on an edge of that. Says whether it is worth going on."""
         terms, before = self.model.terms, x.copy()
-        self._refit(self.model.free(x))
-        most = 10 + int(_ROUND_WORK / (1 + 2 * self.count**2))
-        self.count = kernels.descend_faces(self.factor, self.order, self.count, slope, x, terms, most)
+        self._refit(free)
+        most, count = 10 + int(_ROUND_WORK / (1 + 2 * self.count**2)), self.count
+        self.count = kernels.descend_faces(self.factor, self.order, count, slope, x, terms, most)
         move = x - before
         turn = self.hessian @ move
-        if move @ (slope + turn / 2) + terms[0] @ (abs(x) - abs(before)) < 0:
-            slope += turn
-            return True
-        x[:] = before
-        self.count, self.damping = 0, 1000 * self.damping
-        return self.damping < 1e-7
+        if move.any() and not move @ (slope + turn / 2) + terms[0] @ (abs(x) - abs(before)) < 0:
+            x[:] = before
+            self.count, self.damping = 0, 1000 * self.damping
+            return self.damping < 1e-7
+        slope += turn
+        if count > 500 and late():
+            return False
+        return count - self.count < most or self.descend(slope, x, self.model.free(x), late)
 
     def _refit(self, free: NDArray[np.bool_]) -> None:
         wanted = int(np.count_nonzero(free))
@@ -140,6 +159,8 @@ def minimise_on_columns(
     arrays = (model.start[own], gradient, levels, curvatures - squares, curvatures)
     terms = (model.terms[0][own], model.terms[1][own], model.terms[2][own])
     most = int(min(sweeps, 20 + _ROUND_WORK / (len(copied.values) + 5 * len(roots))))
+    # Sweeps are dear and the working set may yet be wrong, so a distant goal is left to later models.
+    accuracy = accuracy if accuracy > 1e-3 else 1e-2
     w, level, done, left = kernels.sweep_columns(store, len(roots), arrays, terms, most, accuracy**2)
     read = (done + 1) * len(copied.values)
     design.work.read(read / (design.pass_rows * design.matrix.row_length or 1.0), read)

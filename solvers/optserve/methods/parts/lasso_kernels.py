@@ -23,7 +23,7 @@ def _best(terms: Terms, j: int, value: float, slope: float, curvature: float) ->
     """The minimiser in one variable."""
     free, threshold = curvature * value - slope, terms[0][j]
     shrunk = (free - min(max(free, -threshold), threshold)) / curvature
-    return min(max(shrunk, terms[1][j]), terms[2][j])  # type: ignore[no-any-return]
+    return min(max(shrunk, terms[1][j]), terms[2][j])
 
 
 @formula
@@ -51,22 +51,30 @@ def _add(factor: float, a: Array, out: Array) -> None:
 
 @vector_kernel
 def sweep_matrix(
-    hessian: Array, slope: Array, x: Array, terms: Terms, sweeps: int, enough: float
-) -> tuple[float, float]:
-    """Coordinate descent in place, until a sweep gains at most `enough`. Gives the first and last gain."""
-    first = gain = 0.0
+    hessian: Array, slope: Array, x: Array, terms: Terms, order: Positions, sweeps: int, enough: float
+) -> bool:
+    """Coordinate descent in place on these variables. Says whether a sweep gained at most `enough`."""
     for _ in range(sweeps):
         gain = 0.0
-        for j in range(len(x)):
+        for j in order:
             new = _best(terms, j, x[j], slope[j], hessian[j, j])
             change, x[j] = new - x[j], new
             if change:
-                gain += hessian[j, j] * change * change / 2
+                gain += hessian[j, j] * change * change
                 _add(change, hessian[j], slope)
-        first = first or gain
         if not gain > enough:
-            break
-    return first, gain
+            return True
+    return False
+
+
+@vector_kernel
+def gains(hessian: Array, slope: Array, x: Array, terms: Terms) -> Array:
+    """What each variable would gain by moving alone, as its curvature times the move squared."""
+    out = np.empty(len(x))
+    for j in range(len(x)):
+        change = _best(terms, j, x[j], slope[j], hessian[j, j]) - x[j]
+        out[j] = hessian[j, j] * change * change
+    return out
 
 
 @vector_formula

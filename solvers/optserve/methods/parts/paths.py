@@ -53,6 +53,12 @@ def search_segment(problem: FiniteSum, point: Point, goal: Array, predicted: flo
 
     found = backtrack(problem, point, path)
     (low, near), (high, far) = found[0], found[-1]
+    if near == 1 and -predicted > 0.4 * point.objective and slope(low) < 0.2 * predicted:
+        # The loss is vanishing along an exponential tail, where Newton steps fall short.
+        further = goal + move
+        further[(further * goal <= 0) & (problem.thresholds > 0)] = 0.0
+        trial = problem.evaluate(problem.box.clip(further) if problem.box else further)
+        return trial if trial.objective < low.objective else low, 1.0
     for _ in range(_REFINEMENTS if near < far else 0):
         falling, rising, width = slope(low), slope(high), far - near
         if falling >= _FLATTENING * predicted:

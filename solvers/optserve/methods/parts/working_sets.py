@@ -6,32 +6,47 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
 from optserve.methods.base import Method, State, Stuck
 from optserve.methods.parts.lasso import Quadratic
 from optserve.methods.parts.paths import search_segment
+from optserve.methods.parts.stiffening import relaxed, stiffened
 from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
-from optserve.problems.linear import LinearProblem
-from optserve.problems.restriction import restricted
+from optserve.problems.linear import LinearPoint, LinearProblem
+from optserve.problems.restriction import restricted, widened
 from optserve.records import Record
 
 _FIRST_SET = 64
 _FIRST_COPY = 400
 _MOST_COPIED = 1 / 3  # Of the columns.
 _MOST_MODELS = 20  # On one copy.
+_LONG = 25  # Passes on a copy, beside which a look at the other columns costs little.
 _ROUGH = 0.1  # The share of the residual that is left where more accuracy would be wasted.
-_SHORT = 0.02  # A step that is cut to less shows that the model lacks curvature.
 
 
 @dataclass(frozen=True)
 class Course(Record):
     """What earlier models have taught."""
 
-    damping: float = 0.0
     decrease: float = math.inf  # What the last one predicted.
     effort: float = 1.0  # Doubles after each slow step.
+    stiffness: float = 0.0  # The share of curvature that rows are lent; see `stiffening`.
+    damping: float = 0.0  # On the diagonal, for when that is not enough.
     sweeps: float = 4.0  # What a digit has cost coordinate descent.
+
+    def after(self, length: float, decrease: float, complete: bool) -> "Course":
+        """Following a step of this length, on a working set that may have been `complete`."""
+        slow, stiffness, damping = decrease > 0.3 * self.decrease, self.stiffness, self.damping / 10
+        if length == 1:
+            stiffness = stiffness / (2 if slow else 5) if stiffness > 1e-8 else 0.0
+        elif length < 0.3:
+            stiffness = min(stiffness / max(length, 0.01) or 0.1, 1.0)
+        if length < 0.02 and self.stiffness >= 0.1:
+            damping = max(4 * self.damping, 1e-4)
+        effort = min(self.effort * (2 if length < 1 or (slow and complete) else 1), 1e9)
+        return Course(decrease, effort, stiffness, damping, self.sweeps)
 
 
 @dataclass(frozen=True)
@@ -82,16 +97,12 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
             room = max(_FIRST_COPY, 3 * int(np.count_nonzero(kept)))
             pool, complete = _choose(whole, point, kept, room, nearly=0.3)
             if problem.design.intercept < len(pool) <= _MOST_COPIED * problem.size:
-                part = restricted(problem, pool)
-                scope = Scope(
-                    part, whole.usual[pool], problem.design.pass_rows / part.design.pass_rows, unproven
-                )
+                part, share = restricted(problem, pool)
+                scope = Scope(part, whole.usual[pool], share, unproven)
                 inner = replace(point, x=point.x[pool], gradient=point.gradient[pool])
                 state = self._descend(scope, WorkingSetState(inner, state.course), complete, rng)
-                x, model = np.zeros(problem.size), state.model
-                x[pool] = state.iterate.x
-                model = model and replace(model, variables=pool[model.variables])
-                return WorkingSetState(problem.evaluate(x), state.course, model)
+                model = state.model and replace(state.model, variables=pool[state.model.variables])
+                return WorkingSetState(widened(problem, part, pool, state.iterate), state.course, model)
         return self._advance(whole, state, _shortfall(whole, point)[1], rng)
 
     def _descend(
@@ -99,7 +110,8 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
     ) -> WorkingSetState:
         """Several steps on a copy. While violators wait outside it, its optimum is not worth knowing well."""
         problem, (residual, needed) = scope.problem, _shortfall(scope, state.iterate)
-        goal = 0.0 if complete else _ROUGH * residual
+        rough, began = _ROUGH * residual, problem.work.counts["passes"]
+        goal = 0.0 if complete else rough
         for count in range(_MOST_MODELS):
             try:
                 state = self._advance(scope, state, max(needed, goal / (residual or 1.0)), rng)
@@ -108,6 +120,8 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
                     raise
                 break
             residual, needed = _shortfall(scope, state.iterate)
+            if problem.comm.size == 1 and problem.work.counts["passes"] > began + _LONG:
+                goal = rough
             rounding = state.course.decrease <= 1e-20 * problem.scale(state.iterate.objective)
             if residual <= goal or needed >= 0.3 or rounding or problem.late():
                 break
@@ -128,17 +142,22 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
             )
         model = Quadratic.at(problem, point, chosen, scope.usual, course.damping)
         problem.work.count("prox_calls")
-        goal, course, hint = self.minimise(scope, point, model, min(max(accuracy, 1e-9), _ROUGH), course, rng)
+        accuracy = min(max(accuracy, 1e-9), _ROUGH)
+        if course.stiffness and isinstance(problem, LinearProblem) and isinstance(point, LinearPoint):
+            stiff = stiffened(problem, point, course.stiffness)
+            goal, course, hint = self.minimise(scope, stiff, model, accuracy, course, rng)
+            hint = hint and relaxed(hint, point, stiff)
+        else:
+            goal, course, hint = self.minimise(scope, point, model, accuracy, course, rng)
         x, decrease = point.x.copy(), -model.linear_change(goal)
         x[chosen] = goal
         moved, length = search_segment(problem, point, x, -decrease)
-        slow = length < 1 or (complete and decrease > 0.3 * course.decrease)
-        damping = course.damping / 10 if length > _SHORT else max(4 * course.damping, 1e-4)
-        effort = min(course.effort * (2 if slow else 1), 1e9)
-        return WorkingSetState(moved, Course(damping, decrease, effort, course.sweeps), hint)
+        return WorkingSetState(moved, course.after(length, decrease, complete), hint)
 
 
-def _choose(scope: Scope, point: Point, kept: Array, room: int, nearly: float) -> tuple[Indices, bool]:
+def _choose(
+    scope: Scope, point: Point, kept: NDArray[np.bool_], room: int, nearly: float
+) -> tuple[Indices, bool]:
     """The kept variables and at most `room` others, and whether that takes in every violator.
 
     Those others are the most eager to move, of all whose slope is `nearly` (as a share) enough.

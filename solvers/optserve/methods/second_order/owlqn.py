@@ -1,7 +1,6 @@
 """Orthant-wise limited-memory quasi-Newton."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -11,7 +10,7 @@ from optserve.iterative import scaling
 from optserve.methods import needs
 from optserve.methods.base import Method
 from optserve.methods.parts.paths import backtrack
-from optserve.methods.parts.secants import remember, two_loop
+from optserve.methods.parts.secants import initial_size, remember, two_loop
 from optserve.methods.second_order.lbfgs import LbfgsState
 from optserve.problems.base import FiniteSum
 from optserve.settings import setting
@@ -42,11 +41,7 @@ class Owlqn(Method[FiniteSum, LbfgsState]):
     def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
         point, scales, penalised = state.iterate, state.scales, problem.thresholds > 0
         slope = problem.least_slope(point)
-        if state.secants:
-            newest = state.secants[-1]
-            size = newest.curvature / float(newest.y @ (scales * newest.y))
-        else:
-            size = 1 / max(1.0, math.sqrt(slope @ (scales * slope)))
+        size = initial_size(state.secants, replace(point, gradient=slope), scales)
         direction = two_loop(state.secants, -slope, scaling(size * scales))
         direction[penalised & (direction * slope >= 0)] = 0.0
 

@@ -40,7 +40,8 @@ class ProxNewton(WorkingSetMethod):
         rows = problem.rows if rows > problem.rows / 2 else rows
         if isinstance(problem, LinearProblem) and problem.comm.size == 1:
             sweeps = _sweeps_for_a_hessian(problem, rows, size)
-            if sweeps > course.sweeps * (2 - math.log10(accuracy)):
+            # One Hessian seldom gives many digits, as the working set changes meanwhile.
+            if sweeps > course.sweeps * min(0.5 - math.log10(accuracy), 4):
                 curvature = problem.curvature(point, math.inf, "uniform", rng)
                 goal, pace = minimise_on_columns(model, problem, curvature, accuracy, sweeps)
                 return goal, replace(course, sweeps=pace), None
@@ -51,6 +52,9 @@ class ProxNewton(WorkingSetMethod):
         curvature = problem.curvature(point, rows, "row-norm", rng)
         hessian = problem.hessian(curvature, model.variables)
         goal = minimise_on_hessian(model, hessian, accuracy / 10, problem.late)
+        course = replace(
+            course, sweeps=max(0.7 * course.sweeps, 4.0)
+        )  # In time, the columns get another try.
         if not (scope.unproven or (scope.share == 1 and (size <= _SMALL or rows < problem.rows))):
             return goal, course, None
         free = model.free(goal)
@@ -68,5 +72,5 @@ def _sweeps_for_a_hessian(problem: LinearProblem, rows: float, size: int) -> flo
     length = problem.design.matrix.row_length
     dense, kept = length >= problem.width, length * size / problem.size
     hessian = rows * costs.gram_row(size, length if dense else kept, problem.width) + 2 * costs.factor(size)
-    sweep = problem.rows * ((0.4 if dense else 1.5) * kept + 3) + 30 * size
+    sweep = problem.rows * ((0.4 if dense else 2.5) * kept + 3) + 30 * size
     return hessian / sweep - (10 if dense else 4)  # Less what copying the columns takes.
