@@ -38,6 +38,13 @@ class KinkedProblem(LinearProblem):
         self.units = np.sqrt(np.append(design.columns.squares, 1.0)[: self.size])
         self.units[self.units == 0] = 1.0
 
+    def _good_level(self) -> float:
+        """The best constant: the first kink at which the mean slope is no longer negative."""
+        if not (self.design.intercept and self.loss.of_residual and self.comm.size == 1):
+            return super()._good_level()
+        share = float(self.low[0] / (self.low[0] - self.high[0]))
+        return float(np.quantile(self.kinks, share, weights=self.targets.weights, method="inverted_cdf"))
+
     def measure(self, x: Array) -> KinkedPoint:
         """The objective and the residuals. The point's gradient is empty, which halves the work."""
         residuals = self.design.product(x) if x.any() else np.zeros(len(self.design))

@@ -57,10 +57,10 @@ class Pairs(Record):
         room *= -self.signs[:, None]
         return Move((-1.0 if aim is None else aim - 1) - room, room)
 
-    def corrected_aim(self, level: float, move: Move) -> Array:
-        """Toward the central path at this level, less the second-order error of an earlier move."""
+    def corrected_aim(self, level: float, move: Move, trust: float) -> Array:
+        """Toward the central path at this level, less a share of an earlier move's second-order error."""
         aim = level * self.weights / self.products
-        aim -= move.parts * move.room
+        aim -= trust * move.parts * move.room
         return aim
 
     def total_after(self, move: Move, primal: float, dual: float) -> float:

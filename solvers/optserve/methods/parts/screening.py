@@ -27,10 +27,10 @@ class Screen(Record):
     gradient: Array  # From the rows set aside.
     caution: float = 1.0  # It grows whenever they cut a step short.
 
-    def moved(self, move: Move, primal: float, dual: float) -> "Screen":
+    def moved(self, problem: KinkedProblem, move: Move, primal: float, dual: float) -> "Screen":
         # The room would give the same values, but only to the last digit of the slopes.
         values = self.dual.copy()
-        values[self.rows] -= dual * move.room[0] * self.pairs.room[0] / self.pairs.weights
+        values[self.rows] -= dual * move.room[0] * self.pairs.room[0] / problem.shares.take(self.rows)
         return replace(self, pairs=self.pairs.moved(move, primal, dual), dual=values)
 
     def overshoot(self, problem: KinkedProblem, residuals: Array) -> float:
@@ -66,7 +66,7 @@ class Screen(Record):
         gradient = self.gradient + problem.design.take(changed).transposed_product(pull)
 
         joining = self._joining(problem, added, residuals[added])
-        dual[added] -= sides[added] * joining.room.min(axis=0) / joining.weights
+        dual[added] -= sides[added] * joining.room.min(axis=0) / problem.shares[added]
         sides[wanted] = 0.0
         places = np.empty(len(wanted), np.intp)
         places[~new], places[new] = np.flatnonzero(stays), len(rows) + np.arange(len(added))
@@ -85,9 +85,16 @@ class Screen(Record):
 
     def _joining(self, problem: KinkedProblem, rows: Indices, residuals: Array) -> Pairs:
         """As near the central path as they can be, with dual values that stay close to their slopes."""
-        level = self.pairs.products.sum() / self.pairs.count()
+        shares = problem.shares[rows]
+        weights = centering(problem, shares)
+        level = self.pairs.products.sum() / self.pairs.count() * weights / shares
         widths, above = problem.high[rows] - problem.low[rows], self.sides[rows] > 0
         parts = np.maximum([residuals, -residuals], 0.0) + level / widths
         near = np.minimum(level / np.where(above, parts[0], parts[1]), widths / 10)
         room = np.where([above, ~above], near, widths - near)
-        return Pairs(KINK, parts, room * problem.shares[rows], problem.shares[rows])
+        return Pairs(KINK, parts, room * shares, weights)
+
+
+def centering(problem: KinkedProblem, shares: Array) -> Array:
+    """The rows' weights on the central path. A light row kept close to its kink would cut steps short."""
+    return np.maximum(shares, 1 / problem.rows)

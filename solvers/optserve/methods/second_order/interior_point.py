@@ -10,7 +10,7 @@ from optserve.arrays import EPSILON, Array, Indices
 from optserve.methods.base import Method, State, Stuck
 from optserve.methods.parts import kinks
 from optserve.methods.parts.pairs import KINK, LOWER, UPPER, Move, Pairs
-from optserve.methods.parts.screening import Screen
+from optserve.methods.parts.screening import Screen, centering
 from optserve.problems.base import Hint
 from optserve.problems.kinked import KinkedPoint, KinkedProblem
 from optserve.problems.row_systems import row_system
@@ -70,7 +70,9 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         point, low, high, shares = problem.measure(x), problem.low, problem.high, problem.shares
         spread, margin = problem.mean(abs(point.residuals)) / 2 or 1.0, 0.15 * (high - low)
         dual = np.where(low * high < 0, 0.0, np.clip(0.0, low + margin, high - margin))
-        pairs = Pairs(KINK, _split(point.residuals, spread), shares * [high - dual, dual - low], shares)
+        weights, room = centering(problem, shares), np.array([high - dual, dual - low])
+        parts = _split(point.residuals, spread * weights / shares * np.sqrt((high - low) / 2 / room))
+        pairs = Pairs(KINK, parts, shares * room, weights)
         screen = Screen(np.arange(len(dual), dtype=np.uint32), pairs, 0 * dual, dual, np.zeros(problem.size))
         terms = _terms(problem, x, spread, pairs.products.sum() / pairs.count())
         return InteriorState(point, x, point.residuals, screen, terms)
@@ -80,11 +82,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         gap = sum(float(group.products.sum()) for group in groups)
         if not gap > EPSILON / 100 * problem.scale(state.iterate.objective):
             raise Stuck("its steps are lost in rounding")
-        newton = _Newton(problem, state)
-        predicted, moves = newton.direction([None] * len(groups))
-        left = _gap_after(groups, moves, *_lengths(moves, 1.0))
-        level = max(left / gap, 0.0) ** 3 * gap / sum(group.count() for group in groups)
-        dx, moves = newton.direction([g.corrected_aim(level, m) for g, m in zip(groups, moves, strict=True)])
+        predicted, dx, moves = _predicted_and_corrected(_Newton(problem, state), groups, gap)
         if not np.isfinite(dx).all():
             raise Stuck("its steps are lost in rounding")
 
@@ -103,7 +101,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
                 replace(screen, caution=1.5 * screen.caution),
             )
 
-        screen = screen.moved(moves[0], primal, dual)
+        screen = screen.moved(problem, moves[0], primal, dual)
         if self.screening and problem.rows >= FEWEST_SCREENED:
             screen = screen.updated(problem, point.residuals, change)
         terms = tuple(
@@ -132,7 +130,7 @@ class _Newton:
             distance = problem.mean(abs(state.residuals))
             diagonal += 1e-4 * screen.pairs.products.sum() * (problem.units / distance) ** 2
         self._system = row_system(design, weights, diagonal, problem.late)
-        self._u = screen.pairs.weights * screen.dual.take(screen.rows)
+        self._u = problem.shares.take(screen.rows) * screen.dual.take(screen.rows)
 
     def direction(self, aims: Sequence[Array | None]) -> tuple[Array, list[Move]]:
         of_rows, *shifts = map(Pairs.shift, self._groups, self._offsets, aims)
@@ -142,6 +140,24 @@ class _Newton:
         dx, du = self._system.solve(self._u, of_rows, right)
         changes = [du, *(stiffness * (shift + dx[term.variables]) for term, stiffness, shift in terms)]
         return dx, list(map(Pairs.move, self._groups, changes, aims))
+
+
+def _predicted_and_corrected(
+    newton: _Newton, groups: list[Pairs], gap: float
+) -> tuple[Array, Array, list[Move]]:
+    """Mehrotra's two directions in x, and the second one's moves."""
+    predicted, first = newton.direction([None] * len(groups))
+    primal, dual = _lengths(first, 1.0)
+    share = max(_gap_after(groups, first, primal, dual) / gap, 0.0) ** 3
+    level = share * gap / sum(group.count() for group in groups)
+    # After a short predictor, correcting for the error of a whole one can throw the iterate far away.
+    for trust in (1.0, primal * dual):
+        dx, moves = newton.direction(
+            [group.corrected_aim(level, move, trust) for group, move in zip(groups, first, strict=True)]
+        )
+        if _gap_after(groups, moves, *_lengths(moves, _TO_BOUNDARY)) < gap:
+            break
+    return predicted, dx, moves
 
 
 def _lengths(moves: list[Move], share: float) -> tuple[float, float]:
