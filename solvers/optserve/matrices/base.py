@@ -85,6 +85,13 @@ class Matrix(ABC):
         """
 
     @abstractmethod
+    def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
+        """B'B, where B holds each column times its owner's column of the table, and then the table itself.
+
+        Columns rise, and may repeat.
+        """
+
+    @abstractmethod
     def row_gram(self, scales: Array) -> Array:
         """A diag(scales) A', for few rows."""
 

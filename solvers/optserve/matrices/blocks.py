@@ -141,5 +141,30 @@ def _sparse_accumulate(storage: Any, rows: Indices, scratch: Array, U: Array, ou
             add_row(out, columns[position], U, np.uint64(i), values[position] if len(values) else 1.0)
 
 
+@vector_kernel
+def sparse_scaled_gram(storage: Any, rows: Indices, firsts: Indices, owners: Indices, table: Array) -> Array:
+    """`Matrix.scaled_gram`, where column j fills the places from `firsts[j]` to `firsts[j + 1]`."""
+    starts, columns, values = storage
+    size = len(owners) + table.shape[1]
+    out, places, x = np.zeros((size, size)), np.empty(size, np.uint32), np.empty(size)
+    for i in range(len(rows)):
+        count = 0
+        for position in range(starts[rows[i]], starts[rows[i] + ONE]):
+            j, value = columns[position], values[position] if len(values) else 1.0
+            for place in range(firsts[j], firsts[j + ONE]):
+                places[count], x[count] = place, value * table[i, owners[place]]
+                count += 1
+        for k in range(table.shape[1]):
+            places[count + k], x[count + k] = len(owners) + k, table[i, k]
+        for a in range(count + table.shape[1]):
+            row, factor = places[a], x[a]
+            for b in range(a + 1):
+                out[row, places[b]] += factor * x[b]
+    for a in range(size):
+        for b in range(a):
+            out[b, a] = out[a, b]
+    return out
+
+
 DENSE = _compile(_dense_load, _dense_dots, _dense_accumulate, copies=True)
 SPARSE = _compile(_sparse_load, _sparse_dots, _sparse_accumulate, copies=False)

@@ -13,6 +13,7 @@ from optserve.matrices import blocks, by_column, by_row
 from optserve.matrices.base import Matrix, added
 
 _GRAM_ROWS = 1024  # Enough for BLAS to run at full speed.
+_MOST_SHARED = 4096
 _MOST_COPIED = 0.18  # Of the rows.
 
 
@@ -83,6 +84,22 @@ class DenseMatrix(Matrix):
         gram *= heaviest / scales
         gram /= scales[:, None]
         return gram
+
+    def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
+        size, shift = len(columns) + table.shape[1], self.shift[columns]
+
+        def part(start: int, stop: int) -> Array:
+            total, term = np.zeros((size, size)), np.empty((size, size))
+            for first in range(start, stop, _GRAM_ROWS):
+                these = slice(first, min(first + _GRAM_ROWS, stop))
+                entries = self._storage[0][np.ix_(self.rows[these], columns)] - shift
+                entries *= table[these].take(owners, axis=1)
+                block = np.hstack([entries, table[these]])
+                total += np.matmul(block.T, block, out=term)
+            return total
+
+        # Each further thread has two matrices of its own.
+        return added(threads.split(part, len(self), len(self) * size**2 / 16 * (size <= _MOST_SHARED)))
 
     def row_gram(self, scales: Array) -> Array:
         gram = np.zeros((len(self), len(self)))

@@ -97,6 +97,10 @@ class SparseMatrix(Matrix):
         work = len(self) * self.row_length * (4 + min(self.row_length, size)) - 16 * size**2
         return added(threads.split(part, len(self), work))
 
+    def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
+        firsts = np.append(0, np.cumsum(np.bincount(columns, minlength=self.width))).astype(np.uint32)
+        return blocks.sparse_scaled_gram(self._storage, self.rows, firsts, owners, table)
+
     def row_gram(self, scales: Array) -> Array:
         part = sparse.csr_array(self._source[self.rows]).astype(np.float64)
         part.data = (part.data - self.shift[part.indices]) * np.sqrt(scales[part.indices])

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import numpy as np
 from numpy.random import Generator
@@ -27,9 +26,9 @@ from optserve.settings import setting
 from optserve.spec import Traits
 
 _MOST_PRODUCTS = 500
-_LOOSEST, _TIGHTEST = 0.3, 0.05  # Of a solve's residual, beside the gradient.
+_LOOSEST, _TIGHTEST = 0.3, 0.1  # Of a solve's residual, beside the gradient.
 _DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
-_SWEEPS = 5
+_SWEEPS = 10
 
 
 def _softmax(traits: Traits) -> str | None:
@@ -97,12 +96,14 @@ def _newton_step(
     problem: SoftmaxProblem, point: Point, curvature: Curvature, precondition: Operator
 ) -> tuple[Array, int]:
     """Solve more closely as the minimum nears, and count the products."""
-    direction, used, gain, first = np.zeros(problem.size), 1, 0.0, None
-    steps = conjugate_steps(partial(problem.hessian_product, curvature), -point.gradient, precondition)
-    last = first = float(point.gradient @ precondition(point.gradient))
-    for used, reached in enumerate(islice(steps, _MOST_PRODUCTS), 1):
-        direction, gain, last = reached.solution, gain + last**2 / reached.curvature, reached.error
-        share = min(max((gain / point.objective) ** 0.25, _TIGHTEST), _LOOSEST)
-        if reached.error <= share**2 * first or problem.late():
+    direction, used, first = np.zeros(problem.size), 0, 0.0
+    for reached in conjugate_steps(
+        partial(problem.hessian_product, curvature), -point.gradient, precondition
+    ):
+        direction, used = reached.solution, used + 1
+        first = first or -float(point.gradient @ reached.direction)
+        gain = abs(float(point.gradient @ direction)) / problem.scale(point.objective)
+        share = min(max(gain**0.25, _TIGHTEST), _LOOSEST)
+        if reached.error <= share**2 * first or used == _MOST_PRODUCTS or problem.late():
             break
     return direction, used

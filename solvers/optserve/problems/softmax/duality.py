@@ -124,10 +124,9 @@ class Proof:
     def preconditioner(self, free: Indices | None, budget: float) -> Operator:
         problem = self.problem
         count = problem.size if free is None else len(free)
-        rows = problem.affordable_rows(budget / 3, count)
-        enough = min(5 * count, problem.rows)
-        if count <= _MOST_FACTORED and problem.factor_passes(count) <= budget and rows >= enough:
-            sample = problem.curvature(self.point, min(rows, 200 * count), "row-norm", self.rng)
+        rows = min(max(problem.affordable_rows(budget / 6, count), 5 * count), 200 * count)
+        if count <= _MOST_FACTORED and problem.costs.hessian(rows, count) <= budget:
+            sample = problem.curvature(self.point, rows, "row-norm", self.rng)
             return problem.newton_model(sample, free).factor.solve
         if free is None:
             return preconditioner(problem, self._exact(), self.rng).solve

@@ -17,7 +17,6 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.linalg import blas
 
-from optserve import costs
 from optserve.arrays import Array, Indices, Operator
 from optserve.errors import InputError
 from optserve.factors import cholesky, factorise
@@ -31,8 +30,11 @@ from optserve.problems.linear import FLOOR
 from optserve.problems.penalties import Penalty
 from optserve.problems.sampling import draw
 from optserve.problems.softmax import duality, loops, products, separation
+from optserve.problems.softmax.costs import Costs
 from optserve.problems.softmax.products import centred
 from optserve.spec import Names
+
+_AMPLE_ROWS = 2000  # For each variable of a Hessian.
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class SoftmaxProblem(FiniteSum):
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
         self.rows = len(design)
+        self.costs = Costs(self.rows, design.matrix.row_length, self.width, self.classes)
         self.total_weight = self.rows if targets.weights is None else float(targets.weights.sum())
 
     def table(self, x: Array) -> Array:
@@ -182,11 +185,8 @@ class SoftmaxProblem(FiniteSum):
     ) -> Array:
         assert isinstance(curvature, SoftmaxCurvature)
         variables = np.arange(self.size, dtype=np.uint32) if variables is None else variables
-        p, s = curvature.probabilities, curvature.weights / self.total_weight
-        design = self.design.take(curvature.rows)
-        hessian = products.paired_gram(
-            design, self.classes, variables, lambda a, b: s * p[:, a] * p[:, b], rough=rough
-        )
+        design, weights = self.design.take(curvature.rows), curvature.weights / self.total_weight
+        hessian = products.hessian(design, weights, curvature.probabilities, variables)
         hessian.flat[:: len(hessian) + 1] += self.penalty.l2 * (variables < self.penalised)
         return hessian
 
@@ -210,26 +210,16 @@ class SoftmaxProblem(FiniteSum):
         rows = self.whole_rows(variables)
         if not (self.balanced or self.unpenalised):
             rows = rows[(rows if variables is None else variables[rows])[:, 0] >= self.penalised]
-        plain = self.restricted_product(curvature, variables)
+        hessian, plain = self.hessian(curvature, variables), self.restricted_product(curvature, variables)
+        stiffness = hessian.diagonal()[rows].max(axis=1, initial=0.0)[:, None] / self.classes
+        hessian[rows[:, :, None], rows[:, None, :]] += stiffness[:, :, None]
 
-        def stiffened(single: bool) -> tuple[Array, Operator]:
-            hessian = self.hessian(curvature, variables, rough=single)
-            stiffness = hessian.diagonal()[rows].max(axis=1, initial=0.0)[:, None] / self.classes
-            hessian[rows[:, :, None], rows[:, None, :]] += stiffness[:, :, None]
+        def product(part: Array) -> Array:
+            image = plain(part)
+            image[rows] += stiffness * part[rows].sum(axis=1, keepdims=True)
+            return image
 
-            def product(part: Array) -> Array:
-                image = plain(part)
-                image[rows] += stiffness * part[rows].sum(axis=1, keepdims=True)
-                return image
-
-            return hessian, product
-
-        if (
-            rough
-            and (model := NewtonModel(curvature, cholesky(stiffened(True)[0]), variables)).tolerates_rough
-        ):
-            return model
-        return NewtonModel(curvature, factorise(*stiffened(False)), variables)
+        return NewtonModel(curvature, factorise(hessian, product), variables)
 
     def whole_rows(self, variables: Indices | None) -> NDArray[np.intp]:
         """For each row of the table that these variables fill, its places among them."""
@@ -251,24 +241,7 @@ class SoftmaxProblem(FiniteSum):
         return lambda right: factor.solve(right * others)
 
     def affordable_rows(self, passes: float, variables: int) -> float:
-        features = min(2 * variables // self.classes + 1, self.height)
-        pairs = self.classes * (self.classes - 1) / 2
-        return (
-            passes
-            * self.pass_cost
-            / pairs
-            / costs.gram_row(features, self.design.matrix.row_length, self.width)
-        )
-
-    def factor_passes(self, variables: int) -> float:
-        """The time that a Cholesky factorisation takes, in passes."""
-        return costs.factor(variables) / self.pass_cost
-
-    @property
-    def pass_cost(self) -> float:
-        """In the units of `costs`."""
-        scalar = costs.one_pass(self.rows, self.design.matrix.row_length, self.width)
-        return scalar * (1 + self.classes / 4) + 4 * self.rows * self.classes
+        return passes * min(self.costs.one_pass / self.costs.hessian_row(variables), _AMPLE_ROWS * variables)
 
     def sample(self, rows: float, rng: Generator) -> Self:
         chosen, stands_for = draw(self.rows, rows, rng, self.targets.weights, self.importance)

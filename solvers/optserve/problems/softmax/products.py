@@ -1,8 +1,5 @@
 """The design's products when each variable is a row of numbers, one for each class."""
 
-from collections.abc import Callable
-from itertools import combinations, product
-
 import numpy as np
 from scipy.linalg import blas
 
@@ -40,36 +37,34 @@ def sweep(design: Design, loop: Loop, table: Array, targets: Targets, rows: Arra
 
 
 def gram(design: Design, weights: Array, features: Indices, *, rough: bool = False) -> Array:
-    """The Gram matrix of these rows of the table, which reads only the rows of data that have weight."""
-    if not weights.all():
-        rows = np.flatnonzero(weights).astype(np.uint32)
-        if len(rows) == 0:
-            return np.zeros((len(features), len(features)))
-        design, weights = design.take(rows), weights[rows]
+    """The weighted Gram matrix of these rows of the table."""
     return design.gram(weights, features, rough=rough)[: len(features), : len(features)]
 
 
-def paired_gram(
-    design: Design,
-    classes: int,
-    variables: Indices,
-    weights: Callable[[int, int], Array],
-    *,
-    rough: bool = False,
-) -> Array:
-    """The Gram matrix of the differences between two classes' predictors, summed over the pairs.
+def spreads(p: Array) -> Array:
+    """p (1 - p), which keeps its digits where p is all but 1."""
+    likely = p > 0.5
+    return p * np.where(likely, p.sum(axis=1, where=~likely, keepdims=True), 1 - p)
 
-    `weights(a, b)` weighs the rows for one pair. The Hessian is such a sum, with the weights s p_a p_b.
-    """
-    features, owners = np.divmod(variables, classes)
-    places = [np.flatnonzero(owners == k) for k in range(classes)]
-    total = np.zeros((len(variables), len(variables)))
-    for a, b in combinations(range(classes), 2):
-        used = np.union1d(features[places[a]], features[places[b]])
-        if len(used):
-            block = gram(design, weights(a, b), used, rough=rough)
-            at_a, at_b = ((places[k], np.searchsorted(used, features[places[k]])) for k in (a, b))
-            for (rows, of_rows), (columns, of_columns) in product((at_a, at_b), repeat=2):
-                part = block[np.ix_(of_rows, of_columns)]
-                total[np.ix_(rows, columns)] += part if rows is columns else -part
-    return total
+
+def hessian(design: Design, weights: Array, p: Array, variables: Indices) -> Array:
+    """The sum over rows of weight * x x' (diag(p) - p p'), as a Kronecker product, on these variables."""
+    features, owners = np.divmod(variables, np.uint32(p.shape[1]))
+    count = int(np.searchsorted(features, design.width))
+    design.count_pass()
+    matrix = design.matrix.scaled_gram(features[:count], np.sqrt(weights)[:, None] * p, owners[:count])
+    if design.intercept:
+        lift, constants = design.columns.lift[features[:count]], count + owners[:count]
+        for place in range(count):
+            matrix[place] += lift[place] * matrix[constants[place]]
+        for row in matrix:
+            row[:count] += lift * row[constants]
+    if len(matrix) > len(variables):
+        kept = np.append(np.arange(count), count + owners[count:])
+        matrix = matrix[np.ix_(kept, kept)]
+    np.negative(matrix, out=matrix)
+    # A class's own block would be a difference of two much larger matrices, so it is built directly.
+    for k, spread in enumerate(spreads(p).T):
+        if len(places := np.flatnonzero(owners == k)):
+            matrix[np.ix_(places, places)] = gram(design, weights * spread, features[places])
+    return matrix
