@@ -314,6 +314,41 @@ def test_the_search_without_a_dense_matrix_agrees(kind, monkeypatch):
     assert optserve.solve(X, y, loss="softmax").outcome == ("optimal" if kind == "nearly" else "unbounded")
 
 
+def test_correlated_columns_cost_block_newton_few_more_products():
+    case = generated(4000, 40, 5, density=1, l2=1e-8)
+    plain = case.solve("block-newton")
+    turn = np.linalg.qr(np.random.default_rng(1).standard_normal((40, 40)))[0]
+    case.X = case.X * np.geomspace(1, 1e-3, 40) @ turn
+    hard = case.solve("block-newton")
+    assert plain.outcome == hard.outcome == "optimal"
+    assert hard.counters["hessian_products"] <= 2 * plain.counters["hessian_products"] <= 40
+
+
+def test_one_block_serves_when_one_for_each_class_is_too_large(monkeypatch):
+    monkeypatch.setattr("optserve.problems.softmax.preconditioners._SMALL", 0)
+    case = generated(150, 20, 6, density=1, l2=1e-3)
+    states = []
+    result = case.solve(
+        "block-newton", tolerance=1e-9, observer=lambda now: states.append(now.checkpoint.state)
+    )
+    assert len(states[-1].blocks.factors) == 1
+    assert result.objective == pytest.approx(case.minimum(), rel=1e-8)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_data_with_a_few_long_rows_takes_few_products(intercept):
+    case = generated(300, 600, 4, density=0.03, weighted=True, l2=1 / 300, intercept=intercept)
+    case.X *= np.exp(np.random.default_rng(1).standard_normal((300, 1)))
+    case.X[-10:] = case.X[-20:-10] * 1.01  # Near copies, some with other labels.
+    warm, generic = case.solve(storage="sparse"), case.solve("newton-cg", "sparse")
+    cold = case.solve("block-newton", warm_start=False)
+    assert warm.outcome == cold.outcome == generic.outcome == "optimal"
+    assert warm.objective == pytest.approx(generic.objective, rel=1e-6)
+    assert cold.objective == pytest.approx(case.objective(warm.solution), rel=1e-6)
+    assert warm.iterations < cold.iterations
+    assert 3 * cold.counters["hessian_products"] < generic.counters["hessian_products"]
+
+
 def test_a_solve_needs_little_memory_beyond_the_data():
     case = generated(30_000, 100, 5, density=1, l2=1e-3)
     case.solve()

@@ -28,7 +28,6 @@ from optserve.spec import Traits
 _MOST_PRODUCTS = 500
 _LOOSEST, _TIGHTEST = 0.3, 0.1  # Of a solve's residual, beside the gradient.
 _DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
-_SWEEPS = 10
 
 
 def _softmax(traits: Traits) -> str | None:
@@ -61,18 +60,14 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     needs = (_softmax, *needs.SMOOTH)
 
     warm_start: bool = setting(
-        True, "boolean", "On wide data with l2 above 0, begin with a few passes of dual coordinate ascent."
+        True, "boolean", "On wide data with uneven rows, begin with passes of dual coordinate ascent."
     )
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
-        point = problem.evaluate(x)
+        point, cold = problem.evaluate(x), not x[: problem.penalised].any()
         # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
-        if (
-            self.warm_start
-            and problem.penalty.l2
-            and not (block_count(problem) or x[: problem.penalised].any())
-        ):
-            warmed = problem.evaluate(ascended(problem, x, _SWEEPS, rng))
+        if self.warm_start and cold and problem.penalty.l2 and not block_count(problem):
+            warmed = point if (ascent := ascended(problem, x, rng)) is None else problem.evaluate(ascent)
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)
 
