@@ -175,10 +175,6 @@ class Matrix(ABC):
         self._each(self._passes.row_norms, scales, out)
         return out
 
-    def dual_ascent(self, order: Indices, *arguments: Any) -> None:
-        """One pass of dual coordinate ascent; `passes.compile_passes` lists the arguments."""
-        self._passes.dual_ascent(self._storage, self.rows, order, *arguments)
-
     def compiled(self, factory: Callable[[Kernel, Kernel], Kernel]) -> Kernel:
         """A row-at-a-time kernel, written once for every storage.
 

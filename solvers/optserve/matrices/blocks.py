@@ -118,7 +118,7 @@ def _sparse_load(storage: Any, rows: Indices, scratch: Array) -> None:
 @formula
 def _look_ahead(columns: Indices, position: int, table: Array) -> None:
     """Ask for the row of the table that a later entry will meet."""
-    start = np.int64(columns[np.uint64(min(position + 12, len(columns) - 1))]) * table.strides[0]
+    start = np.int64(columns[np.uint64(min(np.int64(position) + 12, len(columns) - 1))]) * table.strides[0]
     for byte in (0, 64, 128):
         prefetch(table, start + byte)
 
@@ -128,8 +128,8 @@ def _sparse_dots(storage: Any, rows: Indices, scratch: Array, V: Array, Z: Array
     starts, columns, values = storage
     for i in range(len(rows)):
         for position in range(starts[rows[i]], starts[rows[i] + ONE]):
-            _look_ahead(columns, np.int64(position), V)
-            add_row(Z, np.uint64(i), V, columns[position], values[position] if len(values) else 1.0)
+            _look_ahead(columns, position, V)
+            add_row(Z, i, V, columns[position], values[position] if len(values) else 1.0)
 
 
 @vector_formula
@@ -137,8 +137,8 @@ def _sparse_accumulate(storage: Any, rows: Indices, scratch: Array, U: Array, ou
     starts, columns, values = storage
     for i in range(len(rows)):
         for position in range(starts[rows[i]], starts[rows[i] + ONE]):
-            _look_ahead(columns, np.int64(position), out)
-            add_row(out, columns[position], U, np.uint64(i), values[position] if len(values) else 1.0)
+            _look_ahead(columns, position, out)
+            add_row(out, columns[position], U, i, values[position] if len(values) else 1.0)
 
 
 @vector_kernel

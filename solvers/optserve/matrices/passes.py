@@ -29,7 +29,6 @@ class Passes:
     transposed_product: Kernel
     normal_product: Kernel
     row_norms: Kernel
-    dual_ascent: Kernel
     span: Kernel
     entry: Kernel
 
@@ -112,32 +111,9 @@ def compile_passes(dots: Kernel, accumulate: Kernel, span: Kernel, entry: Kernel
                 j, value = entry(storage, i, position)
                 total += scales[j] * value * value
             out[k] = total
-
-    def dual_ascent(
-        storage: Any, rows: Indices, order: Indices, loop: Loop, y: Array, weights: Array, offset: Array,
-        norms: Array, step: float, threshold: float, intercept_norm: float, dual: Array, v: Array,
-    ) -> None:
-        """Improve each dual value in turn, keeping v = -step A'(weights * dual) and w = soft(v, threshold).
-
-        The intercept is v's last entry, and acts as a column whose squared entries are `intercept_norm`.
-        """
-        z, q, best = np.empty(1), np.empty(1), np.empty(1)
-        for k in order:
-            i, total = rows[k], v[-1] + (offset[k] if len(offset) else 0.0)
-            for position in range(*span(storage, i)):
-                j, value = entry(storage, i, position)
-                total += value * (v[j] - min(max(v[j], -threshold), threshold))
-            reach = step * (weights[k] if len(weights) else 1.0)
-            z[0], q[0] = total, reach * (norms[k] + intercept_norm)
-            run(loop, 1, y[k:], z, q, dual[k:], best)
-            change, dual[k] = reach * (dual[k] - best[0]), best[0]
-            for position in range(*span(storage, i)):
-                j, value = entry(storage, i, position)
-                v[j] += change * value
-            v[-1] += change * intercept_norm
     # fmt: on
 
-    kernels: list[Kernel] = [sweep, product, transposed_product, normal_product, row_norms, dual_ascent]
+    kernels: list[Kernel] = [sweep, product, transposed_product, normal_product, row_norms]
     return Passes(*map(vector_kernel, kernels), span=span, entry=entry)  # type: ignore[misc]
 
 

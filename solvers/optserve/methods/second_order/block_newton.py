@@ -11,7 +11,7 @@ from optserve.arrays import Array, Operator
 from optserve.iterative import conjugate_steps
 from optserve.methods import needs
 from optserve.methods.base import Method, State
-from optserve.methods.parts.line_search import armijo
+from optserve.methods.parts.paths import search_segment
 from optserve.problems.base import Curvature, Hint, Point
 from optserve.problems.softmax import SoftmaxProblem
 from optserve.problems.softmax.ascent import ascended
@@ -82,7 +82,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
         if inverse is None:
             inverse, built_at, products = preconditioner(problem, curvature, rng), point.objective, 0
         direction, used = _newton_step(problem, point, curvature, inverse.solve)
-        moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))
+        moved, _ = search_segment(problem, point, point.x + direction, float(point.gradient @ direction))
         blocks = inverse if isinstance(inverse, Blocks) else None
         return BlockNewtonState(moved, direction, blocks, built_at, products + used)
 
@@ -96,9 +96,9 @@ def _newton_step(
         partial(problem.hessian_product, curvature), -point.gradient, precondition
     ):
         direction, used = reached.solution, used + 1
-        first = first or -float(point.gradient @ reached.direction)
-        gain = abs(float(point.gradient @ direction)) / problem.scale(point.objective)
-        share = min(max(gain**0.25, _TIGHTEST), _LOOSEST)
+        gain = abs(float(point.gradient @ direction))
+        first = first or math.sqrt(gain * reached.curvature)  # The error before the first product.
+        share = min(max((gain / problem.scale(point.objective)) ** 0.25, _TIGHTEST), _LOOSEST)
         if reached.error <= share**2 * first or used == _MOST_PRODUCTS or problem.late():
             break
     return direction, used

@@ -212,7 +212,7 @@ class Proof:
         self.bound = max(self.bound, bound) if math.isfinite(bound) else self.bound
 
     def _entry_noise(self) -> Array:
-        noise = self._noise[: self.problem.height].repeat(self.problem.classes)
+        noise: Array = self._noise[: self.problem.height].repeat(self.problem.classes)
         noise[: len(self.w)] += 4 * EPSILON * self.penalty.l2 * abs(self.w)
         return noise
 

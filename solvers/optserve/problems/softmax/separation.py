@@ -77,7 +77,7 @@ class _Search:
         found = np.zeros(problem.width, np.bool_)
         for starts, ends in ((lows, highs), (-highs, -lows)):
             least, second = np.partition(starts, 1, axis=1).T[:2, :, None]
-            others = np.where(starts == least, second, least)
+            others: Any = np.where(starts == least, second, least)
             apart = ends <= others if self.design.intercept else (ends <= 0) & (others >= 0)
             found |= apart.any(axis=1)
         varied = highs.max(axis=1) > lows.min(axis=1)
