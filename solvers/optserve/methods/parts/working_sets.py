@@ -85,6 +85,10 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
     ) -> Solved:
         """The model's minimiser, but for the share `accuracy` of its residual."""
 
+    def takes_all(self, problem: FiniteSum) -> bool:
+        """Whether one model on every variable is quicker than a working set that has to grow."""
+        return False
+
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> WorkingSetState:
         return WorkingSetState(problem.evaluate(x), Course())
 
@@ -92,7 +96,8 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
         point = state.iterate
         unproven = state.course.decrease <= 1e-3 * problem.stop.tolerance * problem.scale(point.objective)
         whole = Scope(problem, problem.diagonal(point), 1.0, unproven)
-        if isinstance(problem, LinearProblem) and _MOST_COPIED * problem.width > _FIRST_SET:
+        wide = _MOST_COPIED * problem.size > _FIRST_SET and not self.takes_all(problem)
+        if wide and isinstance(problem, LinearProblem):
             kept = (point.x != 0) | problem.free(point.x)
             room = max(_FIRST_COPY, 3 * int(np.count_nonzero(kept)))
             pool, complete = _choose(whole, point, kept, room, nearly=0.3)
@@ -132,7 +137,7 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
     ) -> WorkingSetState:
         """Minimise one model, no more closely than `accuracy`, and search toward its minimiser."""
         problem, point, course = scope.problem, state.iterate, state.course
-        kept = problem.free(point.x)
+        kept = np.ones(problem.size, np.bool_) if self.takes_all(problem) else problem.free(point.x)
         room = max(_FIRST_SET, int(np.count_nonzero(kept)))
         chosen, complete = _choose(scope, point, kept, room, nearly=0.2 if problem.quadratic else 0.1)
         if not (problem.quadratic and complete):

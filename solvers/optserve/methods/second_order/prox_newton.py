@@ -12,11 +12,12 @@ from optserve.methods import needs
 from optserve.methods.base import Stuck
 from optserve.methods.parts.lasso import Quadratic, minimise_on_columns, minimise_on_hessian
 from optserve.methods.parts.working_sets import Course, Scope, Solved, WorkingSetMethod
-from optserve.problems.base import NewtonModel, Point
+from optserve.problems.base import FiniteSum, NewtonModel, Point
 from optserve.problems.linear import LinearProblem
 
 _LARGEST_HESSIAN = 6000
 _ROWS_PER_VARIABLE = 50
+_EXACT_PASSES = 8
 _SMALL = 200  # A factorisation of so many variables takes no time to speak of.
 
 
@@ -32,12 +33,15 @@ class ProxNewton(WorkingSetMethod):
     name = "prox-newton"
     needs = (needs.convex, needs.smooth_loss)
 
+    def takes_all(self, problem: FiniteSum) -> bool:
+        return problem.size <= problem.rows and _exact_pays(problem, problem.size)
+
     def minimise(
         self, scope: Scope, point: Point, model: Quadratic, accuracy: float, course: Course, rng: Generator
     ) -> Solved:
         problem, size = scope.problem, len(model.variables)
         rows = course.effort * max(_ROWS_PER_VARIABLE * size, problem.affordable_rows(1 / scope.share, size))
-        rows = problem.rows if rows > problem.rows / 2 else rows
+        rows = problem.rows if rows > problem.rows / 2 or _exact_pays(problem, size) else rows
         if isinstance(problem, LinearProblem) and problem.comm.size == 1:
             sweeps = _sweeps_for_a_hessian(problem, rows, size)
             # One Hessian seldom gives many digits, as the working set changes meanwhile.
@@ -61,6 +65,11 @@ class ProxNewton(WorkingSetMethod):
         variables = model.variables[free]
         factor = factorise(hessian[np.ix_(free, free)], problem.restricted_product(curvature, variables))
         return goal, course, NewtonModel(curvature, factor, variables)
+
+
+def _exact_pays(problem: FiniteSum, size: int) -> bool:
+    """A quadratic is solved by one Hessian of all the rows, in place of several steps on samples."""
+    return problem.quadratic and problem.affordable_rows(_EXACT_PASSES, size) >= problem.rows
 
 
 def _sweeps_for_a_hessian(problem: LinearProblem, rows: float, size: int) -> float:
