@@ -46,7 +46,9 @@ def skglm(task: Task) -> Fit:
     from skglm import Lasso, SparseLogisticRegression
 
     model = Lasso if task.loss == "squared" else SparseLogisticRegression
-    return estimator(task, partial(model, alpha=task.l1, max_iter=1000))
+    fit = estimator(task, partial(model, alpha=task.l1, max_iter=1000))
+    fit(task.l1 / 100)  # A loose tolerance would return before its inner loops are compiled.
+    return fit
 
 
 def celer(task: Task) -> Fit | None:
