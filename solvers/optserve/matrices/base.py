@@ -85,6 +85,13 @@ class Matrix(ABC):
         """
 
     @abstractmethod
+    def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
+        """B'B, where B holds each column times its owner's column of the table, and then the table itself.
+
+        Columns rise, and may repeat.
+        """
+
+    @abstractmethod
     def row_gram(self, scales: Array) -> Array:
         """A diag(scales) A', for few rows."""
 
@@ -167,10 +174,6 @@ class Matrix(ABC):
         out = np.empty(len(self))
         self._each(self._passes.row_norms, scales, out)
         return out
-
-    def dual_ascent(self, order: Indices, *arguments: Any) -> None:
-        """One pass of dual coordinate ascent; `passes.compile_passes` lists the arguments."""
-        self._passes.dual_ascent(self._storage, self.rows, order, *arguments)
 
     def compiled(self, factory: Callable[[Kernel, Kernel], Kernel]) -> Kernel:
         """A row-at-a-time kernel, written once for every storage.
