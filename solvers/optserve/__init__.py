@@ -1,6 +1,7 @@
 """Fit large models quickly, with a proof of how close the answer is to the optimum."""
 
 from optserve.checkpoints import Checkpoint
+from optserve.comm import Comm
 from optserve.driver import Progress
 from optserve.errors import InputError
 from optserve.losses.base import Loss
@@ -16,6 +17,7 @@ from optserve.warming import warm_up
 __all__ = [
     "Certificate",
     "Checkpoint",
+    "Comm",
     "FiniteSum",
     "InputError",
     "Loss",

@@ -42,6 +42,7 @@ class Checkpoint(Record):
     handovers: tuple[str, ...] = ()  # Why each earlier stage ended.
     least_gradient: float = math.inf  # With no bound: the least norm so far.
     next_test: float = 0.0  # With no bound: the passes at which the curvature may be tested again.
+    communication: float = 0.0  # The share of `seconds` that went to rounds.
 
     def marked(self) -> Mark:
         return Mark(self.iteration, self.best.objective, self.lower_bound, self.least_gradient)

@@ -4,6 +4,8 @@ Only their ratios matter. They are fixed, not measured at run time, so that a so
 `length` is the number of stored entries in a row, which equals `width` for dense storage.
 """
 
+import math
+
 
 def one_pass(rows: float, length: float, width: int) -> float:
     per_row = 0.3 * width + 3 if length >= width else 0.8 * length + 8
@@ -20,6 +22,16 @@ def gram_row(variables: int, length: float, width: int) -> float:
 
 def factor(variables: int) -> float:
     return variables**3 / 150 + 5 * variables**2
+
+
+def exchange(numbers: float, nodes: int) -> float:
+    """An all-reduce, over links of 25 microseconds and 10 gigabits a second."""
+    return 25_000 * math.ceil(math.log2(nodes)) + 13 * numbers * (1 - 1 / nodes)
+
+
+def shared_factor(variables: int, nodes: int) -> float:
+    """Of a matrix that is first summed over the ranks."""
+    return factor(variables) + exchange(variables**2, nodes)
 
 
 def triangle_row(variables: int) -> float:

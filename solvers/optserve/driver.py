@@ -14,6 +14,7 @@ from optserve.checkpoints import Best, Checkpoint, Mark
 from optserve.clock import Clock
 from optserve.errors import InputError
 from optserve.judges import LEAST_BUDGET, ByBound, ByStationarity, Ending
+from optserve.link import Limits, Link
 from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
 from optserve.problems.base import Point, Problem, Undecided
@@ -62,6 +63,9 @@ class Driver:
         self._ending: Ending | None = None
         self._judge = (ByBound if problem.has_bound else ByStationarity)(problem, stop)
         problem.seconds_left, problem.stop = self._seconds_left, stop
+        self._link = problem.comm if isinstance(problem.comm, Link) else None
+        if self._link:
+            self._link.own_limits = self._own_limits
 
     def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
         if resume is None:
@@ -70,6 +74,8 @@ class Driver:
             self.now, self._rng = resume, self._random(resume.iteration)
             self.problem.work.counts.update(resume.counters)
             self._clock.add(resume.seconds - self._clock())
+            if self._link:
+                self._link.seconds = resume.communication
         while not (ending := self._ending or self._limit_reached()):
             self._advance()
         return self._result(*ending)
@@ -134,8 +140,11 @@ class Driver:
             now = replace(now, iteration=iteration, state=state)
         with self._proving():
             now, self._ending = self._judge.step(now, point, state.hint, self._rng)
-        seconds, counters = self._clock(), self._counters()
-        self.now = replace(now, seconds=seconds, counters=tuple(counters.items()))
+        seconds, counters = self._clock(), dict(self.problem.work.counts)
+        communication = self._link.seconds if self._link else 0.0
+        self.now = replace(
+            now, seconds=seconds, communication=communication, counters=tuple(counters.items())
+        )
         base, scale = self.problem.baseline, self.problem.scale(point.objective)
         bound = base + now.lower_bound if now.lower_bound > -math.inf else None
         metric = Metric(iteration, seconds, base + point.objective, bound, scale, counters)
@@ -197,11 +206,17 @@ class Driver:
             )
         return None
 
+    def _own_limits(self) -> Limits:
+        hurried, cancelled = self.problem.seconds_left() <= 0, bool(self._cancelled and self._cancelled())
+        return Limits(hurried, cancelled, self._clock() >= (self.stop.max_seconds or math.inf))
+
     def _limit_reached(self) -> Ending | None:
         stop = self.stop
-        flags = [bool(self._cancelled and self._cancelled()), self._clock() >= (stop.max_seconds or math.inf)]
-        # Every rank must take the same branch.
-        cancelled, late = self.problem.comm.all_reduce(np.array(flags, dtype=np.float64))
+        if self._link:
+            _, cancelled, late = self._link.limits()
+        else:
+            cancelled = bool(self._cancelled and self._cancelled())
+            late = self._clock() >= (stop.max_seconds or math.inf)
         if cancelled:
             ending: Ending = "cancelled", "Cancelled"
         elif late:
@@ -220,14 +235,6 @@ class Driver:
             yield
         self._certifying += self._clock() - began
 
-    def _counters(self) -> dict[str, float]:
-        comm, counts = self.problem.comm, self.problem.work.counts
-        return (
-            {**counts, "rounds": comm.rounds, "bytes_sent": comm.bytes_sent}
-            if comm.size > 1
-            else dict(counts)
-        )
-
     def _record(self, metric: Metric) -> None:
         """Keep every metric of a short run; of a long one, evenly spaced ones and the newest."""
         if not self._keep_metrics:
@@ -245,7 +252,7 @@ class Driver:
         return Result(
             outcome=outcome,
             message=cause if outcome == "unbounded" else told,
-            warnings=self.problem.warnings(best.x),
+            warnings=[*self.problem.warnings(best.x), *now.state.warnings],
             objective=self.problem.baseline + best.objective,
             lower_bound=found.lower_bound,
             gap=found.gap,
@@ -257,13 +264,15 @@ class Driver:
             reason=self.plan.reason and "; ".join([self.plan.reason, *now.handovers]),
             device=self.problem.device,
             nodes=self.problem.comm.size,
-            counters=self._counters(),
+            counters=dict(self.problem.work.counts),
             solution=self.problem.solution(best.x),
             # A bound holds for every iterate, so early ones are graded by the best that was found.
             metrics=[replace(metric, lower_bound=found.lower_bound) for metric in self._metrics],
-            timings={
-                "compile": self._clock.compiling,
-                "solve": self._clock(),
-                "certificate": self._certifying,
-            },
+            timings=self._timings(),
         )
+
+    def _timings(self) -> dict[str, float]:
+        timings = {"compile": self._clock.compiling, "solve": self._clock(), "certificate": self._certifying}
+        if self._link:
+            timings |= {"compute": timings["solve"] - self._link.seconds, "communication": self._link.seconds}
+        return timings

@@ -26,13 +26,11 @@ class MpiComm(Comm):
 
     def all_reduce(self, values: Array) -> Array:
         values = np.require(values, np.float64, "CW")
-        self._count(values)
         self.wait(self.world.Iallreduce(MPI.IN_PLACE, values), values.nbytes)
         return values
 
     def broadcast(self, values: Array, root: int = 0) -> Array:
         values = np.array(values, np.float64, order="C")
-        self._count(values)
         self.wait(self.world.Ibcast(values, root), values.nbytes)
         return values
 
@@ -52,7 +50,3 @@ class MpiComm(Comm):
             else:
                 time.sleep(min(waited / 32, _LONGEST_NAP))
         self.due = math.inf
-
-    def _count(self, values: Array) -> None:
-        self.rounds += 1
-        self.bytes_sent += values.nbytes

@@ -67,6 +67,7 @@ class Result:
     counters: dict[str, float]
     solution: dict[str, Any]
     metrics: list[Metric]
+    relatedness: float | None = None  # Of the shards at the answer, if it was asked for.
 
     @property
     def converged(self) -> bool:

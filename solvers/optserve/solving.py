@@ -1,8 +1,10 @@
 """`optserve.solve`: from arrays and keywords to a result."""
 
 import inspect
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -15,13 +17,12 @@ from optserve.clock import Clock
 from optserve.comm import Comm
 from optserve.driver import Driver, Progress
 from optserve.errors import InputError
-from optserve.matrices import as_matrix
+from optserve.link import Link
+from optserve.matrices import Matrix, as_matrix
 from optserve.methods.base import Solver
-from optserve.models.base import Model
-from optserve.models.linear import LinearModel
 from optserve.problems import own
-from optserve.problems.base import Problem
-from optserve.problems.inputs import linear_problem
+from optserve.problems.base import FiniteSum, Problem
+from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
 
 
@@ -48,6 +49,7 @@ def solve(
     resume: Checkpoint | None = None,
     keep_metrics: bool = True,
     comm: Comm | None = None,
+    relatedness: bool = False,
     **keywords: Any,
 ) -> Result:
     """Minimise the weighted mean of loss(y, X w + b + offset), plus l2/2 |w|^2 + l1 |w|_1.
@@ -61,11 +63,20 @@ def solve(
 
     `X` may instead be a `Problem` of your own, or an objective function with `gradient` and `start`
     (and perhaps hessian_product, l1, lower, upper, convex and strong_convexity).
+
+    With a `comm`, every rank makes this call with its own rows and the same keywords, and gets the
+    same answer. `relatedness` asks for the shards' delta at that answer.
     """
     clock = Clock()
     is_own = isinstance(X, Problem) or callable(X)
     fields, settings = _sorted_out(keywords, method, own.keywords(X) if is_own else _model_keywords())
     spec.choice("device", device, ["cpu"])
+    if not isinstance(comm, Comm | None):
+        raise InputError(f"comm must be an optserve.Comm, not {comm!r:.40}", field="comm")
+    link = Link(comm) if comm and comm.size > 1 else None
+    if is_own and (link or relatedness):
+        raise InputError("a problem of your own has no rows to share among nodes", field="nodes")
+    relatedness = spec.flag("relatedness", relatedness)
     model = None if is_own else catalog.model(kind, fields)
     chosen, seed = catalog.configure(method, settings), spec.whole("seed", seed)
     tolerance = chosen.default_tolerance if tolerance is None else tolerance
@@ -82,7 +93,11 @@ def solve(
         if model is None:
             problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)
         else:
-            problem, traits = _on_data(model, X, y, weights, offset, names, comm)
+            given = [part is not None for part in (y, weights, offset, start, resume)]
+            request = (model, chosen, stop, seed, relatedness, given)
+            matrix, shape = _shard(X, names, link, request) if link else _whole(X, names)
+            problem = model.problem(matrix, y, weights=weights, offset=offset, names=names, comm=link)
+            traits = model.traits(replace(shape, classes=problem.classes))
         plan = catalog.plan(chosen, traits)
         driver = Driver(
             problem,
@@ -94,24 +109,31 @@ def solve(
             keep_metrics=keep_metrics,
             clock=clock,
         )
-        return driver.run(resume, None if solution is None else problem.variables(solution))
+        result = driver.run(resume, None if solution is None else problem.variables(solution))
+        if not (relatedness and isinstance(problem, FiniteSum)):
+            return result
+        delta = measure_relatedness(problem, driver.now.best.x, np.random.default_rng(seed))
+        return replace(result, relatedness=delta)
 
 
-def _on_data(
-    model: Model, X: Any, y: Any, weights: Any, offset: Any, names: spec.Names | None, comm: Comm | None
-) -> tuple[Problem, spec.Traits]:
+def _whole(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
     matrix = as_matrix(X)
     if names and names.features is not None and len(names.features) != matrix.width:
         raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
-    if comm is not None and comm.size > 1:
-        if not isinstance(model, LinearModel) or model.target == "classes":
-            raise InputError("this problem cannot be sharded", field="nodes")
-        sharded = linear_problem(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
-        rows, entries = comm.all_reduce(np.array([len(matrix), len(matrix) * matrix.row_length]))
-        return sharded, model.traits(spec.Shape(round(rows), matrix.width, round(entries)))
-    problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
-    shape = spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), problem.classes)
-    return problem, model.traits(shape)
+    return matrix, spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length))
+
+
+def _shard(X: Any, names: spec.Names | None, comm: Comm, request: object) -> tuple[Matrix, spec.Shape]:
+    """This rank's rows, and the shape of all. Ranks that differ in their `request` would wait for ever."""
+    with comm.agreeing() as shared:
+        matrix, own = _whole(X, names)
+        shared.append([own.rows, own.columns, own.entries, zlib.crc32(repr(request).encode())])
+    rows, columns, entries, requests = zip(*shared, strict=True)
+    if min(columns) < max(columns):
+        raise InputError(f"X has {min(columns)} columns on one node and {max(columns)} on another", field="X")
+    if len(set(requests)) > 1:
+        raise InputError("every rank must give solve the same keywords, with its own rows", field="comm")
+    return matrix, spec.Shape(sum(rows), matrix.width, sum(entries), nodes=comm.size)
 
 
 @cache

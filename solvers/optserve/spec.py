@@ -103,6 +103,12 @@ class Shape:
     columns: int
     entries: int
     classes: int = 2  # Of a target that is labels; the fewest possible while that is not known.
+    nodes: int = 1  # The ranks that share these rows.
+
+    @property
+    def short_side(self) -> int:
+        """Of the smaller Gram matrix. That of the rows cannot be built from shards."""
+        return min(self.rows, self.columns) if self.nodes == 1 else self.columns
 
     @property
     def density(self) -> float:
@@ -125,6 +131,10 @@ class Traits:
     smooth: bool = True  # Apart from the l1 penalty and the bounds.
     quadratic: bool = False
     scalar: bool = False  # A `LinearProblem`, with one predictor a row.
+
+    @property
+    def nodes(self) -> int:
+        return self.shape.nodes
 
 
 @dataclass(frozen=True)

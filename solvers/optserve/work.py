@@ -20,18 +20,22 @@ class Work:
     """A pass reads every row once. What the certificate reads is kept apart from the method's work."""
 
     counts: dict[str, float] = field(default_factory=_zeros)
-    _certifying: bool = False
+    is_certifying: bool = False
 
     def read(self, passes: float, entries: float) -> None:
-        if self._certifying:
+        if self.is_certifying:
             self.counts["certificate_passes"] += passes
         else:
             self.counts["passes"] += passes
             self.counts["entries_read"] += round(entries)
 
     def count(self, name: str, times: int = 1) -> None:
-        if not self._certifying:
+        if not self.is_certifying:
             self.counts[name] += times
+
+    def local(self) -> "Work":
+        """For what a rank does by itself."""
+        return self
 
     @contextmanager
     def monitoring(self) -> Iterator[None]:
@@ -44,8 +48,8 @@ class Work:
 
     @contextmanager
     def certifying(self) -> Iterator[None]:
-        self._certifying = True
+        self.is_certifying = True
         try:
             yield
         finally:
-            self._certifying = False
+            self.is_certifying = False

@@ -14,6 +14,7 @@ class Auto(Solver):
     """Chooses from the problem's shape, loss and penalty, and changes method if progress is slow."""
 
     name = "auto"
+    pools = ("cpu", "cluster")
 
     direct_width: int | None = setting(
         None,

@@ -22,7 +22,7 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     shape, direct = traits.shape, Stage(NormalEquations())
     if traits.loss != "squared":  # A quadratic loss of the user's own.
         return smooth.plan(traits)
-    side = min(shape.rows, shape.columns)
+    side = shape.short_side
     sides = "columns" if side == shape.columns else "rows"
     gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
     time, one_pass = _times(shape)

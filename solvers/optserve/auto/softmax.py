@@ -27,7 +27,7 @@ def plan(traits: Traits) -> Plan:
         )
     shape = traits.shape
     length = shape.columns if shape.density >= DENSE_FROM else shape.entries / shape.rows
-    costs, rows = Costs(shape.rows, length, shape.columns, shape.classes), 20 * traits.variables
+    costs, rows = Costs(shape.rows, length, shape.columns, shape.classes, shape.nodes), 20 * traits.variables
     if traits.variables <= _MOST_FACTORED and costs.hessian(rows, traits.variables) <= _HESSIAN_PASSES:
         sampled = Stage(SubsampledNewton(adaptive=True, memory=10, warm_start=True), _STEPS)
         reason = f"the objective is smooth, and a Hessian on {traits.variables:,} variables is cheap"

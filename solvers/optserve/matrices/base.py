@@ -29,6 +29,10 @@ class Targets:
         weights, offset = (None if v is None else v.take(rows) for v in (self.weights, self.offset))
         return Targets(self.y.take(rows), weights, offset)
 
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
     def arguments(self) -> tuple[Array, Array, Array]:
         return frozen(self.y), optional(self.weights), optional(self.offset)
 

@@ -24,6 +24,11 @@ class State(Record):
     def hint(self) -> Hint:
         return None
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """For the result, if the run ends here."""
+        return ()
+
 
 class Stuck(Exception):
     """Raised by a step that cannot move, with the reason. The certificate then decides the outcome."""
@@ -33,12 +38,15 @@ class Stuck(Exception):
 class Solver(Settings):
     """What a request can name: a method, or `auto`."""
 
+    # With "cluster" it runs on shards, where every rank must take the same branches.
     pools: ClassVar[tuple[str, ...]] = ("cpu",)
     needs: ClassVar[tuple[Need, ...]] = ()
     default_tolerance: ClassVar[float] = Stop.tolerance
 
     def refusal(self, traits: Traits) -> str | None:
         """Why this cannot take the problem, as the rest of a sentence that starts with its name."""
+        if traits.nodes > 1 and "cluster" not in self.pools:
+            return f"needs all the rows on one node, and cannot run on {traits.nodes:,}"
         return next(filter(None, (need(traits) for need in self.needs)), None)
 
 

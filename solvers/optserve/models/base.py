@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from optserve.comm import Comm
 from optserve.matrices import Matrix
 from optserve.problems.base import Problem
 from optserve.settings import Settings
@@ -36,6 +37,13 @@ class Model(Settings, ABC):
 
     @abstractmethod
     def problem(
-        self, matrix: Matrix, y: Any, *, weights: Any = None, offset: Any = None, names: Names | None = None
+        self,
+        matrix: Matrix,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        names: Names | None = None,
+        comm: Comm | None = None,
     ) -> Problem:
-        """Check the data and bind it."""
+        """Check the data and bind it. With a `comm`, these are one rank's rows."""

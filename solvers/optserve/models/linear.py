@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from optserve import registry, spec
+from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.losses.base import Loss
 from optserve.matrices import Matrix
@@ -97,10 +98,17 @@ class LinearModel(Model):
         )
 
     def problem(
-        self, matrix: Matrix, y: Any, *, weights: Any = None, offset: Any = None, names: Names | None = None
+        self,
+        matrix: Matrix,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        names: Names | None = None,
+        comm: Comm | None = None,
     ) -> Problem:
         build = softmax_problem if self.target == "classes" else linear_problem
-        return build(matrix, y, self, weights=weights, offset=offset, names=names)
+        return build(matrix, y, self, weights=weights, offset=offset, names=names, comm=comm)
 
 
 def _loss(given: Any, parameters: Mapping[str, Any]) -> Loss:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.models.base import Model
@@ -73,11 +74,18 @@ class MlpModel(Model):
         return Traits(self.name, _variables(self.widths(shape)), shape, l2=self.l2, intercept=True)
 
     def problem(
-        self, matrix: Matrix, y: Any, *, weights: Any = None, offset: Any = None, names: Names | None = None
+        self,
+        matrix: Matrix,
+        y: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        names: Names | None = None,
+        comm: Comm | None = None,
     ) -> Problem:
         if offset is not None:
             raise InputError("an mlp takes no offset; give it as a feature instead", field="offset")
-        return mlp_problem(matrix, y, self, weights, names or Names())
+        return mlp_problem(matrix, y, self, weights, names or Names(), comm or Alone())
 
 
 def _variables(widths: tuple[int, ...]) -> int:

@@ -143,8 +143,8 @@ class Problem(ABC):
         return []
 
     def late(self) -> bool:
-        """Whether time is up on any rank, so that all of them leave a long search together."""
-        return bool(self.comm.all_reduce(np.array([float(self.seconds_left() <= 0)]))[0])
+        """Whether time is up. Every rank gets the same answer, so they leave a long search together."""
+        return self.comm.late(self.seconds_left)
 
     # How an iterate is graded.
 
@@ -312,3 +312,8 @@ class FiniteSum(Problem):
     def local(self) -> Self:
         """The problem on this rank's rows alone, in the same variables. It does not communicate."""
         return self
+
+    @property
+    def own_share(self) -> float:
+        """This rank's share of the rows' weight. At 0 there is no local problem."""
+        return 1.0

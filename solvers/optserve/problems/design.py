@@ -6,13 +6,13 @@ neither the coefficients nor the penalty. Without an intercept, x = w.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import blas
 
 from optserve.arrays import Array, Indices
-from optserve.comm import Comm
+from optserve.comm import Alone, Comm
 from optserve.matrices import Matrix, Targets
 from optserve.pointwise import Loop
 from optserve.work import Work
@@ -20,31 +20,47 @@ from optserve.work import Work
 
 @dataclass(frozen=True)
 class Columns:
-    """Weighted statistics of the columns, about their means if there is an intercept and else about 0."""
+    """Weighted statistics of the columns, about their means if there is an intercept and else about 0.
+
+    Each shard's matrix has its own shift, so `lift` differs by rank. The others are the same on all.
+    """
 
     lift: Array  # The matrix's shift less the mean: adding it to a stored row centres that row.
     levels: Array  # The size of what the kernels subtract from each entry.
     squares: Array  # Mean squares.
     stored: Array  # Root mean squares of the entries as the kernels read them.
     peaks: Array  # Kurtosis of those entries; 1 / peaks is about the share of rows that carry a column.
+    first_shift: Array  # These two are the first shard's.
+    first_lift: Array
+
+    @property
+    def means(self) -> Array:
+        return self.first_shift - self.first_lift
 
 
 def measure(matrix: Matrix, weights: Array | None, intercept: bool, comm: Comm) -> tuple[Matrix, Columns]:
     """One pass. A column with a NaN or an infinity gets non-finite statistics."""
-    matrix, sums = matrix.centered(weights) if intercept else (matrix, matrix.power_sums(weights))
-    own = len(matrix) if weights is None else float(weights.sum())
-    total = comm.all_reduce(np.array([own], dtype=np.float64))[0]
-    lift, common = np.zeros(matrix.width), comm.broadcast(matrix.shift)
+    centering = intercept and len(matrix)
+    matrix, sums = matrix.centered(weights) if centering else (matrix, matrix.power_sums(weights))
+    total = own = len(matrix) if weights is None else float(weights.sum())
+    common, lift = matrix.shift, np.zeros(matrix.width)
+    first_lift, apart, powers = lift, lift, sums[1:]
+    if comm.size > 1:
+        shares = comm.stack(own)
+        total = shares.sum()
+        if intercept:
+            # Subtracting the shifts from each other first keeps a constant column exactly 0.
+            common = comm.broadcast(matrix.shift, int(np.argmax(shares > 0)))
+            apart = matrix.shift - common
+            powers = powers + own * np.array([apart**2, apart**4])
     if intercept:
-        # Shards may have different shifts; subtracting them first keeps a constant column exactly 0.
-        apart = matrix.shift - common
-        lift = apart - comm.all_reduce(sums[0] + own * apart) / total
+        first_lift = -comm.all_reduce(sums[0] + own * apart) / total
+        lift = apart + first_lift
     centered = sums[1] + lift * (2 * sums[0] + own * lift)
-    squares, stored, fourths = comm.all_reduce(np.array([centered, sums[1], sums[2]])) / total
+    squares, stored, fourths = comm.all_reduce(np.array([centered, *powers])) / total
     peaks = np.divide(fourths, stored**2, out=np.ones(matrix.width), where=stored**2 > 0)
-    return matrix, Columns(
-        lift, abs(common), np.maximum(squares, 0.0), np.sqrt(stored), np.nan_to_num(peaks, nan=1.0)
-    )
+    peaks, squares = np.nan_to_num(peaks, nan=1.0), np.maximum(squares, 0.0)
+    return matrix, Columns(lift, abs(common), squares, np.sqrt(stored), peaks, common, first_lift)
 
 
 @dataclass(frozen=True)
@@ -72,9 +88,23 @@ class Design:
         """What is added to the product of the stored matrix and w."""
         return float(x[-1] + self.columns.lift @ x[:-1]) if self.intercept else 0.0
 
-    def bias(self, x: Array) -> float:
-        """The intercept for the user's own columns."""
-        return self.constant(x) - float(self.matrix.shift @ x[: self.width])
+    def bias(self, x: Array) -> Any:
+        """The intercept for the user's own columns; one for each column of x, if that is a table."""
+        if not self.intercept:
+            return 0.0
+        return x[-1] + self.columns.first_lift @ x[:-1] - self.columns.first_shift @ x[:-1]
+
+    def local(self) -> Self:
+        """It sums over this shard alone."""
+        return replace(self, comm=Alone(), work=self.work.local())
+
+    def extent(self, weights: Array | None) -> tuple[int, float, float]:
+        """Over all shards: the rows, their weight, and the stored entries in an average one."""
+        count, length = len(self), self.matrix.row_length
+        rows, weight, entries = self.comm.total(
+            count, count if weights is None else weights.sum(), count * length
+        )
+        return round(rows), weight, entries / max(rows, 1) if self.comm.size > 1 else length
 
     def sweep(self, loop: Loop, targets: Targets, x: Array, curvatures: Array) -> tuple[Array, Array]:
         """The weighted sums of the rows' gradients; and of their losses, squared slopes and curvatures."""
@@ -119,7 +149,7 @@ class Design:
 
     def total(self, value: float) -> float:
         """The sum of a number over shards."""
-        return float(self.comm.all_reduce(np.array([value], dtype=np.float64))[0])
+        return self.comm.total(value)[0]
 
     def count_pass(self) -> None:
         self.work.read(len(self) / self.pass_rows, len(self) * self.matrix.row_length)

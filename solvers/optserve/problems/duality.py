@@ -160,8 +160,8 @@ class _Proof:
         """Prove a bound from s u + change on the curvature's rows, whose weights absorb any imbalance."""
         problem, rows = self.problem, curvature.rows
         if self.design.intercept:
-            imbalance = self.point.gradient[-1] * problem.total_weight + self.design.total(change.sum())
-            room = self.design.total(curvature.weights.sum())
+            imbalance, room = problem.comm.total(change.sum(), curvature.weights.sum())
+            imbalance += self.point.gradient[-1] * problem.total_weight
             if imbalance and not room:
                 return
             change -= imbalance / (room or 1.0) * curvature.weights
@@ -196,7 +196,7 @@ class _Proof:
                 self.point.objective / (self.point.slope_size or 1),
             )
             reach = np.maximum(self._sizes, np.divide(move, typical, out=np.zeros(len(w)), where=typical > 0))
-            lost = EPSILON * self.point.slope_size * float(abs(self.design.columns.lift) @ reach)
+            lost = EPSILON * self.point.slope_size * float(abs(self.design.columns.first_lift) @ reach)
             self._record(reached - lost - penalty.slack(w, v, noise, reach))
 
     def _record(self, bound: float) -> None:

@@ -18,7 +18,6 @@ from optserve.problems.nonconvex import NonconvexProblem
 from optserve.problems.penalties import Penalty
 from optserve.problems.vectors import LARGEST, MUST_BE_FINITE
 from optserve.spec import Names
-from optserve.work import Work
 
 if TYPE_CHECKING:
     from optserve.models.linear import LinearModel
@@ -36,15 +35,14 @@ def linear_problem(
 ) -> LinearProblem:
     names, comm, loss, count = names or Names(), comm or Alone(), model.loss, len(matrix)
     weights = None if weights is None else vectors.row_weights(weights, count, names, comm)
-    offset = None if offset is None else vectors.numeric(offset, count, "offset", names)
+    with comm.agreeing():
+        offset = None if offset is None else vectors.numeric(offset, count, "offset", names)
+        y = vectors.labels(y, count, names) if loss.target == "binary" else _in_range(y, count, loss, names)
     classes = None
     if loss.target == "binary":
-        y, classes = vectors.signs(
-            vectors.labels(y, count, names), weights, loss.name, model.positive_label, names
-        )
-    else:
-        y = vectors.numeric(y, count, "target", names)
-        _check_range(y, weights, loss, model.intercept, names)
+        y, classes = vectors.signs(y, weights, loss.name, model.positive_label, names, comm)
+    elif model.intercept and not loss.attained:
+        _check_attained(y if weights is None else y[weights > 0], loss, names, comm)
     matrix, targets = counted_rows(matrix, Targets(y, weights, offset))
     origin = 0.0
     if loss.of_residual:
@@ -74,14 +72,14 @@ def checked_design(
 ) -> Design:
     """Measure the columns, in one pass, and refuse any that is not finite."""
     centered, columns = measure(matrix, weights, intercept, comm)
-    _check_columns(matrix, columns, names)
-    design = Design(centered, columns, intercept, comm, Work(), len(matrix))
+    _check_columns(matrix, columns, names, comm)
+    design = Design(centered, columns, intercept, comm, comm.work(), max(len(matrix), 1))
     design.count_pass()
     return design
 
 
-def _check_range(y: Array, weights: Array | None, loss: Loss, intercept: bool, names: Names) -> None:
-    target = names.role("target")
+def _in_range(values: Any, count: int, loss: Loss, names: Names) -> Array:
+    y, target = vectors.numeric(values, count, "target", names), names.role("target")
     if (limit := loss.outside(y)) is not None and limit[0].any():
         row = int(limit[0].argmax())
         raise InputError(
@@ -89,30 +87,41 @@ def _check_range(y: Array, weights: Array | None, loss: Loss, intercept: bool, n
             f"loss needs targets that are {limit[1]}",
             field="target",
         )
-    if intercept and not loss.attained:
-        sides = loss.falling_side(y if weights is None else y[weights > 0])
-        if sides[0] and (sides == sides[0]).all():
-            raise InputError(
-                f"{target} is 0 in every row, so the {loss.name} loss has no minimum", field="target"
-            )
+    return y
+
+
+def _check_attained(y: Array, loss: Loss, names: Names, comm: Comm) -> None:
+    sides = loss.falling_side(y)
+    rows, *falling = comm.total(len(y), np.count_nonzero(sides > 0), np.count_nonzero(sides < 0))
+    if rows in falling:
+        message = f"{names.role('target')} is 0 in every row, so the {loss.name} loss has no minimum"
+        raise InputError(message, field="target")
 
 
 def _residuals(targets: Targets, intercept: bool, comm: Comm) -> tuple[Targets, float]:
     """Fold the offset into y, and move y's level into the intercept, where it costs no digits."""
     y = targets.y if targets.offset is None else targets.y - targets.offset
-    # Clipping makes the level of a constant target exact.
-    level = np.clip(np.average(y, weights=targets.weights), y.min(), y.max()) if intercept else 0.0
-    origin = float(comm.broadcast(np.array([level]))[0])
+    origin = 0.0
+    if intercept and len(y):
+        # Clipping makes the level of a constant target exact.
+        origin = float(np.clip(np.average(y, weights=targets.weights), y.min(), y.max()))
+    if intercept and comm.size > 1:
+        counts, levels = comm.stack([len(y), origin]).T
+        origin = float(
+            np.clip(np.average(levels, weights=counts), levels[counts > 0].min(), levels[counts > 0].max())
+        )
     return Targets(y - origin if origin else y, targets.weights), origin
 
 
-def _check_columns(matrix: Matrix, columns: Columns, names: Names) -> None:
+def _check_columns(matrix: Matrix, columns: Columns, names: Names, comm: Comm) -> None:
     usable = columns.stored <= LARGEST
     if usable.all():
         return
     column = int(usable.argmin())
     values = matrix.export(np.array([column], np.uint32)).toarray()[:, 0]
-    row = int(np.argmax(np.nan_to_num(abs(values), nan=np.inf)))
-    place = f"row {names.row(matrix.rows[row])}, column {names.feature(column)}"
-    message = f"X is {values[row]} in {place}; {MUST_BE_FINITE}"
-    raise InputError(message, field="X")
+    sizes = np.nan_to_num(abs(values), nan=np.inf)
+    worst = comm.largest(sizes.max(initial=0.0))
+    with comm.agreeing():
+        if len(sizes) and sizes[row := int(sizes.argmax())] == worst:
+            place = f"row {names.row(matrix.rows[row])}, column {names.feature(column)}"
+            raise InputError(f"X is {values[row]} in {place}; {MUST_BE_FINITE}", field="X")

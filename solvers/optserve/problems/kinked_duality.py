@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from optserve import costs
 from optserve.arrays import Array
 from optserve.problems.base import Point
+from optserve.problems.design import Design
 from optserve.problems.duality import _Proof
 from optserve.problems.linear import LinearPoint
 from optserve.problems.row_systems import MOST_FACTORED, row_system
@@ -125,7 +126,7 @@ class _Search:
             nothing = np.zeros(len(rows))
             dx, du = system.solve(nothing, nothing, wanted - gradient)
             dual = dual.copy()
-            dual[rows], length, clipped = _moved(dual[rows], du / shares, low[rows], high[rows])
+            dual[rows], length, clipped = _moved(design, dual[rows], du / shares, low[rows], high[rows])
             wanted -= length * problem.ridge * dx
             if length == 1:
                 gap = self.gap
@@ -138,7 +139,7 @@ class _Search:
         problem = self.problem
         if min(rows, variables) > MOST_FACTORED:
             return _ITERATIVE_PASSES + problem.factor_passes(MOST_FACTORED)
-        length = problem.design.matrix.row_length
+        length = problem.row_length
         gram = rows * costs.gram_row(min(rows, variables), length, problem.width)
         return (
             3
@@ -181,13 +182,13 @@ class _Search:
         return np.clip(dual - imbalance / problem.mean(room) * room, low, high) if imbalance else dual
 
 
-def _moved(dual: Array, move: Array, low: Array, high: Array) -> tuple[Array, float, bool]:
+def _moved(design: Design, dual: Array, move: Array, low: Array, high: Array) -> tuple[Array, float, bool]:
     """The values after a move, its length, and whether it was clipped. It is halved until little is."""
-    length, whole = 1.0, float(abs(move).sum())
+    length, own = 1.0, abs(move).sum()
     while True:
         trial = dual + length * move
         inside = np.clip(trial, low, high)
-        lost = float(abs(trial - inside).sum())
+        lost, whole = design.comm.total(abs(trial - inside).sum(), own)
         if not lost > 0.1 * length * whole or length < 1e-9:
             return inside, length, lost > 0
         length /= 2

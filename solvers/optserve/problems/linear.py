@@ -13,7 +13,6 @@ from numpy.random import Generator
 
 from optserve import costs, pointwise
 from optserve.arrays import Array, Indices
-from optserve.comm import Alone
 from optserve.losses.base import Loss
 from optserve.matrices import Targets
 from optserve.problems import duality, rounding, separation, starts
@@ -72,9 +71,11 @@ class LinearProblem(FiniteSum):
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
-        self.rows = round(design.total(len(design)))
-        self.total_weight = self.rows if targets.weights is None else design.total(targets.weights.sum())
-        self._row_length = design.total(len(design) * design.matrix.row_length) / max(self.rows, 1)
+        self.rows, self.total_weight, self.row_length = design.extent(targets.weights)
+
+    @property
+    def own_share(self) -> float:
+        return self.targets.total_weight / self.total_weight
 
     def typical_entries(self) -> Array:
         if self._typical is None:
@@ -172,16 +173,16 @@ class LinearProblem(FiniteSum):
         return product / self.total_weight + self.ridge * direction
 
     def affordable_rows(self, passes: float, variables: int) -> float:
-        rows = self._pass_cost / costs.gram_row(variables, self._row_length, self.width)
+        rows = self._pass_cost / costs.gram_row(variables, self.row_length, self.width)
         return passes * min(rows, _AMPLE_ROWS * variables)
 
     def factor_passes(self, variables: int) -> float:
-        """The time that a Cholesky factorisation takes, in passes."""
-        return costs.factor(variables) / self._pass_cost
+        """The time that a Cholesky factorisation takes, in passes, which the ranks share."""
+        return self.comm.size * costs.shared_factor(variables, self.comm.size) / self._pass_cost
 
     @property
     def _pass_cost(self) -> float:
-        return costs.one_pass(self.rows, self._row_length, self.width)
+        return costs.one_pass(self.rows, self.row_length, self.width)
 
     def sample(self, rows: float, rng: Generator) -> Self:
         wanted = rows * len(self.design) / self.rows
@@ -193,7 +194,7 @@ class LinearProblem(FiniteSum):
         return sample
 
     def local(self) -> Self:
-        return self._on_rows(replace(self.design, comm=Alone()), self.targets)
+        return self._on_rows(self.design.local(), self.targets)
 
     def _on_rows(self, design: Design, targets: Targets) -> Self:
         other = copy.copy(self)
@@ -222,7 +223,7 @@ class LinearProblem(FiniteSum):
         return max(objective, FLOOR * self.null_objective, sys.float_info.min)
 
     def solution(self, x: Array) -> dict[str, Any]:
-        intercept = self.design.bias(x) + self.presentation.origin
+        intercept = float(self.design.bias(x)) + self.presentation.origin
         solution = {"coefficients": x[: self.width] + 0.0, "intercept": intercept}
         classes = self.presentation.classes
         return solution if classes is None else {**solution, "classes": classes}

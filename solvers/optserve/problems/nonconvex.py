@@ -23,7 +23,7 @@ class NonconvexProblem(LinearProblem):
         """The columns' means, and 0 for the intercept; all 0 if there is none."""
         if not self.design.intercept:
             return np.zeros(self.size)
-        return np.append(self.design.matrix.shift - self.design.columns.lift, 0.0)
+        return np.append(self.design.columns.means, 0.0)
 
     def gradient_norm(self, point: Point) -> float:
         gradient = point.gradient + self._means * point.gradient[-1:].sum()

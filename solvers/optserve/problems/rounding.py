@@ -22,7 +22,7 @@ def column_noise(columns: Columns, rows: int) -> Array:
 
 def predictor_noise(columns: Columns, sizes: Array, constant: float) -> float:
     """The error in each z, for coefficients and an added constant of these sizes."""
-    return 4 * EPSILON * (float((columns.stored + abs(columns.lift)) @ sizes) + constant)
+    return 4 * EPSILON * (float((columns.stored + abs(columns.first_lift)) @ sizes) + constant)
 
 
 def intercept_noise(columns: Columns, sizes: Array) -> float:
@@ -33,14 +33,14 @@ def intercept_noise(columns: Columns, sizes: Array) -> float:
 def typical_entries(design: Design) -> Array:
     """The size of each column's usual non-zero entry, which a few huge ones do not sway. 0 if it has none."""
     columns = design.columns
-    if columns.peaks.max(initial=0.0) <= min(12.0, design.total(len(design)) / 4):
+    if (peak := columns.peaks.max(initial=0.0)) <= 12.0 and peak <= design.total(len(design)) / 4:
         return columns.stored
     some = np.arange(0, len(design), max(len(design) // 500, 1), dtype=np.uint32)
     for matrix in (design.matrix.take(some), design.matrix):
         counts, exponents = design.comm.all_reduce(matrix.compiled(_exponent_sums)(design.width)).T
         if (counts >= 30)[columns.stored > 0].all():
             break
-    return np.where(counts > 0, np.exp2(exponents / np.maximum(counts, 1)), 0.0)
+    return np.where(counts > 0, np.exp2(exponents / np.maximum(counts, 1)), columns.stored)
 
 
 def _exponent_sums(span: Kernel, entry: Kernel) -> Kernel:

@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from optserve import threads
 from optserve.arrays import Array, Indices, optional
+from optserve.comm import Comm
 from optserve.jit import formula, kernel, vector_kernel
 
 # Every row's score gets this share of the mean score added. That caps the weight of a drawn row,
@@ -19,11 +20,16 @@ def draw(count: int, wanted: float, rng: Generator, *factors: Array | None) -> t
     """
     first, second = (optional(factor) for factor in (*factors, None, None)[:2])
     sums = sum(threads.split(lambda *ends: _sums(first, second, *ends), count, count), np.zeros(3))
-    floor = _FLOOR * sums[0] / count or 1.0
-    rate = wanted / (sums[2] + floor * sums[1])
+    floor = _FLOOR * sums[0] / max(count, 1) or 1.0
+    rate = wanted / (sums[2] + floor * sums[1] or 1.0)
     seed = rng.integers(2**63, dtype=np.uint64)
     parts = threads.split(lambda *ends: _keep(first, second, floor, rate, seed, *ends), count, 4 * count)
     return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def own_stream(comm: Comm, rng: Generator) -> Generator:
+    """Numbers for this shard's rows. However many it draws, the ranks' common stream stays in step."""
+    return np.random.default_rng([int(rng.integers(2**63)), comm.rank])
 
 
 @vector_kernel

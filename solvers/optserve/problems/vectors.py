@@ -14,6 +14,7 @@ from optserve.matrices import numbers
 from optserve.spec import Names
 
 LARGEST = 1e100  # Squares and their sums must stay finite.
+MOST_CLASSES = 4096
 MUST_BE_FINITE = f"values must be finite and at most {LARGEST:g} in size (rows count from 0)"
 
 
@@ -45,12 +46,13 @@ def numeric(values: Any, count: int, role: str, names: Names) -> Array:
 
 
 def row_weights(values: Any, count: int, names: Names, comm: Comm) -> Array:
-    weights = numeric(values, count, "weights", names)
-    if weights.min() < 0:
-        row = int(np.argmax(weights < 0))
-        message = f"{names.role('weights')} is negative ({weights[row]:g}) in row {names.row(row)}"
-        raise InputError(f"{message} (rows count from 0); weights must be 0 or more", field="weights")
-    total, rows = comm.all_reduce(np.array([weights.sum(), count]))
+    with comm.agreeing():
+        weights = numeric(values, count, "weights", names)
+        if weights.min() < 0:
+            row = int(np.argmax(weights < 0))
+            message = f"{names.role('weights')} is negative ({weights[row]:g}) in row {names.row(row)}"
+            raise InputError(f"{message} (rows count from 0); weights must be 0 or more", field="weights")
+    total, rows = comm.total(weights.sum(), count)
     if total == 0:
         raise InputError(
             f"{names.role('weights')} is 0 in every row, so there is nothing to fit", field="weights"
@@ -71,33 +73,55 @@ def labels(values: Any, count: int, names: Names) -> Any:
     return y
 
 
+def shared_labels(found: list[Any], names: Names, comm: Comm) -> list[Any]:
+    """The different labels of all shards, given this one's. Of too many for any loss, some are left out."""
+    if comm.size == 1:
+        return found
+    with comm.agreeing() as shared:
+        own = list(map(_plain, found[: MOST_CLASSES + 1]))
+        if not all(isinstance(label, str | int | float) for label in own):
+            raise InputError(
+                f"on several nodes, {names.role('target')} must hold numbers or text", field="target"
+            )
+        shared += own
+    return list(dict.fromkeys(shared))
+
+
+def how_many(found: list[Any], comm: Comm) -> str:
+    """Of the `shared_labels`."""
+    return f"over {MOST_CLASSES:,}" if comm.size > 1 and len(found) > MOST_CLASSES else f"{len(found):,}"
+
+
 def signs(
-    y: Any, weights: Array | None, loss: str, positive_label: Any, names: Names
+    y: Any, weights: Array | None, loss: str, positive_label: Any, names: Names, comm: Comm
 ) -> tuple[Array, list[Any]]:
     """The labels as -1 and +1, and which is which."""
-    target = names.role("target")
-    is_first = y == y[0]
-    both = y[[0, is_first.argmin()]].tolist()
-    if is_first.all():
+    target, is_first = names.role("target"), y == y[0]
+    ends = y[[0, is_first.argmin()]]
+    own = list(dict.fromkeys((ends if (is_first | (y == ends[1])).all() else y).tolist()))
+    found = shared_labels(own, names, comm)
+    if len(found) == 1:
         raise InputError(
-            f"{target} has only one class ({both[0]!r}); the {loss} loss needs two", field="target"
+            f"{target} has only one class ({found[0]!r}); the {loss} loss needs two", field="target"
         )
-    if not (is_first | (y == y[is_first.argmin()])).all():
-        found = list(dict.fromkeys(y.tolist()))
+    if len(found) > 2:
         shown = ", ".join(map(repr, found[:5])) + (", ..." if len(found) > 5 else "")
-        message = f"{target} has {len(found)} classes ({shown}), but the {loss} loss needs exactly two"
+        message = (
+            f"{target} has {how_many(found, comm)} classes ({shown}), but the {loss} loss needs exactly two"
+        )
         raise InputError(
             f"{message}; use the softmax loss for more, or the squared loss for numbers", field="target"
         )
-    classes = _ordered(both, positive_label, target)
-    positive = is_first if classes[1] == both[0] else ~is_first
+    classes = _ordered(found, positive_label, target)
+    positive = is_first if classes[1] == own[0] else ~is_first
     signed = np.ascontiguousarray(y if classes == [-1, 1] else 2 * positive.view(np.int8) - 1, np.float64)
-    for label, members in zip(both, (is_first, ~is_first), strict=True):
-        if weights is not None and not weights.any(where=members):
-            message = (
-                f"{names.role('weights')} is 0 in every row of class {label!r}, which leaves only one class"
+    if weights is not None:
+        weighed = comm.total(weights.any(where=~positive), weights.any(where=positive))
+        if not all(weighed):
+            message = f"{names.role('weights')} is 0 in every row of class {classes[weighed.index(0)]!r}"
+            raise InputError(
+                f"{message}, which leaves only one class; the {loss} loss needs two", field="weights"
             )
-            raise InputError(f"{message}; the {loss} loss needs two", field="weights")
     return signed, classes
 
 

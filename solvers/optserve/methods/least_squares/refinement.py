@@ -45,6 +45,7 @@ class Refinement(Method[LinearProblem, RefinedState]):
     """
 
     needs = (_squared_loss, needs.no_l1, needs.no_bounds)
+    pools = ("cpu", "cluster")
     patience = 2
 
     largest_side: ClassVar[int]
@@ -52,7 +53,7 @@ class Refinement(Method[LinearProblem, RefinedState]):
     exhausted: ClassVar[float]
 
     def refusal(self, traits: Traits) -> str | None:
-        side = min(traits.shape.rows, traits.shape.columns)
+        side = traits.shape.short_side
         if (refusal := super().refusal(traits)) or side <= self.largest_side:
             return refusal
         return f"stores a dense factor and takes at most {self.largest_side:,} rows or columns, not {side:,}"

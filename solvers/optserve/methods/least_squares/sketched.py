@@ -20,7 +20,8 @@ from optserve.methods.least_squares.triangles import (
     ridge_triangle,
     stacked,
 )
-from optserve.methods.parts.sketches import add_outer, own_stream
+from optserve.methods.parts.sketches import add_outer
+from optserve.problems.sampling import own_stream
 from optserve.settings import setting
 
 _ROUND = 1e-10  # Of the squared error; rounding keeps ill-conditioned data from gaining more at once.
@@ -51,7 +52,7 @@ class Sketched(Refinement):
         if rows >= system.design.total(system.length):
             return householder(system)
         system.design.count_pass()
-        sketch = self.sketch(system, rows, own_stream(system.problem, rng))
+        sketch = self.sketch(system, rows, own_stream(system.problem.comm, rng))
         system.check_time()
         return stacked(ridge_triangle(system), system.problem.comm.all_reduce(sketch))
 

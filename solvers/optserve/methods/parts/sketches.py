@@ -13,7 +13,7 @@ from optserve.methods.parts.row_kernels import add_rows, projected_norms
 from optserve.problems.base import Curvature
 from optserve.problems.design import Design
 from optserve.problems.linear import LinearPoint, LinearProblem
-from optserve.problems.sampling import draw
+from optserve.problems.sampling import draw, own_stream
 
 _HELD = 2**20  # Entries of a sketch that a thread holds at a time.
 _PROJECTIONS = 8  # Leverage scores come out within a factor of about two.
@@ -41,7 +41,7 @@ def sketched_hessian(problem: LinearProblem, point: LinearPoint, rows: int, rng:
     """(SB)'(SB) + l2, where S adds each row, with a random sign, to one of `rows` buckets."""
     design, size = problem.design, problem.size
     design.count_pass()
-    draws = own_stream(problem, rng).integers(2 * rows, size=len(design), dtype=np.uint32)
+    draws = own_stream(problem.comm, rng).integers(2 * rows, size=len(design), dtype=np.uint32)
     buckets, scales = draws >> 1, np.copysign(np.sqrt(point.curvatures), (draws & 1) - 0.5)
     held = max(_HELD // size, 256)
 
@@ -85,8 +85,3 @@ def by_leverage(problem: LinearProblem, point: LinearPoint, rows: float, rng: Ge
     weights = stands_for * point.curvatures.take(chosen)
     thinned, total = problem.comm.all_reduce(np.array([weights @ stands_for, weights.sum()]))
     return Curvature(chosen, weights, thinned / total if total else 1.0)
-
-
-def own_stream(problem: LinearProblem, rng: Generator) -> Generator:
-    """Numbers for this shard's rows. However many it draws, the ranks' common stream stays in step."""
-    return np.random.default_rng([int(rng.integers(2**63)), problem.comm.rank])

@@ -58,6 +58,7 @@ class BarrierNewton(Method[LinearProblem, BarrierState]):
 
     name = "barrier-newton"
     needs = (_piecewise, *needs.SMOOTH, needs.narrow)
+    pools = ("cpu", "cluster")
     patience = 50  # It begins far from the boundary, however good the starting point.
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> BarrierState:
@@ -106,10 +107,7 @@ def _interval(problem: LinearProblem) -> tuple[float, Array, float]:
 
 def _length(problem: LinearProblem, state: BarrierState, move: _Move, share: float) -> float:
     """The whole step, or this share of the way to the nearest boundary on any shard."""
-    falls = np.zeros(problem.comm.size)
-    falls[problem.comm.rank] = -min(
-        (move.rooms / state.rooms).min(), (move.multipliers / state.multipliers).min()
-    )
-    if not math.isfinite(fall := problem.comm.all_reduce(falls).max()):
+    shares = (move.rooms / state.rooms, move.multipliers / state.multipliers)
+    if not math.isfinite(fall := problem.comm.largest(-min(part.min(initial=0.0) for part in shares))):
         raise Stuck("its steps are lost in rounding")
     return float(share / max(fall, share))

@@ -17,6 +17,7 @@ from optserve.problems.softmax import SoftmaxProblem
 from optserve.problems.softmax.ascent import ascended
 from optserve.problems.softmax.preconditioners import (
     Blocks,
+    Diagonal,
     StiffMargins,
     block_count,
     block_passes,
@@ -58,13 +59,14 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
 
     name = "block-newton"
     needs = (_softmax, *needs.SMOOTH)
+    pools = ("cpu", "cluster")
 
     warm_start: bool = setting(
         True, "boolean", "On wide data with uneven rows, begin with passes of dual coordinate ascent."
     )
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
-        point, cold = problem.evaluate(x), not x[: problem.penalised].any()
+        point, cold = problem.evaluate(x), problem.comm.size == 1 and not x[: problem.penalised].any()
         # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
         if self.warm_start and cold and problem.penalty.l2 and not block_count(problem):
             warmed = point if (ascent := ascended(problem, x, rng)) is None else problem.evaluate(ascent)
@@ -74,7 +76,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     def step(self, problem: SoftmaxProblem, state: BlockNewtonState, rng: Generator) -> BlockNewtonState:
         point, built_at, products = state.iterate, state.built_at, state.products
         curvature = problem.curvature(point, math.inf, "uniform", rng)
-        inverse: Blocks | StiffMargins | None = state.blocks
+        inverse: Blocks | StiffMargins | Diagonal | None = state.blocks
         if state.blocks:
             price = block_passes(problem, len(state.blocks.factors))
             if products > price or built_at > (1 + _DRIFT * max(price / products, 1)) * point.objective:

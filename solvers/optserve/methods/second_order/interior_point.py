@@ -62,9 +62,12 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
 
     name = "interior-point"
     needs = (kinks.two_lines,)
+    pools = ("cpu", "cluster")
     patience = 100  # It begins in the middle of the feasible set, however good the starting point.
 
-    screening: bool = setting(True, "boolean", "Set rows aside while they are far from their kinks.")
+    screening: bool = setting(
+        True, "boolean", "On one node, set rows aside while they are far from their kinks."
+    )
 
     def init(self, problem: KinkedProblem, x: Array, rng: Generator) -> InteriorState:
         point, low, high, shares = problem.measure(x), problem.low, problem.high, problem.shares
@@ -74,22 +77,23 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         parts = _split(point.residuals, spread * weights / shares * np.sqrt((high - low) / 2 / room))
         pairs = Pairs(KINK, parts, shares * room, weights)
         screen = Screen(np.arange(len(dual), dtype=np.uint32), pairs, 0 * dual, dual, np.zeros(problem.size))
-        terms = _terms(problem, x, spread, pairs.products.sum() / pairs.count())
+        products, count = problem.comm.total(pairs.products.sum(), pairs.count())
+        terms = _terms(problem, x, spread, products / count)
         return InteriorState(point, x, point.residuals, screen, terms)
 
     def step(self, problem: KinkedProblem, state: InteriorState, rng: Generator) -> InteriorState:
         groups = state.groups
-        gap = sum(float(group.products.sum()) for group in groups)
+        gap, count = _total(problem, [(group.products.sum(), group.count()) for group in groups])
         if not gap > EPSILON / 100 * problem.scale(state.iterate.objective):
             raise Stuck("its steps are lost in rounding")
         predicted, dx, moves = _predicted_and_corrected(_Newton(problem, state), groups, gap)
         if not np.isfinite(dx).all():
             raise Stuck("its steps are lost in rounding")
 
-        primal, dual = _lengths(moves, _TO_BOUNDARY)
+        primal, dual = _lengths(problem, moves, _TO_BOUNDARY)
         # Unequal lengths go further, but under l2 they part the coefficients from the dual values.
         parting = (primal - dual) ** 2 * (problem.ridge @ dx**2)
-        if parting > gap / 10 or _gap_after(groups, moves, primal, dual) > gap:
+        if parting > gap / 10 or _gap_after(problem, groups, moves, primal, dual) > gap:
             primal = dual = min(primal, dual)
         point, screen = problem.measure(state.x + primal * dx), state.screen
         change, whole = (point.residuals - state.residuals) / primal, primal
@@ -102,7 +106,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
             )
 
         screen = screen.moved(problem, moves[0], primal, dual)
-        if self.screening and problem.rows >= FEWEST_SCREENED:
+        if self.screening and problem.rows >= FEWEST_SCREENED and problem.comm.size == 1:
             screen = screen.updated(problem, point.residuals, change)
         terms = tuple(
             replace(term, pairs=term.pairs.moved(move, primal, dual))
@@ -149,25 +153,34 @@ def _predicted_and_corrected(
     predicted, first = newton.direction([None] * len(groups))
     primal, dual = _lengths(first, 1.0)
     share = max(_gap_after(groups, first, primal, dual) / gap, 0.0) ** 3
-    level = share * gap / sum(group.count() for group in groups)
+    level = share * gap / count
     # After a short predictor, correcting for the error of a whole one can throw the iterate far away.
     for trust in (1.0, primal * dual):
         dx, moves = newton.direction(
             [group.corrected_aim(level, move, trust) for group, move in zip(groups, first, strict=True)]
         )
-        if _gap_after(groups, moves, *_lengths(moves, _TO_BOUNDARY)) < gap:
+        if _gap_after(problem, groups, moves, *_lengths(problem, moves, _TO_BOUNDARY)) < gap:
             break
     return predicted, dx, moves
 
 
-def _lengths(moves: list[Move], share: float) -> tuple[float, float]:
+def _total(problem: KinkedProblem, of_groups: list[tuple[float, ...]]) -> list[float]:
+    """The first group is this shard's rows, and every rank has all of the others."""
+    return list(map(sum, zip(problem.comm.total(*of_groups[0]), *of_groups[1:], strict=True)))
+
+
+def _lengths(problem: KinkedProblem, moves: list[Move], share: float) -> tuple[float, float]:
     """The primal and the dual step: whole, or this share of the way to the boundary."""
-    primal, dual = np.minimum(share * np.min([move.reach() for move in moves], axis=0), 1.0)
+    reach = -problem.comm.largest(-np.min([move.reach() for move in moves], axis=0))
+    primal, dual = np.minimum(share * reach, 1.0)
     return primal, dual
 
 
-def _gap_after(groups: list[Pairs], moves: list[Move], primal: float, dual: float) -> float:
-    return sum(group.total_after(move, primal, dual) for group, move in zip(groups, moves, strict=True))
+def _gap_after(
+    problem: KinkedProblem, groups: list[Pairs], moves: list[Move], primal: float, dual: float
+) -> float:
+    own = [(group.total_after(move, primal, dual),) for group, move in zip(groups, moves, strict=True)]
+    return _total(problem, own)[0]
 
 
 def _split(offsets: Array, spread: Array | float) -> Array:

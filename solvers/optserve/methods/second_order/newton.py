@@ -34,6 +34,7 @@ class Newton(Method[FiniteSum, NewtonState]):
 
     name = "newton"
     needs = (*needs.SMOOTH, needs.narrow)
+    pools = ("cpu", "cluster")
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> NewtonState:
         return NewtonState(problem.evaluate(x), None)

@@ -39,6 +39,7 @@ class NewtonCg(Method[FiniteSum, NewtonCgState]):
 
     name = "newton-cg"
     needs = needs.SMOOTH
+    pools = ("cpu", "cluster")
 
     standardize: bool = setting(True, "boolean", "Precondition with the columns' variances.")
 

@@ -38,8 +38,6 @@ class Batches(Record):
 
 
 def cut(problem: FiniteSum, size: int, rng: Generator, *, may_be_lazy: bool) -> Batches:
-    if problem.comm.size > 1:
-        raise InputError("stochastic gradient methods need all the rows in one process", field="method")
     if not isinstance(problem, LinearProblem) and type(problem).batch_gradient is FiniteSum.batch_gradient:
         raise InputError("stochastic methods need the problem to define batch_gradient", field="method")
     count = -(-problem.rows // size)

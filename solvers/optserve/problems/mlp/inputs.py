@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from optserve.arrays import Array
-from optserve.comm import Alone
+from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.problems import vectors
@@ -21,27 +21,30 @@ if TYPE_CHECKING:
     from optserve.models.mlp import MlpModel
 
 
-def mlp_problem(matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: Names) -> MlpProblem:
+def mlp_problem(
+    matrix: Matrix, y: Any, model: "MlpModel", weights: Any, names: Names, comm: Comm
+) -> MlpProblem:
     count, classes = len(matrix), None
-    weights = np.ones(count) if weights is None else vectors.row_weights(weights, count, names, Alone())
+    weights = np.ones(count) if weights is None else vectors.row_weights(weights, count, names, comm)
     if model.task == "classifier":
-        y, classes = _classes(y, count, weights, names)
+        y, classes = _classes(y, count, weights, names, comm)
     elif model.task == "regressor":
-        y = vectors.numeric(y, count, "target", names)[:, None]
+        with comm.agreeing():
+            y = vectors.numeric(y, count, "target", names)[:, None]
     elif y is not None:
         raise InputError("an autoencoder fits X to itself, so it takes no target", field="target")
     widths = model.widths(Shape(count, matrix.width, 0, len(classes or ())))
-    rows = Rows(matrix.source(), y, None, weights / count)
+    rows = Rows(matrix.source(), y, None, weights / comm.total(count)[0])
     if not weights.all():
         kept = np.flatnonzero(weights).astype(np.uint32)
         matrix, weights, rows = matrix.take(kept), weights[kept], rows.take(kept, rows.shares[kept])
     network = Network(widths, ACTIVATIONS[model.activation], classes is not None)
-    return MlpProblem(network, rows, checked_design(matrix, weights, True, names, Alone()), model, classes)
+    return MlpProblem(network, rows, checked_design(matrix, weights, True, names, comm), model, classes)
 
 
-def _classes(y: Any, count: int, weights: Array, names: Names) -> tuple[Any, list[Any]]:
+def _classes(y: Any, count: int, weights: Array, names: Names, comm: Comm) -> tuple[Any, list[Any]]:
     try:
-        places, classes = labels.encode(y, count, weights, names)
+        places, classes = labels.encode(y, count, weights, names, comm)
     except InputError as error:
         if error.field != "target":
             raise

@@ -4,6 +4,7 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,7 @@ from numpy.random import Generator
 
 from optserve import threads
 from optserve.arrays import Array, Indices
+from optserve.comm import Alone
 from optserve.errors import InputError
 from optserve.matrices.base import added
 from optserve.problems import starts
@@ -19,6 +21,7 @@ from optserve.problems.base import Curvature, CurvatureAt, FiniteSum, Point, Sam
 from optserve.problems.design import Design
 from optserve.problems.mlp.network import Block, Layers, Network, Trace
 from optserve.problems.mlp.rows import Rows, block_length
+from optserve.problems.sampling import own_stream
 
 if TYPE_CHECKING:
     from optserve.models.mlp import MlpModel
@@ -34,16 +37,29 @@ class MlpProblem(FiniteSum):
         self, network: Network, data: Rows, design: Design, model: "MlpModel", classes: list[Any] | None
     ) -> None:
         self.network, self.data, self.model, self._labels = network, data, model, classes
-        self.work, self.rows, self.size = design.work, len(data), network.size
+        self.work, self.comm, self.size = design.work, design.comm, network.size
+        self.rows = round(design.total(len(data)))
         self.classes = len(classes) if classes else 2
-        self.means, self.variances = design.matrix.shift - design.columns.lift, design.columns.squares
-        self.row_length, self._pass_rows = design.matrix.row_length, len(data)
+        self.means, self.variances = design.columns.means, design.columns.squares
+        self.row_length, self._pass_rows = design.matrix.row_length, design.pass_rows
         # Multiply-adds in one row's forward pass.
         self.row_cost = self.size - (network.widths[0] - self.row_length) * network.widths[1]
         self.block = block_length(data.X, network.widths)
         self.ridge = np.zeros(self.size)
         for layer in network.layers(self.ridge):
             layer[:-1] = model.l2
+        if not network.classifies:
+            self._target_moments = self._moments()
+
+    @property
+    def own_share(self) -> float:
+        return float(self.data.shares.sum())
+
+    def local(self) -> Self:
+        local = copy.copy(self)
+        local.comm, local.work, local.rows, local._kept = Alone(), self.work.local(), len(self.data), None
+        local.data = replace(self.data, shares=self.data.shares / self.own_share)
+        return local
 
     def start(self) -> Array:
         return self.random_start(np.random.default_rng(0))
@@ -68,15 +84,14 @@ class MlpProblem(FiniteSum):
         used = self.variances[self.variances > 0]
         return np.maximum(self.variances, np.median(used) if len(used) else 1.0)
 
-    @cached_property
-    def _target_moments(self) -> tuple[Array, float]:
+    def _moments(self) -> tuple[Array, float]:
         """Unless it is labels: each output's mean, and their mean variance."""
         data = self.data
         if data.y is None:
             return self.means, float(self.variances.mean())
         y = data.y if data.chosen is None else data.y[data.chosen]
-        mean = data.shares @ y
-        return mean, float((data.shares @ (y - mean) ** 2).mean())
+        mean = self.comm.all_reduce(data.shares @ y)
+        return mean, self.comm.total((data.shares @ (y - mean) ** 2).mean())[0]
 
     def variables(self, solution: Mapping[str, Any]) -> Array:
         layers = self.network.layers(x := np.empty(self.size))
@@ -155,7 +170,11 @@ class MlpProblem(FiniteSum):
                 return add(start, data.blocks(start, stop, self.block), self.network.layers(total)), total
 
         parts = threads.split(part, len(data), (len(data) * self.row_cost - 50 * self.size) * _THREAD_SHARE)
-        return sum(loss for loss, _ in parts), added([total for _, total in parts])
+        loss, sums = sum(loss for loss, _ in parts), added([total for _, total in parts])
+        if self.comm.size == 1:
+            return loss, sums
+        both = self.comm.all_reduce(np.append(sums, loss))
+        return float(both[-1]), both[:-1]
 
     def count(self, rows: int) -> None:
         self.work.read(rows / self._pass_rows, rows * self.row_length)
@@ -170,12 +189,14 @@ class MlpProblem(FiniteSum):
         """A uniform sample (None for all the rows), with the weights that keep means unbiased."""
         if rows >= self.rows:
             return None, self.data.shares
-        chosen = np.sort(rng.choice(self.rows, math.ceil(rows), replace=False)).astype(np.uint32)
-        return chosen, self.data.shares.take(chosen) * (self.rows / len(chosen))
+        count = len(self.data)
+        source = rng if self.comm.size == 1 else own_stream(self.comm, rng)
+        chosen = np.sort(source.choice(count, math.ceil(rows * (count / self.rows)), replace=False))
+        return chosen.astype(np.uint32), self.data.shares.take(chosen) * (count / max(len(chosen), 1))
 
     def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> Curvature:
         chosen, shares = self.drawn(rows, rng)
-        return CurvatureAt(chosen, shares, self.rows / len(shares), point.x)
+        return CurvatureAt(chosen, shares, self.rows / math.ceil(min(rows, self.rows)), point.x)
 
     def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
         assert isinstance(curvature, CurvatureAt)
@@ -202,5 +223,6 @@ class MlpProblem(FiniteSum):
         chosen, shares = self.drawn(rows, rng)
         other = copy.copy(self)
         if chosen is not None:
-            other.data, other.rows, other._kept = self.data.take(chosen, shares), len(chosen), None
+            other.data, other._kept = self.data.take(chosen, shares), None
+            other.rows = round(self.comm.total(len(chosen))[0])
         return other

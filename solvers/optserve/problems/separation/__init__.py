@@ -30,7 +30,7 @@ def explain(problem: "LinearProblem", x: Array, target: float, rng: Generator) -
     slopes = abs(pointwise.slopes(problem.loop, frozen(targets.y), problem.predictors(x)))
     least = 4 * target * problem.total_weight / (1.0 if targets.weights is None else targets.weights)
     pinned = (directions.sides == 0) | (slopes > np.clip(least, 1e-9, _PLAINLY_PINNED))
-    if pinned.all():
+    if not problem.design.total(not pinned.all()):
         return None
     for candidate in search.candidates(directions, x, pinned, rng):
         direction, moved = directions.checked(candidate)

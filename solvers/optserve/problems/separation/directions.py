@@ -40,25 +40,27 @@ class Directions:
         noise = ZERO * (np.sqrt(self.design.row_norms(w * w)) + abs(constant))
         noise += rounding.intercept_noise(self.design.columns, abs(w))
         moved = ~(abs(moves) <= noise)
-        return direction, int(moved.sum()) if (self.sides * moves > 0)[moved].all() else 0
+        count, losing = self.design.comm.total(moved.sum(), not (self.sides * moves > 0)[moved].all())
+        return direction, 0 if losing else round(count)
 
     def lone(self, columns: Any) -> Array:
         """A direction made of those of these columns whose entries all move their rows the same way."""
-        matrix, steps = self.design.matrix, np.zeros(self.problem.size)
+        matrix, sums = self.design.matrix, np.zeros((3, self.problem.size))
         # Dense columns are copied a few at a time, to spare memory.
         pieces = min(len(columns), _PIECES) if matrix.row_length >= matrix.width else 1
         for chunk in np.array_split(columns, pieces) if len(columns) else ():
             part = matrix.export(chunk.astype(np.uint32))
             signs = np.sign(part.data)
-            votes, count, size = (
+            sums[:, chunk] = [
                 np.bincount(part.indices, values, len(chunk))
                 for values in (
                     signs * np.repeat(self.sides, np.diff(part.indptr)),
                     abs(signs),
                     abs(part.data),
                 )
-            )
-            steps[chunk] = np.where((abs(votes) == count) & (count > 0), votes / size, 0.0)
+            ]
+        votes, count, size = self.design.comm.all_reduce(sums)
+        steps = np.where((abs(votes) == count) & (count > 0), votes / size, 0.0)
         return self.from_user(np.clip(steps, self.lower, self.upper))
 
     def from_user(self, steps: Array) -> Array:

@@ -11,19 +11,19 @@ from scipy import linalg, sparse
 from optserve.arrays import Array
 from optserve.factors import cholesky
 from optserve.iterative import conjugate_gradients, scaling
-from optserve.problems.base import Problem, Undecided
+from optserve.problems.base import Undecided
 from optserve.problems.sampling import draw
 from optserve.problems.separation.directions import ZERO, Directions
+from optserve.problems.separation.programs import of_all_shards, program
 
 _MOST_FACTORED = 2048
 _MOST_PRODUCTS = 2000
-_PROGRAM_SECONDS = (2, 8, 32)  # A program cannot be interrupted, so it is tried with growing limits.
 
 
 def candidates(directions: Directions, x: Array, pinned: Any, rng: Generator) -> Iterator[Array]:
-    if not pinned.any():
-        yield x
     design = directions.design
+    if not design.total(pinned.any()):
+        yield x
     units = np.sqrt(np.append(design.columns.squares, 1.0)[: len(x)]) * (directions.lower < directions.upper)
     search = _narrow if len(x) <= _MOST_FACTORED else _wide
     yield from search(directions, x, pinned, units, rng)
@@ -32,8 +32,8 @@ def candidates(directions: Directions, x: Array, pinned: Any, rng: Generator) ->
 def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Generator) -> Iterator[Array]:
     """Search the null space of the pinned rows."""
     design, rows, used = directions.design, np.flatnonzero(pinned).astype(np.uint32), units > 0
-    if len(rows) > 100 * len(x):
-        some = rows[draw(len(rows), 20 * len(x), rng)[0]]
+    if (count := design.total(len(rows))) > 100 * len(x):
+        some = rows[draw(len(rows), 20 * len(x) * len(rows) / count, rng)[0]]
         gram = design.take(some).gram(np.ones(len(some)))
         if (gram.diagonal()[used] > 0).all() and cholesky(gram).least_pivot > 1e-6:
             return
@@ -43,7 +43,7 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
     basis = np.zeros((len(x), free.shape[1]))
     basis[used] = free / units[used, None]
     moves = [sparse.csr_array(_moves(directions, column.copy(), pinned)[None, :]) for column in basis.T]
-    if not any(move.nnz for move in moves):
+    if not design.total(sum(move.nnz for move in moves)):
         return
     involved = (abs(basis * units[:, None]) > ZERO).any(axis=1)
     yield directions.lone(np.flatnonzero(involved[: design.width]))
@@ -56,7 +56,8 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
 def _moves(directions: Directions, direction: Array, pinned: Any) -> Array:
     """What each row gains. The direction is null only up to rounding, which shows in the pinned rows."""
     moves = directions.design.product(direction)
-    moves[abs(moves) <= 100 * abs(moves[pinned]).max(initial=0.0) + 1e-9] = 0.0
+    noise = directions.design.comm.largest(abs(moves[pinned]).max(initial=0.0))
+    moves[abs(moves) <= 100 * noise + 1e-9] = 0.0
     return directions.sides * moves
 
 
@@ -67,14 +68,15 @@ def _wide(directions: Directions, x: Array, pinned: Any, units: Array, rng: Gene
     yield directions.lone(columns)
     scales = np.divide(1.0, units, out=np.zeros(len(x)), where=units > 0)
     probe, solved = _null_part(directions, scales * rng.standard_normal(len(x)), pinned, scales)
-    if solved and not _moves(directions, probe, pinned).any():
+    if solved and not design.total(_moves(directions, probe, pinned).any()):
         return
     yield _null_part(directions, x * (units > 0), pinned, scales)[0]
     parts: list[Any] = [design.matrix.export(columns), np.ones((len(pinned), int(design.intercept)))]
     table = sparse.csr_array(sparse.hstack(parts))
     loose = sparse.diags_array(directions.sides[~pinned]) @ table[~pinned]
     kept = (sparse.eye_array(len(x)), directions.lower, directions.upper)
-    yield from map(directions.from_user, program(problem, loose, kept, (table[pinned], 0, 0)))
+    held = (of_all_shards(problem, table[pinned]), 0, 0)
+    yield from map(directions.from_user, program(problem, loose, kept, held))
 
 
 def _null_part(directions: Directions, vector: Array, pinned: Any, scales: Array) -> tuple[Array, bool]:
@@ -84,27 +86,9 @@ def _null_part(directions: Directions, vector: Array, pinned: Any, scales: Array
     enough, solved = 1e-13 * linalg.norm(scales * right), [False]
 
     def done(residual: Array) -> bool:
-        if not directions.problem.seconds_left():
+        if directions.problem.late():
             raise Undecided
         solved[0] = bool(linalg.norm(scales * residual) <= enough)
         return solved[0]
 
     return vector - conjugate_gradients(product, right, scaling(scales**2), done, _MOST_PRODUCTS), solved[0]
-
-
-def program(problem: Problem, gains: Any, *kept: tuple[Any, Any, Any]) -> Iterator[Array]:
-    """Yield a c within these linear limits, with `gains @ c` at least 0 and not all 0, if one is found."""
-    from scipy.optimize import Bounds, LinearConstraint, milp  # Slow to import, and seldom needed.
-
-    gains = gains[np.diff(gains.indptr) > 0]
-    limits = [LinearConstraint(*limit) for limit in ((gains, 0, 1), *kept)]
-    costs = -np.asarray(gains.sum(axis=0)).ravel()
-    for seconds in _PROGRAM_SECONDS:
-        if not (left := problem.seconds_left()):
-            raise Undecided
-        found = milp(costs, constraints=limits, bounds=Bounds(), options={"time_limit": min(seconds, left)})
-        if found.status != 1:  # Not the time limit.
-            yield from [found.x] if found.fun is not None and found.fun < -0.5 else []
-            return
-    if not problem.seconds_left():
-        raise Undecided

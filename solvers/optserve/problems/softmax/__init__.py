@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from optserve.comm import Alone
+from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix, Targets
 from optserve.problems import box, vectors
@@ -29,16 +29,18 @@ def softmax_problem(
     weights: Any = None,
     offset: Any = None,
     names: Names | None = None,
+    comm: Comm | None = None,
 ) -> SoftmaxProblem:
-    names, comm = names or Names(), Alone()
+    names, comm = names or Names(), comm or Alone()
     if offset is not None:
         message = f"{names.role('offset')} would be added to every class alike and cancel in the softmax loss"
         raise InputError(f"{message}; remove it", field="offset")
     weights = None if weights is None else vectors.row_weights(weights, len(matrix), names, comm)
-    y, classes = encode(y, len(matrix), weights, names)
+    y, classes = encode(y, len(matrix), weights, names, comm)
+    longest = int(comm.largest(len(matrix)))
     for count, what, most in (
         (matrix.width, "columns", _MOST_COEFFICIENTS),
-        (len(matrix), "rows", _MOST_PROBABILITIES),
+        (longest, "rows" if comm.size == 1 else "rows on one node", _MOST_PROBABILITIES),
     ):
         if count * len(classes) > most:
             message = f"{names.role('target')} has {len(classes):,} classes and X has {count:,} {what}"

@@ -13,6 +13,7 @@ class Costs:
     length: float
     width: int
     classes: int
+    nodes: int = 1  # Times are summed over them.
 
     @property
     def one_pass(self) -> float:
@@ -27,7 +28,10 @@ class Costs:
     def hessian(self, rows: float, variables: int) -> float:
         """Built and factored, in passes."""
         built = min(rows, self.rows) * self.hessian_row(variables) + self.classes * _CALL
-        return (built + costs.factor(variables)) / self.one_pass
+        return (built + self._factor(variables)) / self.one_pass
+
+    def _factor(self, variables: int) -> float:
+        return self.nodes * costs.shared_factor(variables, self.nodes)
 
     def block_row(self) -> float:
         return costs.gram_row(self.width + 1, self.length, self.width)
@@ -35,7 +39,7 @@ class Costs:
     def block(self, rows: float) -> float:
         """One class's, built and factored, in passes."""
         built = min(rows, self.rows) * self.block_row() + _CALL
-        return (built + costs.factor(self.width + 1)) / self.one_pass
+        return (built + self._factor(self.width + 1)) / self.one_pass
 
     def margins(self, count: int) -> float:
         """The products of so many margins' rows with each other, factored, in passes."""

@@ -205,7 +205,7 @@ class Proof:
             typical, move = problem.typical_entries, point.objective / (point.slope_size or 1)
             credible = np.divide(move, typical, out=np.zeros(problem.width), where=typical > 0)
             reach = np.maximum(sizes[: problem.width], credible[:, None])
-            lost = EPSILON * point.slope_size * float((abs(problem.design.columns.lift) @ reach).sum())
+            lost = EPSILON * point.slope_size * float((abs(problem.design.columns.first_lift) @ reach).sum())
             self._record(reached - lost - penalty.slack(w, v, noise, reach.ravel()))
 
     def _record(self, bound: float) -> None:

@@ -5,20 +5,25 @@ from typing import Any
 import numpy as np
 
 from optserve.arrays import Array
+from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.problems import vectors
+from optserve.problems.vectors import MOST_CLASSES
 from optserve.spec import Names
 
-MOST_CLASSES = 4096
 _FEW = 20  # So many labels are taken for classes whatever they look like.
 _MOST_FRACTIONAL = 100
 
 
-def encode(values: Any, count: int, weights: Array | None, names: Names) -> tuple[Array, list[Any]]:
+def encode(
+    values: Any, count: int, weights: Array | None, names: Names, comm: Comm
+) -> tuple[Array, list[Any]]:
     """Each row's place among the classes, and the classes in order."""
-    labels, target = vectors.labels(values, count, names), names.role("target")
-    if labels.dtype.kind not in "biufUO":
-        raise InputError(f"{target} must hold numbers or text, not {labels.dtype}", field="target")
+    target = names.role("target")
+    with comm.agreeing():
+        labels = vectors.labels(values, count, names)
+        if labels.dtype.kind not in "biufUO":
+            raise InputError(f"{target} must hold numbers or text, not {labels.dtype}", field="target")
     if labels.dtype.kind == "O":
         listed = labels.tolist()
         classes = vectors.in_order(list(set(listed)))
@@ -27,8 +32,17 @@ def encode(values: Any, count: int, weights: Array | None, names: Names) -> tupl
     else:
         found, y = np.unique(labels, return_inverse=True)
         classes = found.tolist()
-    _check_count(classes, count, target)
-    if weights is not None and not (totals := np.bincount(y, weights)).all():
+    own = classes
+    if comm.size > 1:
+        classes, count = (
+            vectors.in_order(vectors.shared_labels(own, names, comm)),
+            round(comm.total(count)[0]),
+        )
+    _check_count(classes, count, target, comm)
+    if classes != own:
+        places = {label: place for place, label in enumerate(classes)}
+        y = np.array([places[label] for label in own])[y]
+    if weights is not None and not (totals := comm.all_reduce(np.bincount(y, weights, len(classes)))).all():
         raise InputError(
             f"{names.role('weights')} is 0 in every row of class {classes[totals.argmin()]!r}, so its "
             "probability has no best value; remove those rows, or give them weight",
@@ -37,7 +51,7 @@ def encode(values: Any, count: int, weights: Array | None, names: Names) -> tupl
     return y.astype(np.float64), classes
 
 
-def _check_count(classes: list[Any], rows: int, target: str) -> None:
+def _check_count(classes: list[Any], rows: int, target: str, comm: Comm) -> None:
     count = len(classes)
     if count < 2:
         message = f"{target} has only one class ({classes[0]!r}); the softmax loss needs two or more"
@@ -51,7 +65,7 @@ def _check_count(classes: list[Any], rows: int, target: str) -> None:
     else:
         return
     raise InputError(
-        f"{target} has {count:,} different values in {rows:,} rows, and {cause}; "
+        f"{target} has {vectors.how_many(classes, comm)} different values in {rows:,} rows, and {cause}; "
         "group them, or use the squared loss for numbers",
         field="target",
     )

@@ -10,7 +10,6 @@ from scipy.linalg import blas
 
 from optserve.arrays import Array
 from optserve.factors import Cholesky, cholesky
-from optserve.problems.sampling import draw
 from optserve.problems.softmax.products import centred, gram, spreads
 from optserve.records import Record
 
@@ -29,14 +28,16 @@ _FLOOR = 1e-5  # Of all the curvature, for the diagonal. The Woodbury identity l
 
 def preconditioner(
     problem: "SoftmaxProblem", curvature: "SoftmaxCurvature", rng: Generator
-) -> "Blocks | StiffMargins":
+) -> "Blocks | StiffMargins | Diagonal":
     """For a curvature on all the rows."""
-    return Blocks.of(problem, curvature, rng) if block_count(problem) else StiffMargins(problem, curvature)
+    if block_count(problem):
+        return Blocks.of(problem, curvature, rng)
+    return (StiffMargins if problem.comm.size == 1 else Diagonal)(problem, curvature)
 
 
 def block_count(problem: "SoftmaxProblem") -> int:
     """One for each class if they are quick to build and small beside the data; or else one, or none."""
-    most = max(problem.rows * problem.design.matrix.row_length / 2, _SMALL)
+    most = max(problem.rows * problem.costs.length / problem.comm.size / 2, _SMALL)
     for count in (problem.classes, 1) if problem.rows >= problem.height else ():
         if count * problem.height**2 <= most and block_passes(problem, count) <= _BLOCK_PASSES:
             return count
@@ -62,12 +63,14 @@ class Blocks(Record):
             _ROWS_PER_FEATURE * problem.height, _SAMPLE_PASSES * costs.one_pass / count / costs.block_row()
         )
         table = spreads(curvature.probabilities)
+        table = table if count > 1 else table.mean(axis=1, keepdims=True)
+        totals = problem.comm.all_reduce(curvature.weights @ table) / problem.total_weight
         factors, rough = [], True
-        for spread in table.T if count > 1 else [table.mean(axis=1)]:
+        for spread, total in zip(table.T, totals, strict=True):
             weights, rows = curvature.weights / problem.total_weight * spread, None
-            ridge = problem.penalty.l2 * (features < problem.width) + _DAMPING * weights.sum() * squares
+            ridge = problem.penalty.l2 * (features < problem.width) + _DAMPING * total * squares
             if wanted < problem.rows:
-                rows, stands_for = draw(problem.rows, wanted, rng, weights, problem.importance)
+                rows, stands_for = problem.draw(wanted, rng, weights, problem.importance)
                 weights = stands_for * weights[rows]
             while True:
                 block = gram(design.take(rows), weights, features, rough=rough)
@@ -87,6 +90,17 @@ class Blocks(Record):
             return centred(linalg.cho_solve((self.factors[0].lower, True), table, check_finite=False)).ravel()
         columns = [factor.solve(column) for factor, column in zip(self.factors, table.T.copy(), strict=True)]
         return centred(np.column_stack(columns)).ravel()
+
+
+class Diagonal:
+    """For wide data on shards, where the stiff margins' rows are out of reach."""
+
+    def __init__(self, problem: "SoftmaxProblem", curvature: "SoftmaxCurvature") -> None:
+        own = curvature.weights @ spreads(curvature.probabilities).sum(axis=1)
+        self._diagonal = problem.diagonal_at(problem.design.total(own))
+
+    def solve(self, residual: Array) -> Array:
+        return residual / self._diagonal
 
 
 class StiffMargins:

@@ -66,15 +66,20 @@ class SoftmaxProblem(FiniteSum):
         # Whether the best coefficients of each feature add up to zero, or may as well.
         self.balanced = not (penalty.l1 or penalty.box)
         self._use_rows(design, targets)
-        shares = np.bincount(targets.y.astype(np.intp), targets.weights) / self.total_weight
+        self._typical: Array | None = None
+        own = np.bincount(targets.y.astype(np.intp), targets.weights, self.classes)
+        shares = self.comm.all_reduce(own.astype(np.float64)) / self.total_weight
         self._levels = np.log(shares) if design.intercept else np.full(self.classes, -math.log(self.classes))
         self.null_objective = -float(shares @ self._levels)
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
-        self.rows = len(design)
-        self.costs = Costs(self.rows, design.matrix.row_length, self.width, self.classes)
-        self.total_weight = self.rows if targets.weights is None else float(targets.weights.sum())
+        self.rows, self.total_weight, length = design.extent(targets.weights)
+        self.costs = Costs(self.rows, length, self.width, self.classes, self.comm.size)
+
+    @property
+    def own_share(self) -> float:
+        return self.targets.total_weight / self.total_weight
 
     def table(self, x: Array) -> Array:
         return x.reshape(self.height, self.classes)
@@ -108,7 +113,7 @@ class SoftmaxProblem(FiniteSum):
         return x
 
     def evaluate(self, x: Array) -> SoftmaxPoint:
-        curvatures = np.empty(self.rows)
+        curvatures = np.empty(len(self.design))
         gradient, (loss, slopes) = self._sweep(self.design, self.targets, x, curvatures)
         w = x[: self.penalised]
         smooth = float(loss) / self.total_weight + self.penalty.smooth(w)
@@ -134,9 +139,12 @@ class SoftmaxProblem(FiniteSum):
         return flat
 
     def diagonal(self, point: Point) -> Array:
-        # It is the same for every class, so that steps keep each feature's coefficients balanced.
         assert isinstance(point, SoftmaxPoint)
-        mean = float(point.curvatures.sum()) / self.total_weight / (self.classes - 1) or 1.0
+        return self.diagonal_at(self.design.total(point.curvatures.sum()))
+
+    def diagonal_at(self, traces: float) -> Array:
+        """It is the same for every class, so that steps keep each feature's coefficients balanced."""
+        mean = traces / self.total_weight / (self.classes - 1) or 1.0
         diagonal = np.append(mean * self.design.columns.squares + self.penalty.l2, mean)[: self.height]
         return np.where(diagonal > 0, diagonal, 1.0).repeat(self.classes)
 
@@ -145,9 +153,10 @@ class SoftmaxProblem(FiniteSum):
         chosen, weights, thinning = None, self.row_weights, 1.0
         if rows < self.rows:
             factors = (point.curvatures, self.importance) if sampling == "row-norm" else ()
-            chosen, stands_for = draw(self.rows, rows, rng, *factors)
+            chosen, stands_for = self.draw(rows, rng, *factors)
             weights, traces = stands_for * weights[chosen], stands_for * point.curvatures[chosen]
-            thinning = float(traces @ stands_for / traces.sum()) if traces.any() else 1.0
+            thinned, total = self.comm.total(traces @ stands_for, traces.sum())
+            thinning = thinned / total if total else 1.0
         design, targets = self.part(chosen, weights)
         table, probabilities = self.table(point.x), np.empty((len(design), self.classes))
         loop, constants = (
@@ -158,6 +167,10 @@ class SoftmaxProblem(FiniteSum):
         design.matrix.block_pass(loop, table[: self.width], constants, targets, probabilities, backward=False)
         return SoftmaxCurvature(chosen, weights, thinning, probabilities)
 
+    def draw(self, rows: float, rng: Generator, *factors: Array | None) -> tuple[Indices, Array]:
+        """This shard's part of a sample of about so many rows."""
+        return draw(len(self.design), rows * (len(self.design) / self.rows), rng, *factors)
+
     def part(self, rows: Indices | None, weights: Array) -> tuple[Design, Targets]:
         """These rows, with other weights."""
         return self.design.take(rows), Targets(
@@ -166,7 +179,7 @@ class SoftmaxProblem(FiniteSum):
 
     @property
     def row_weights(self) -> Array:
-        return np.ones(self.rows) if self.targets.weights is None else self.targets.weights
+        return np.ones(len(self.design)) if self.targets.weights is None else self.targets.weights
 
     @cached_property
     def importance(self) -> Array:
@@ -176,9 +189,11 @@ class SoftmaxProblem(FiniteSum):
             np.divide(1, squares, np.zeros(self.width), where=squares > 1e-300)
         )
 
-    @cached_property
+    @property
     def typical_entries(self) -> Array:
-        return rounding.typical_entries(self.design)
+        if self._typical is None:
+            self._typical = rounding.typical_entries(self.design)
+        return self._typical
 
     def hessian(
         self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
@@ -231,7 +246,7 @@ class SoftmaxProblem(FiniteSum):
     def intercept_solver(self, curvature: SoftmaxCurvature) -> Operator:
         """Solves with the Hessian's block on the intercepts, for right sides that add up to zero."""
         p = curvature.probabilities
-        block = -(p.T * (curvature.weights / self.total_weight)) @ p
+        block = self.comm.all_reduce(-(p.T * (curvature.weights / self.total_weight)) @ p)
         np.fill_diagonal(block, 0.0)
         np.fill_diagonal(block, -block.sum(axis=1))
         # The best determined intercept is held at zero.
@@ -244,14 +259,16 @@ class SoftmaxProblem(FiniteSum):
         return passes * min(self.costs.one_pass / self.costs.hessian_row(variables), _AMPLE_ROWS * variables)
 
     def sample(self, rows: float, rng: Generator) -> Self:
-        chosen, stands_for = draw(self.rows, rows, rng, self.targets.weights, self.importance)
+        chosen, stands_for = self.draw(rows, rng, self.targets.weights, self.importance)
         sample = copy.copy(self)
         sample._use_rows(*self.part(chosen, stands_for * self.row_weights[chosen]))
         sample.importance = self.importance[chosen]
         return sample
 
     def local(self) -> Self:
-        return self
+        local = copy.copy(self)
+        local._use_rows(self.design.local(), self.targets)
+        return local
 
     def certify(self, point: Point, hint: Hint, target: float, budget: float, rng: Generator) -> Certificate:
         assert isinstance(point, SoftmaxPoint)
@@ -279,4 +296,4 @@ class SoftmaxProblem(FiniteSum):
 
     def intercepts(self, table: Array) -> Array:
         """For the user's own columns."""
-        return products.constants(self.design, table) - self.design.matrix.shift @ table[: self.width]
+        return self.design.bias(table) if self.design.intercept else np.zeros(self.classes)

@@ -33,7 +33,11 @@ def sweep(design: Design, loop: Loop, table: Array, targets: Targets, rows: Arra
     )
     if design.intercept and design.width:
         blas.dger(1.0, image[-1], design.columns.lift, a=image[:-1].T, overwrite_a=1)
-    return image[: len(table)], sums
+    image = image[: len(table)]
+    if design.comm.size == 1:
+        return image, sums
+    both = design.comm.all_reduce(np.append(image, sums))
+    return both[:-2].reshape(image.shape), both[-2:]
 
 
 def gram(design: Design, weights: Array, features: Indices, *, rough: bool = False) -> Array:
@@ -52,6 +56,7 @@ def hessian(design: Design, weights: Array, p: Array, variables: Indices) -> Arr
     features, owners = np.divmod(variables, np.uint32(p.shape[1]))
     count = int(np.searchsorted(features, design.width))
     design.count_pass()
+    comm, design = design.comm, design.local()
     matrix = design.matrix.scaled_gram(features[:count], np.sqrt(weights)[:, None] * p, owners[:count])
     if design.intercept:
         lift, constants = design.columns.lift[features[:count]], count + owners[:count]
@@ -67,4 +72,4 @@ def hessian(design: Design, weights: Array, p: Array, variables: Indices) -> Arr
     for k, spread in enumerate(spreads(p).T):
         if len(places := np.flatnonzero(owners == k)):
             matrix[np.ix_(places, places)] = gram(design, weights * spread, features[places])
-    return matrix
+    return comm.all_reduce(matrix)

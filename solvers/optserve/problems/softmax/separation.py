@@ -23,7 +23,7 @@ from optserve.matrices.passes import Kernel
 from optserve.problems import rounding
 from optserve.problems.base import Undecided
 from optserve.problems.separation.directions import ZERO
-from optserve.problems.separation.search import program
+from optserve.problems.separation.programs import MOST_ENTRIES, of_all_shards, program
 from optserve.problems.softmax import products
 from optserve.problems.softmax.duality import Proof
 
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 _MOST_FACTORED = 2048
 _MOST_PRODUCTS = 2000
-_MOST_ENTRIES = 10**7  # Of a linear program.
 _LIKELY = 0.1  # A probability that many margins should exceed, for the argument to pin enough of them.
 _POLISHING_STEPS = 30
 
@@ -72,8 +71,13 @@ class _Search:
         self.design.count_pass()
         ranges = self.design.matrix.compiled(_ranges)(self.y, problem.width, problem.classes)
         lows, highs, counts = ranges[..., 0], ranges[..., 1], ranges[..., 2]
-        gaps = counts < np.bincount(self.y, minlength=problem.classes)
+        sizes = np.bincount(self.y, minlength=problem.classes)
+        gaps = counts < sizes
         lows[gaps], highs[gaps] = np.minimum(lows[gaps], 0.0), np.maximum(highs[gaps], 0.0)
+        if problem.comm.size > 1:
+            moved = (self.design.matrix.shift - self.design.columns.first_shift)[:, None]
+            reaches = problem.comm.largest(np.where(sizes > 0, [-lows - moved, highs + moved], -np.inf))
+            lows, highs = -reaches[0], reaches[1]
         found = np.zeros(problem.width, np.bool_)
         for starts, ends in ((lows, highs), (-highs, -lows)):
             least, second = np.partition(starts, 1, axis=1).T[:2, :, None]
@@ -100,7 +104,10 @@ class _Search:
         noise = ZERO * (np.sqrt(self.design.row_norms(sizes**2)) + constant + 1e-4)
         noise += rounding.intercept_noise(self.design.columns, sizes)
         margins = self.margins(direction)
-        if (margins.min(axis=1) >= -noise).all() and (margins.max(axis=1) > 100 * noise).any():
+        falls, rises = self.design.comm.total(
+            not (margins.min(axis=1) >= -noise).all(), (margins.max(axis=1) > 100 * noise).any()
+        )
+        if rises and not falls:
             return [j for j in np.argsort(-effects).tolist() if effects[j] > 0.01]
         return []
 
@@ -112,12 +119,12 @@ class _Search:
         curvature = problem.curvature(point, np.inf, "uniform", rng)
         least = np.maximum(4 * target * problem.total_weight / problem.row_weights, 1e-9)
         pinned = curvature.probabilities > least[:, None]
-        pinned[np.arange(problem.rows), self.y] = True
-        if pinned.all():
+        pinned[np.arange(len(pinned)), self.y] = True
+        if not self.design.total(not pinned.all()):
             return
         # The Hessian for these probabilities is flat exactly where no pinned margin moves.
         even = pinned / pinned.sum(axis=1, keepdims=True)
-        curvature = replace(curvature, weights=np.ones(problem.rows), probabilities=even)
+        curvature = replace(curvature, weights=np.ones(len(pinned)), probabilities=even)
         if problem.size <= _MOST_FACTORED:
             yield from self._narrow(problem.table(point.x), pinned, curvature)
         else:
@@ -153,10 +160,10 @@ class _Search:
         basis = np.zeros((problem.size, free.shape[1]))
         basis[used] = free / units[used, None]
         yield problem.table(basis @ (free.T @ ((x - x[:, -1:]).ravel() * units)[used]))
-        moves, entries = [], 0
+        moves, entries = [], 0.0
         for column in basis.T:
             moves.append(sparse.csr_array(self._moves(problem.table(column), pinned)[None, :]))
-            if (entries := entries + moves[-1].nnz) > _MOST_ENTRIES or problem.late():
+            if (entries := entries + self.design.total(moves[-1].nnz)) > MOST_ENTRIES or problem.late():
                 raise Undecided
         for steps in program(problem, sparse.vstack(moves).T.tocsr()) if entries else ():
             yield problem.table(basis @ steps)
@@ -165,22 +172,23 @@ class _Search:
         """What the loose margins gain. The direction is null only up to what shows in the pinned ones."""
         margins = self.margins(direction)
         moves: Array = margins[~pinned]
-        moves[abs(moves) <= 100 * abs(margins[pinned]).max() + 1e-9] = 0.0
+        noise = self.design.comm.largest(abs(margins[pinned]).max(initial=0.0))
+        moves[abs(moves) <= 100 * noise + 1e-9] = 0.0
         return moves
 
     def _wide(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature", rng: Generator) -> Iterator[Array]:
         problem = self.problem
         scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
         probe, solved = self._null_part(scales * rng.standard_normal(x.shape), curvature, scales)
-        if solved and not self._moves(probe, pinned).any():
+        if solved and not self.design.total(self._moves(probe, pinned).any()):
             return
         yield self._null_part(x * (scales > 0), curvature, scales)[0]
-        if 2 * pinned.size * self.design.matrix.row_length > _MOST_ENTRIES:
+        if 2 * problem.rows * problem.classes * problem.costs.length > MOST_ENTRIES:
             raise Undecided
         used = np.flatnonzero(self.units[: problem.width]).astype(np.uint32)
         parts: list[Any] = [
             self.design.matrix.export(used),
-            np.ones((problem.rows, int(self.design.intercept))),
+            np.ones((len(pinned), int(self.design.intercept))),
         ]
         data = sparse.csr_array(sparse.hstack(parts))
 
@@ -192,7 +200,7 @@ class _Search:
             table.eliminate_zeros()
             return table
 
-        for steps in program(problem, margins(~pinned), (margins(pinned), 0, 0)):
+        for steps in program(problem, margins(~pinned), (of_all_shards(problem, margins(pinned)), 0, 0)):
             direction = np.zeros(x.shape)
             direction[np.flatnonzero(self.units)] = steps.reshape(problem.classes, -1).T
             if self.design.intercept:
