@@ -25,7 +25,7 @@ class MpiComm(Comm):
         self.due = math.inf
 
     def all_reduce(self, values: Array) -> Array:
-        values = np.require(values, np.float64, "CW")
+        values = np.require(values, np.float64, ["C", "W"])
         self._count(values)
         self.wait(self.world.Iallreduce(MPI.IN_PLACE, values), values.nbytes)
         return values

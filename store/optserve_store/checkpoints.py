@@ -24,7 +24,9 @@ def save(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, da
 
 def load(db: Connection, lease: Lease, rank: int) -> bytes | None:
     """What `rewind` left for this attempt to go on from."""
-    return db.scalar(select(_c.data).filter_by(job_id=lease.id, attempt=lease.attempt, rank=rank))
+    own = select(_c.data).filter_by(job_id=lease.id, attempt=lease.attempt, rank=rank)
+    data: bytes | None = db.scalar(own)
+    return data
 
 
 def rewind(db: Connection, job: RowMapping) -> None:
@@ -47,7 +49,7 @@ def rewind(db: Connection, job: RowMapping) -> None:
     db.execute(update(jobs).where(jobs.c.id == id).values(progress=progress))
 
 
-def _pass_on(db: Connection, job: RowMapping, whole: Row[Any]) -> bool:
+def _pass_on(db: Connection, job: RowMapping, whole: Row[Any, Any]) -> bool:
     """False if a late rank has just replaced its part."""
     chosen = update(checkpoints).filter_by(job_id=job["id"], attempt=whole.attempt, iteration=whole.iteration)
     return bool(db.execute(chosen.values(attempt=job["attempt"])).rowcount == job["nodes"])
@@ -59,6 +61,6 @@ def drop_unwanted(db: Connection) -> None:
     db.execute(delete(checkpoints).where(~wanted))
 
 
-def _newest_whole(db: Connection, job_id: str, nodes: int) -> Row[Any] | None:
+def _newest_whole(db: Connection, job_id: str, nodes: int) -> Row[Any, Any] | None:
     sets = select(_c.attempt, _c.iteration).where(_c.job_id == job_id).group_by(_c.attempt, _c.iteration)
     return db.execute(sets.having(func.count() == nodes).order_by(_c.iteration.desc()).limit(1)).first()

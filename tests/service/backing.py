@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers on loopback, started from the installed programs."""
+"""Throwaway PostgreSQL and Redis servers, on loopback by default, started from the installed programs."""
 
 import os
 import secrets
@@ -41,7 +41,7 @@ def free_port() -> int:
 
 
 class Postgres:
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         if not (initdb := debian[-1] if debian else shutil.which("initdb")):
             pytest.skip("PostgreSQL's server is not installed (no initdb)")
@@ -51,15 +51,16 @@ class Postgres:
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(self._folder, "postgres")
             self._how["user"] = "postgres"
-        self.port, self.password = free_port(), secrets.token_hex(8)
+        self.host, self.port, self.password = host, free_port(), secrets.token_hex(8)
         options = ["-D", "data", "-U", "optserve", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"]
         subprocess.run(
             [self._programs / "initdb", *options], check=True, timeout=PATIENCE_SECONDS, **self._how
         )
+        (self._folder / "data/pg_hba.conf").write_text("host all all samenet trust")
         self.start()
 
     def start(self) -> None:
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", ""]
         self._process = subprocess.Popen(
             [self._programs / "postgres", *options], stderr=subprocess.DEVNULL, **self._how
         )
@@ -80,22 +81,22 @@ class Postgres:
         return self._url(name)
 
     def _url(self, name: str) -> str:
-        return f"postgresql://optserve:{self.password}@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://optserve:{self.password}@{self.host}:{self.port}/{name}"
 
 
 class Redis:
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
         if not shutil.which("redis-server"):
             pytest.skip("Redis is not installed (no redis-server)")
-        self.port, self.password = free_port(), secrets.token_hex(8)
-        self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
+        self.host, self.port, self.password = host, free_port(), secrets.token_hex(8)
+        self.url = f"redis://:{self.password}@{self.host}:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE_SECONDS)
         self.start()
 
     def start(self) -> None:
         options = [
             "--bind",
-            "127.0.0.1",
+            self.host,
             "--port",
             str(self.port),
             "--save",

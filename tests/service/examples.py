@@ -5,8 +5,11 @@ import io
 
 import numpy as np
 from scipy import sparse
+from sqlalchemy import func, select
 
-from tests.service.backing import PATIENCE_SECONDS
+from optserve_store.database import Database
+from optserve_store.tables import checkpoints
+from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.stack import Client, Json
 
 TABLE_B = "x,y\n1,2\n2,3\n3,5\n4,9\n"
@@ -36,7 +39,9 @@ def npz(**arrays: np.ndarray) -> bytes:
     return file.getvalue()
 
 
-def submit_slow(client: Client, *, wait: bool = False, **stop: object) -> Json:
+def submit_slow(
+    client: Client, *, wait: bool = False, pool: str = "cpu", nodes: int = 1, **stop: object
+) -> Json:
     """A job that keeps improving for hours: unscaled FISTA, on columns that span twelve decades.
 
     It has a time limit all the same, so that a test that fails does not hold up all those after it.
@@ -44,6 +49,20 @@ def submit_slow(client: Client, *, wait: bool = False, **stop: object) -> Json:
     stop.setdefault("max_seconds", PATIENCE_SECONDS)
     dataset = client.upload(npz(X=np.diag(np.logspace(0, -12, 60)), y=np.ones(60)))
     solver = {"method": "fista", "standardize": False, "restart": False}
-    return client.submit(
-        dataset, {"loss": "squared", "intercept": False}, solver=solver, stop=stop, wait=wait
-    )
+    problem = {"loss": "squared", "intercept": False}
+    return client.submit(dataset, problem, solver=solver, stop=stop, wait=wait, pool=pool, nodes=nodes)
+
+
+def checkpointed(database: Database, job: Json) -> int:
+    """Wait until every rank has stored a checkpoint of the same iteration, and give that."""
+    sets = select(checkpoints.c.iteration).filter_by(job_id=job["id"]).group_by(checkpoints.c.iteration)
+    with database.read() as db:
+        return eventually(lambda: db.scalar(sets.having(func.count() == job["nodes"])))
+
+
+def assert_one_trace(client: Client, job: Json) -> None:
+    """The metrics are those of the attempt that gave the result, and of no other."""
+    metrics = client.job(job, "/metrics", max_points=1000)["items"]
+    seconds = [metric["seconds"] for metric in metrics]
+    assert (metrics[0]["iteration"], metrics[-1]["iteration"]) == (0, job["result"]["iterations"])
+    assert seconds == sorted(seconds)

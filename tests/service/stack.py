@@ -99,7 +99,7 @@ class Stack:
         self.home, self.blobs = folder / "home", folder / "home" / "blobs"
         self.settings = {"api_key": KEY, "concurrency": 1, **settings}
         self.client = Client(self.port)
-        self.redis = Redis() if postgres else None
+        self.redis = Redis(postgres.host) if postgres else None
         self._started: list[psutil.Popen] = []
         self._urls = {
             "database_url": postgres.new_database() if postgres else f"sqlite:///{self.home}/optserve.db",

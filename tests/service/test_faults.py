@@ -11,18 +11,10 @@ from optserve_store.broker import queue_name
 from optserve_store.leases import MAX_CRASHES
 from optserve_store.tables import jobs
 from tests.service.backing import PATIENCE_SECONDS, eventually
-from tests.service.examples import FIT_B, TABLE_B, submit_slow
+from tests.service.examples import FIT_B, TABLE_B, assert_one_trace, submit_slow
 from tests.service.stack import Client, Json, Stack, is_alive
 
 deployed_only = pytest.mark.parametrize("victim", ["deployed"], indirect=True)
-
-
-def assert_one_trace(client: Client, job: Json) -> None:
-    """The metrics are those of the attempt that gave the result, and of no other."""
-    metrics = client.job(job, "/metrics", max_points=1000)["items"]
-    seconds = [metric["seconds"] for metric in metrics]
-    assert (metrics[0]["iteration"], metrics[-1]["iteration"]) == (0, job["result"]["iterations"])
-    assert seconds == sorted(seconds)
 
 
 def cancel_and_check(client: Client, job: Json, attempt: int) -> Json:

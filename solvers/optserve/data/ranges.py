@@ -68,7 +68,7 @@ class Ranges:
                 yield self._sparse(starts[run], stops[run])
 
     def _take(self, name: str, rows: Rows) -> NDArray[Any]:
-        return self.slice(name, rows[0], rows[-1] + 1).take(rows - rows[0], axis=0)
+        return np.asarray(self.slice(name, rows[0], rows[-1] + 1).take(rows - rows[0], axis=0))
 
     def _sparse(self, starts: Rows, stops: Rows) -> Matrix:
         indptr = np.append(0, np.cumsum(stops - starts))

@@ -97,7 +97,7 @@ class Member(Attempt):
         query = select(tables.jobs).filter_by(id=seat.job_id, attempt=seat.attempt, state=State.RUNNING)
         with store.database.read() as db:
             row = db.execute(query).mappings().first()
-        return row and cls(SolveShare(store, row, seat, neighbours), process, stopping)
+        return None if row is None else cls(SolveShare(store, row, seat, neighbours), process, stopping)
 
     def _follow(self) -> Done | Refused | Crashed | None:
         try:
