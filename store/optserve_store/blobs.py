@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 import obstore
 from obstore.store import LocalStore, S3Store
 
+from optserve.data.ranges import Ranges
 from optserve_store.errors import SetupError
 
 # Each part in flight is 5 MiB of memory.
@@ -36,6 +37,12 @@ class Blobs:
         if not self.remote:
             await asyncio.to_thread(self._sync, self.path(key).parent, [self.path(key)])
 
+    def put(self, key: str, data: bytes) -> None:
+        """Store a file. When this returns it is durable."""
+        obstore.put(self._store, key, data, max_concurrency=PARTS_IN_FLIGHT)
+        if not self.remote:
+            self._sync(self.path(key).parent, [self.path(key)])
+
     def publish(self, prefix: str) -> None:
         """Make durable the files that were written into `path(prefix)`."""
         files = list(self.path(prefix).iterdir())
@@ -57,6 +64,12 @@ class Blobs:
                     file.writelines(obstore.get(self._store, key))
             partial.rename(folder)
         return folder
+
+    def ranges(self, prefix: str) -> Ranges:
+        """A dataset for a rank, which must neither map nor download the whole of it."""
+        if not self.remote:
+            return Ranges.of_folder(self.path(prefix))
+        return Ranges(lambda name, start, stop: self.read(f"{prefix}/{name}", start, stop))
 
     def read(self, key: str, start: int, stop: int | None) -> memoryview:
         """Some bytes of a file, with no copy of the rest."""

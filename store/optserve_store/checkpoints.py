@@ -1,6 +1,7 @@
 """The checkpoints of cluster jobs. Each rank stores its own, and only a whole set of one iteration counts.
 
-Rank 0 stores the trace up to a checkpoint in the same transaction, so a whole set has its trace too.
+The bytes go to a blob, since they grow with the shard, and then a row records them. Rank 0 stores the
+trace up to a checkpoint in the same transaction as its row, so a whole set has its trace too.
 """
 
 from typing import Any
@@ -8,25 +9,39 @@ from typing import Any
 from sqlalchemy import Connection, Row, RowMapping, delete, exists, false, func, insert, select, update
 
 from optserve_store import trace
+from optserve_store.blobs import Blobs
 from optserve_store.leases import Lease
 from optserve_store.tables import UNFINISHED, checkpoints, jobs
 
 _c = checkpoints.c
 
 
-def save(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, data: bytes) -> None:
-    """Store one rank's, and drop those of its own that a whole set has replaced."""
+def prefix(job_id: str) -> str:
+    return f"checkpoints/{job_id}"
+
+
+def write(blobs: Blobs, blob: str, data: bytes) -> None:
+    blobs.put(f"{blob}/state", data)
+
+
+def read(blobs: Blobs, blob: str) -> bytes:
+    return bytes(blobs.read(f"{blob}/state", 0, None))
+
+
+def add(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, blob: str) -> list[str]:
+    """Record one rank's. Returns its blobs that a whole set has replaced, to delete after the commit."""
     own = {"job_id": lease.id, "attempt": lease.attempt, "rank": rank}
-    db.execute(insert(checkpoints), own | {"iteration": iteration, "data": data})
-    if whole := _newest_whole(db, lease.id, nodes):
-        db.execute(delete(checkpoints).filter_by(**own).where(_c.iteration < whole.iteration))
+    db.execute(insert(checkpoints), own | {"iteration": iteration, "blob": blob})
+    if (whole := _newest_whole(db, lease.id, nodes)) is None:
+        return []
+    replaced = delete(checkpoints).filter_by(**own).where(_c.iteration < whole.iteration)
+    return list(db.scalars(replaced.returning(_c.blob)))
 
 
-def load(db: Connection, lease: Lease, rank: int) -> bytes | None:
-    """What `rewind` left for this attempt to go on from."""
-    own = select(_c.data).filter_by(job_id=lease.id, attempt=lease.attempt, rank=rank)
-    data: bytes | None = db.scalar(own)
-    return data
+def to_resume(db: Connection, lease: Lease, rank: int) -> str | None:
+    """The blob that `rewind` left for this rank to go on from."""
+    blob: str | None = db.scalar(select(_c.blob).filter_by(job_id=lease.id, attempt=lease.attempt, rank=rank))
+    return blob
 
 
 def rewind(db: Connection, job: RowMapping) -> None:
@@ -55,10 +70,10 @@ def _pass_on(db: Connection, job: RowMapping, whole: Row[Any, Any]) -> bool:
     return bool(db.execute(chosen.values(attempt=job["attempt"])).rowcount == job["nodes"])
 
 
-def drop_unwanted(db: Connection) -> None:
-    """Delete those of the jobs that have ended."""
+def drop_unwanted(db: Connection) -> set[str]:
+    """Forget those of the jobs that have ended or are deleted. Returns the prefixes of their blobs."""
     wanted = exists().where(jobs.c.id == _c.job_id, jobs.c.state.in_(UNFINISHED))
-    db.execute(delete(checkpoints).where(~wanted))
+    return set(map(prefix, db.scalars(delete(checkpoints).where(~wanted).returning(_c.job_id))))
 
 
 def _newest_whole(db: Connection, job_id: str, nodes: int) -> Row[Any, Any] | None:

@@ -63,7 +63,17 @@ def check_out(db: Connection, host_id: str | None) -> None:
 
 def take_turn(db: Connection) -> bool:
     """Become, until the commit, the only one who may `rescue` and `allocate`; unless another is."""
-    return db.dialect.name == "sqlite" or bool(db.scalar(select(func.pg_try_advisory_xact_lock(_LOCK))))
+    if db.dialect.name == "sqlite":
+        return True
+    if not db.scalar(select(func.pg_try_advisory_xact_lock(_LOCK))):
+        return False
+    # With an id, this transaction can be ended if we vanish. Nor may it wait for one whose host has.
+    db.execute(select(func.txid_current(), func.set_config("lock_timeout", "1s", True)))
+    return True
+
+
+def has_lost_host(db: Connection) -> bool:
+    return bool(db.scalar(select(exists().where(~_ALIVE))))
 
 
 def rescue(db: Connection, own_id: str) -> list[tuple[str, str]]:
@@ -79,8 +89,8 @@ def rescue(db: Connection, own_id: str) -> list[tuple[str, str]]:
     ):
         rescued += [(id, cause) for id in leases.take_back(db, jobs, cause, jobs.c.pool == POOL, fault)]
     db.execute(delete(ranks).where(~exists().where(_CURRENT)))
-    db.execute(delete(hosts).where(~_ALIVE, hosts.c.id != own_id))
-    checkpoints.drop_unwanted(db)
+    in_use = exists().where(ranks.c.host_id == hosts.c.id)
+    db.execute(delete(hosts).where(~_ALIVE, ~in_use, hosts.c.id != own_id))
     return rescued
 
 

@@ -149,11 +149,12 @@ ranks = Table(
 checkpoints = Table(
     "checkpoints",
     metadata,
-    _job_id(),
+    # No foreign key: the rows of a deleted job say which blobs are still to be deleted.
+    Column("job_id", Text, primary_key=True),
     Column("attempt", Integer, primary_key=True),
     Column("iteration", BigInteger, primary_key=True),
     Column("rank", Integer, primary_key=True),
-    Column("data", LargeBinary, nullable=False),
+    Column("blob", Text, nullable=False),
 )
 
 keys = Table(

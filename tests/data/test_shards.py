@@ -15,7 +15,6 @@ from optserve.data import Dataset, Roles, ingest, layout
 from optserve.data.ranges import Ranges
 from optserve.data.shards import shard
 from optserve_store.blobs import Blobs
-from optserve_worker.child.shelf import Shelf
 from tests.data.files import dense, npz
 
 rng = np.random.default_rng(0)
@@ -81,7 +80,7 @@ def test_a_rank_fetches_only_its_own_stretch_from_a_bucket(tmp_path, monkeypatch
     read = blobs.read
     monkeypatch.setattr(blobs, "read", lambda *where: fetched.append(read(*where)) or fetched[-1])
 
-    part, _ = shard(Shelf(blobs).ranges("arrays"), Roles(), chooser("file", 1, 4), np.asarray)
+    part, _ = shard(blobs.ranges("arrays"), Roles(), chooser("file", 1, 4), np.asarray)
 
     assert np.array_equal(part.X, values[1000:2000])
     assert sum(map(len, fetched)) < values.nbytes / 3

@@ -91,15 +91,16 @@ def test_only_a_whole_set_of_checkpoints_is_resumed(store: Store) -> None:
     with store.database.write() as db:
         leases.renew(db, old, progress={"iteration": 9, "lower_bound": None})
         trace.add_metrics(db, id, [(k, k, 1.0, 1.0, {}) for k in range(10)])
-        for iteration, rank in ((2, 0), (2, 1), (5, 0), (5, 1), (8, 0)):
-            checkpoints.save(db, old, rank, 2, iteration, bytes([iteration, rank]))
+        saves = (2, 0), (2, 1), (5, 0), (5, 1), (8, 0)
+        replaced = [checkpoints.add(db, old, rank, 2, k, f"{k}-{rank}") for k, rank in saves]
+        assert replaced == [[], [], [], ["2-1"], ["2-0"]]
         leases.hand_back(db, old)
 
     dispatch(store)
 
     new = lease_of(store, id)
     with store.database.write() as db:
-        checkpoints.save(db, old, 1, 2, 8, b"late")
-        assert [checkpoints.load(db, new, rank) for rank in (0, 1)] == [bytes([5, 0]), bytes([5, 1])]
+        checkpoints.add(db, old, 1, 2, 8, "late")
+        assert [checkpoints.to_resume(db, new, rank) for rank in (0, 1)] == ["5-0", "5-1"]
         assert len(trace.metrics_page(db, id, 100, -1).items) == 6
     assert jobs.get(store, id).progress["iteration"] == 5

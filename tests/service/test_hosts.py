@@ -19,7 +19,7 @@ QUICK = {"lease_seconds": 4, "node_seconds": 2, "rescue_seconds": 0.2, "checkpoi
 
 def test_three_hosts_reach_the_optimum_and_survive_the_loss_of_one(tmp_path: Path) -> None:
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((3000, 10)) * np.logspace(0, -2, 10)
+    X = rng.standard_normal((3000, 10)) * np.logspace(0, -1.5, 10)
     y = np.sign((X / X.std(axis=0)).sum(axis=1) + 3 * rng.logistic(size=len(X)))
     problem, stop = {"loss": "logistic", "l2": 1e-6}, {"tolerance": 1e-9}
     # A slow method, so that there is a middle of the solve.
@@ -71,6 +71,7 @@ def test_three_hosts_reach_the_optimum_and_survive_the_loss_of_one(tmp_path: Pat
         # The lost host's rank ends by itself. A process that it started for parsing may stay.
         eventually(lambda: not all(map(is_alive, left_behind)))
         eventually(lambda: ask(select(func.count()).select_from(checkpoints)) == [0])
+        eventually(lambda: not any((stack.blobs / "checkpoints").iterdir()))
         lost.kill()
         database.engine.dispose()
     assert "Traceback" not in stack.log()

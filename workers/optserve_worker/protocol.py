@@ -42,7 +42,8 @@ class Share:
     size: int
     partition: str
     threads: int
-    resume: bytes | None
+    resume: str | None  # The blob of a checkpoint.
+    checkpoints: str  # The prefix for new ones.
     checkpoint_seconds: float
 
 
@@ -99,7 +100,7 @@ class Batch:
     iterates: dict[int, bytes] = field(default_factory=dict)
     labels: bytes | None = None
     progress: dict[str, Any] | None = None
-    checkpoint: tuple[int, bytes] | None = None  # With its iteration.
+    checkpoint: tuple[int, str] | None = None  # Its iteration and its blob.
 
 
 @dataclass(frozen=True)

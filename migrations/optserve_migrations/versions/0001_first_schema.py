@@ -55,11 +55,11 @@ def _create_cluster_tables() -> None:
     )
     op.create_table(
         "checkpoints",
-        _job_id(),
+        sa.Column("job_id", sa.Text, primary_key=True),
         sa.Column("attempt", sa.Integer, primary_key=True),
         sa.Column("iteration", sa.BigInteger, primary_key=True),
         sa.Column("rank", sa.Integer, primary_key=True),
-        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Column("blob", sa.Text, nullable=False),
     )
 
 
@@ -99,13 +99,12 @@ def upgrade() -> None:
         sa.Column("iteration", sa.BigInteger, primary_key=True),
         sa.Column("data", sa.LargeBinary, nullable=False),
     )
-    _create_cluster_tables()
     if op.get_bind().dialect.name == "postgresql":
         # Floats hardly compress, and trying takes most of the time of storing a wide model.
-        for table in ("iterates", "checkpoints"):
-            op.execute(f"ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL")
+        op.execute("ALTER TABLE iterates ALTER COLUMN data SET STORAGE EXTERNAL")
     op.create_table("labels", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
     op.create_table("starts", _job_id(), sa.Column("data", sa.LargeBinary, nullable=False))
+    _create_cluster_tables()
     op.create_table(
         "keys",
         sa.Column("id", sa.Text, primary_key=True),

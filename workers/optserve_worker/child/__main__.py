@@ -60,8 +60,8 @@ def main() -> None:
     outbox = Outbox(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)  # Whatever a library prints must not land among the replies.
     setup: Setup = requests.recv()
-    inbox, shelf = Inbox(), Shelf(Blobs(setup.storage_url, Path(setup.cache)))
-    rank = Rank(setup, shelf, outbox.send)
+    blobs = Blobs(setup.storage_url, Path(setup.cache))
+    inbox, shelf, rank = Inbox(), Shelf(blobs), Rank(setup, blobs, outbox.send)
     threading.Thread(target=_listen, args=(requests, inbox, outbox, rank, setup), daemon=True).start()
     warm_up = warming.steps() if setup.warms_up else iter(())
     while True:

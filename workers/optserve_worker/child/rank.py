@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from optserve import Checkpoint, Progress, partitions
 from optserve.data import Design
 from optserve.data.shards import shard
+from optserve_store import checkpoints
+from optserve_store.blobs import Blobs
 from optserve_worker.child import solving
-from optserve_worker.child.shelf import Shelf
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Done, Join, Ports, Reply, Setup, Share, Solve
 
 if TYPE_CHECKING:
@@ -24,15 +25,14 @@ log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 600.0  # How long an idle rank holds on to its shard.
 MOST_BETWEEN_MEETINGS = 64  # Iterations.
-LARGEST_CHECKPOINT = 2**28  # Bytes. Storing one must take well under a lease.
-CHECKPOINT_RATE = 4e6  # Bytes a second, at most, from each rank to the database.
+SAVING_SHARE = 0.05  # Of the time, at most, goes into checkpoints.
 
 
 class Rank:
     """It keeps its last shard, so that the next job on the same data starts at once."""
 
-    def __init__(self, setup: Setup, shelf: Shelf, send: Callable[[Reply], None]) -> None:
-        self._setup, self._shelf, self._send = setup, shelf, send
+    def __init__(self, setup: Setup, blobs: Blobs, send: Callable[[Reply], None]) -> None:
+        self._setup, self._blobs, self._send = setup, blobs, send
         self.joins: queue.SimpleQueue[Join] = queue.SimpleQueue()
         self.is_busy = False
         self._comm: MpiComm | None = None
@@ -89,11 +89,15 @@ class Rank:
         design, rows = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         comm.rounds = comm.bytes_sent = 0
-        resume = None if share.resume is None else Checkpoint.from_bytes(share.resume)
+        resume = (
+            None
+            if share.resume is None
+            else Checkpoint.from_bytes(checkpoints.read(self._blobs, share.resume))
+        )
         recorder = solving.Recorder(
             design.features.compact(), self._setup.max_iterate_bytes, self._send, resume
         )
-        saver = Saver(comm, share.checkpoint_seconds)
+        saver = Saver(comm, self._blobs, share)
 
         def observe(progress: Progress) -> None:
             checkpoint = saver.take(progress.checkpoint)
@@ -115,7 +119,7 @@ class Rank:
             labels = targets() if share.partition == "label" else None
             return partitions.rows(share.partition, count, share.rank, share.size, request.seed, labels)
 
-        return shard(self._shelf.ranges(request.arrays), request.roles, choose, comm.all_reduce)
+        return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm.all_reduce)
 
 
 class Saver:
@@ -124,14 +128,15 @@ class Saver:
     Agreeing at every iteration would add a round to each, so they meet about once a beat.
     """
 
-    def __init__(self, comm: "MpiComm", seconds: float) -> None:
-        self._comm, self._seconds = comm, seconds
+    def __init__(self, comm: "MpiComm", blobs: Blobs, share: Share) -> None:
+        self._comm, self._blobs = comm, blobs
+        self._prefix, self._seconds = share.checkpoints, share.checkpoint_seconds
         self._met = time.monotonic()
-        self._due = self._met + seconds
+        self._due = self._met + self._seconds
         self._stride = self._left = 1
 
-    def take(self, checkpoint: Checkpoint) -> tuple[int, bytes] | None:
-        """Call this on every rank at every iteration."""
+    def take(self, checkpoint: Checkpoint) -> tuple[int, str] | None:
+        """Call this on every rank at every iteration. If it stores this one, it says which and where."""
         self._left -= 1
         if self._left:
             return None
@@ -144,7 +149,9 @@ class Saver:
         self._met = now
         if wait > 0:
             return None
-        data = checkpoint.to_bytes()
-        largest = -self._comm.least(-len(data))[0]
-        self._due = time.monotonic() + max(self._seconds, largest / CHECKPOINT_RATE)
-        return (checkpoint.iteration, data) if largest <= LARGEST_CHECKPOINT else None
+        blob = f"{self._prefix}-{checkpoint.iteration}"
+        checkpoints.write(self._blobs, blob, checkpoint.to_bytes())
+        self._comm.least(0)  # Waits for the slowest writer here, where the solver's clock is stopped.
+        self._met = time.monotonic()
+        self._due = self._met + max(self._seconds, (self._met - now) / SAVING_SHARE)
+        return checkpoint.iteration, blob

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from optserve import InputError
 from optserve.data import Dataset, Description, ingest
-from optserve.data.ranges import Ranges
 from optserve_store.blobs import Blobs
 from optserve_store.settings import MIB
 from optserve_worker.protocol import Parse
@@ -40,12 +39,6 @@ class Shelf:
             del self._mapped[stale]
             self._blobs.evict(stale)
         return dataset
-
-    def ranges(self, arrays: str) -> Ranges:
-        """The dataset for a rank, which neither maps nor downloads the whole of it."""
-        if not self._blobs.remote:
-            return Ranges.of_folder(self._blobs.path(arrays))
-        return Ranges(lambda name, start, stop: self._blobs.read(f"{arrays}/{name}", start, stop))
 
     def drop_deleted(self) -> None:
         """A deleted file keeps its disk space for as long as it is mapped."""

@@ -89,7 +89,7 @@ class Recorder:
         self._latest: tuple[Metric, str] | None = None
         self._due = time.monotonic() + BEAT_SECONDS
 
-    def observe(self, progress: Progress, checkpoint: tuple[int, bytes] | None = None) -> None:
+    def observe(self, progress: Progress, checkpoint: tuple[int, str] | None = None) -> None:
         """A checkpoint is sent at once, together with the trace that leads up to it."""
         metric, self._latest = progress.metric, (progress.metric, progress.method)
         objective, scale = _strict(metric.objective), _strict(metric.scale)

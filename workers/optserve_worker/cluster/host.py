@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.exc import OperationalError
 
-from optserve_store import cluster, rows
+from optserve_store import checkpoints, cluster, rows
 from optserve_store.cluster import Seat
 from optserve_store.store import Store
 from optserve_worker.cluster.member import Member
@@ -103,17 +103,25 @@ class Host:
 
     def _dispatch(self) -> None:
         self._woken.clear()
+        with self._store.database.read() as db:
+            is_short = cluster.has_lost_host(db)
+        if is_short:  # It may have been in a transaction, whose locks would hold up its job or everyone.
+            self._store.database.end_abandoned_writes(self._store.settings.node_seconds)
+        unwanted: set[str] = set()
         with self._store.database.write() as db:
             if had_turn := cluster.take_turn(db):
                 for id, cause in cluster.rescue(db, self._row.id):
                     log.warning("%s: taken back, as %s", id, cause)
                 cluster.allocate(db, self._store.settings.lease_seconds)
+                unwanted = checkpoints.drop_unwanted(db)
             seats = cluster.seats_of(db, self._row.id)
         self._seated &= set(seats)
         for seat in seats:
             if seat not in self._seated:
                 self._seat(seat, sum(other.job_id == seat.job_id for other in seats))
         self._tend()
+        for prefix in unwanted:
+            self._store.blobs.delete(prefix)
         if not had_turn:  # Whoever had it may have looked before the change that woke us.
             time.sleep(RETRY_SECONDS)
             self._woken.set()

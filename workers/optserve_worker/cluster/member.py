@@ -9,17 +9,18 @@ import math
 import socket
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection, RowMapping, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import OperationalError
 
 from optserve import InputError, threads
 from optserve_store import checkpoints, cluster, tables
 from optserve_store.cluster import Seat
 from optserve_store.leases import LeaseLost
 from optserve_store.store import Store
-from optserve_store.tables import State
+from optserve_store.tables import UNFINISHED, State
 from optserve_worker.attempt import Attempt
 from optserve_worker.process import SolverProcess
 from optserve_worker.protocol import (
@@ -49,11 +50,12 @@ class SolveShare(SolveJob):
     def __init__(self, store: Store, row: RowMapping, seat: Seat, neighbours: int) -> None:
         super().__init__(store, row)
         self.seat, self._neighbours = seat, neighbours
+        self._replaced: list[str] = []
 
     def request(self) -> Solve:
         settings = self.store.settings
         with self.store.database.read() as db:
-            resume = checkpoints.load(db, self.lease, self.seat.rank)
+            resume = checkpoints.to_resume(db, self.lease, self.seat.rank)
         solve = self.solve()
         share = Share(
             rank=self.seat.rank,
@@ -61,25 +63,33 @@ class SolveShare(SolveJob):
             partition=self.row["spec"]["partition"],
             threads=settings.threads or max(1, threads.CORES // self._neighbours),
             resume=resume,
+            checkpoints=f"{checkpoints.prefix(self.lease.id)}/{self.seat.attempt}-{self.seat.rank}",
             checkpoint_seconds=settings.checkpoint_seconds,
         )
         return replace(solve, share=share)
 
     def record(self, db: Connection, batch: Batch | None) -> bool:
-        cancel_requested = False
+        cancel_requested, lease = False, self.lease
         if self.seat.rank == 0:
             cancel_requested = super().record(db, batch)
-        elif (
-            db.scalar(select(_job.attempt).filter_by(id=self.lease.id, state=State.RUNNING))
-            != self.lease.attempt
+        elif not db.scalar(
+            select(_job.id).filter_by(id=lease.id, attempt=lease.attempt, state=State.RUNNING)
         ):
-            raise LeaseLost(self.lease.id)
+            raise LeaseLost(lease.id)
         if batch is not None and batch.checkpoint is not None:
-            try:
-                checkpoints.save(db, self.lease, self.seat.rank, self.row["nodes"], *batch.checkpoint)
-            except IntegrityError:
-                raise LeaseLost(self.lease.id) from None  # The job was deleted just now.
+            self._replaced = checkpoints.add(db, lease, self.seat.rank, self.row["nodes"], *batch.checkpoint)
         return cancel_requested
+
+    def drop_replaced(self) -> None:
+        """Call this once `record` is committed."""
+        while self._replaced:
+            self.store.blobs.delete(self._replaced.pop())
+
+    def tidy(self) -> None:
+        # A rank may write one more checkpoint after its job has ended, of which no row knows.
+        with suppress(OperationalError), self.store.database.read() as db:
+            if db.scalar(select(_job.state).filter_by(id=self.lease.id)) not in UNFINISHED:
+                self.store.blobs.delete(checkpoints.prefix(self.lease.id))
 
     def finish(self, db: Connection, done: Done) -> None:
         if self.seat.rank == 0:
@@ -149,6 +159,7 @@ class Member(Attempt):
         if self._write(self._task.record, batch) and self._deadline == math.inf:
             self._process.send(Cancel())
             self._deadline = time.monotonic() + self._task.store.settings.cancel_grace_seconds
+        self._task.drop_replaced()
 
     def _try_to_join(self) -> float:
         """Pass on the other ranks' ports if all are there, and say how soon to look again."""
