@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +11,7 @@ from optserve.arrays import Array, Operator
 from optserve.iterative import conjugate_steps
 from optserve.methods import needs
 from optserve.methods.base import Method, State
-from optserve.methods.parts.line_search import armijo
+from optserve.methods.parts.paths import search_segment
 from optserve.problems.base import Curvature, Hint, Point
 from optserve.problems.softmax import SoftmaxProblem
 from optserve.problems.softmax.ascent import ascended
@@ -27,9 +26,8 @@ from optserve.settings import setting
 from optserve.spec import Traits
 
 _MOST_PRODUCTS = 500
-_LOOSEST, _TIGHTEST = 0.3, 0.05  # Of a solve's residual, beside the gradient.
+_LOOSEST, _TIGHTEST = 0.3, 0.1  # Of a solve's residual, beside the gradient.
 _DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
-_SWEEPS = 5
 
 
 def _softmax(traits: Traits) -> str | None:
@@ -62,18 +60,14 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     needs = (_softmax, *needs.SMOOTH)
 
     warm_start: bool = setting(
-        True, "boolean", "On wide data with l2 above 0, begin with a few passes of dual coordinate ascent."
+        True, "boolean", "On wide data with uneven rows, begin with passes of dual coordinate ascent."
     )
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
-        point = problem.evaluate(x)
+        point, cold = problem.evaluate(x), not x[: problem.penalised].any()
         # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
-        if (
-            self.warm_start
-            and problem.penalty.l2
-            and not (block_count(problem) or x[: problem.penalised].any())
-        ):
-            warmed = problem.evaluate(ascended(problem, x, _SWEEPS, rng))
+        if self.warm_start and cold and problem.penalty.l2 and not block_count(problem):
+            warmed = point if (ascent := ascended(problem, x, rng)) is None else problem.evaluate(ascent)
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)
 
@@ -88,7 +82,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
         if inverse is None:
             inverse, built_at, products = preconditioner(problem, curvature, rng), point.objective, 0
         direction, used = _newton_step(problem, point, curvature, inverse.solve)
-        moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))
+        moved, _ = search_segment(problem, point, point.x + direction, float(point.gradient @ direction))
         blocks = inverse if isinstance(inverse, Blocks) else None
         return BlockNewtonState(moved, direction, blocks, built_at, products + used)
 
@@ -97,12 +91,14 @@ def _newton_step(
     problem: SoftmaxProblem, point: Point, curvature: Curvature, precondition: Operator
 ) -> tuple[Array, int]:
     """Solve more closely as the minimum nears, and count the products."""
-    direction, used, gain, first = np.zeros(problem.size), 1, 0.0, None
-    steps = conjugate_steps(partial(problem.hessian_product, curvature), -point.gradient, precondition)
-    last = first = float(point.gradient @ precondition(point.gradient))
-    for used, reached in enumerate(islice(steps, _MOST_PRODUCTS), 1):
-        direction, gain, last = reached.solution, gain + last**2 / reached.curvature, reached.error
-        share = min(max((gain / point.objective) ** 0.25, _TIGHTEST), _LOOSEST)
-        if reached.error <= share**2 * first or problem.late():
+    direction, used, first = np.zeros(problem.size), 0, 0.0
+    for reached in conjugate_steps(
+        partial(problem.hessian_product, curvature), -point.gradient, precondition
+    ):
+        direction, used = reached.solution, used + 1
+        gain = abs(float(point.gradient @ direction))
+        first = first or math.sqrt(gain * reached.curvature)  # The error before the first product.
+        share = min(max((gain / problem.scale(point.objective)) ** 0.25, _TIGHTEST), _LOOSEST)
+        if reached.error <= share**2 * first or used == _MOST_PRODUCTS or problem.late():
             break
     return direction, used
