@@ -1,8 +1,12 @@
 """Factors from a triangle R with R'R = T'T + ridge, which does not square the condition number."""
 
+import ctypes
+from functools import cache
+from typing import Any
+
 import numpy as np
+from numba.extending import get_cython_function_address
 from scipy import linalg
-from scipy.linalg import lapack
 
 from optserve import threads
 from optserve.arrays import Array
@@ -13,9 +17,24 @@ _BLOCK_ROWS = 1024
 
 
 def stacked(triangle: Array, rows: Array) -> Array:
-    """The R of a Householder QR of the triangle with these rows beneath it. Both are overwritten."""
-    panel = min(max(len(triangle) // 16, 8), 64, len(triangle))
-    return lapack.dtpqrt(0, panel, triangle, rows, overwrite_a=1, overwrite_b=1)[0]  # type: ignore[no-any-return]
+    """The R of a Householder QR of the triangle with these rows beneath it. Both may be overwritten."""
+    (count, size), triangle, rows = (
+        rows.shape,
+        np.asfortranarray(triangle, float),
+        np.asfortranarray(rows, float),
+    )
+    panel = min(max(size // 16, 8), 64, size)
+    reflectors, scratch = np.empty((2, panel * size))
+    arguments = (count, size, 0, panel, triangle, size, rows, count, reflectors, panel, scratch, 0)
+    _dtpqrt()(*(ctypes.byref(ctypes.c_int(a)) if isinstance(a, int) else a.ctypes for a in arguments))
+    return triangle
+
+
+@cache
+def _dtpqrt() -> Any:
+    """Called by its address, since SciPy's wrapper holds the GIL."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", "dtpqrt")
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 12)(address)
 
 
 def ridge_triangle(system: System) -> Array:

@@ -1,0 +1,166 @@
+"""Least squares: as accurate as QR at the default tolerance, on every shape and rank."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.linalg import norm
+from scipy import linalg, sparse
+
+import optserve
+from optserve import catalog
+from optserve.models.linear import LinearModel
+from optserve.spec import Shape
+from tests.core.oracle import Case, generated, kept_sparse
+from tests.core.test_interfaces import on_shards
+
+DIRECT = ["normal-equations", "blendenpik", "lsrn"]
+EVERY = pytest.mark.parametrize("method", ["auto", *DIRECT])
+
+
+def householder(A, y):
+    Q, R = np.linalg.qr(A)
+    return linalg.solve_triangular(R, Q.T @ y)
+
+
+def shortest(case):
+    """The coefficients of least norm, from an SVD."""
+    roots, centre = np.sqrt(case.shares), case.intercept * case.shares
+    U, values, V = np.linalg.svd((case.X - centre @ case.X) * roots[:, None], full_matrices=False)
+    gains = np.divide(values, values**2 + case.l2, where=values > 1e-11 * values[0], out=0 * values)
+    return gains * (roots * (case.y - centre @ case.y) @ U) @ V
+
+
+def conditioned(condition, noise, rows=3000, columns=30):
+    """The noise is orthogonal to the columns, so the coefficients are known."""
+    rng = np.random.default_rng(0)
+    U, V = (np.linalg.qr(rng.standard_normal(shape))[0] for shape in [(rows, columns + 1), (columns,) * 2])
+    X, w = U[:, 1:] * np.geomspace(1, 1 / condition, columns) @ V, rng.standard_normal(columns)
+    return Case(X, X @ w + noise * U[:, 0], "squared", intercept=False), w
+
+
+@EVERY
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-2])
+@pytest.mark.parametrize("condition", [1e3, 1e5, 1e7, 1e10])
+def test_one_step_is_as_accurate_as_householder_qr(condition, noise, method):
+    case, w = conditioned(condition, noise)
+    result = case.solve(method)
+    assert (result.outcome, result.iterations) == ("optimal", 1)
+    assert norm(result.coefficients - w) <= 5 * norm(householder(case.X, case.y) - w)
+
+
+def test_single_precision_is_refined_to_double():
+    case, w = conditioned(30, 1e-3, rows=1000, columns=320)
+    assert norm(case.solve().coefficients - w) <= 1e-14 * norm(w)
+
+
+@EVERY
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("ratio", [1, Fraction(1, 10)])
+def test_an_exact_polynomial_keeps_as_many_digits_as_qr(ratio, storage, method):
+    powers = np.arange(21)[:, None] ** np.arange(6)
+    exact = np.array([ratio**k for k in range(6)])
+    y, exact = (powers @ exact).astype(float), exact.astype(float)
+    result = Case(powers[:, 1:], y, "squared").solve(method, storage)
+    found = np.append(result.intercept, result.coefficients)
+    assert result.outcome == "optimal"
+    assert abs(found / exact - 1).max() <= 5 * abs(householder(1.0 * powers, y) / exact - 1).max()
+
+
+@pytest.mark.parametrize("method", ["blendenpik", "lsrn"])
+def test_sketched_iterations_do_not_grow_with_the_condition(method):
+    results = [conditioned(condition, 1e-3)[0].solve(method) for condition in (1e2, 1e6, 1e10)]
+    products = [result.counters["hessian_products"] for result in results]
+    assert 20 <= min(products) <= max(products) <= min(2 * min(products), 90)
+
+
+@pytest.mark.parametrize("method", ["blendenpik", "lsrn"])
+def test_a_sketch_finds_columns_that_single_rows_carry(method):
+    rng = np.random.default_rng(0)
+    X = np.vstack([np.eye(30), 1e-8 * rng.standard_normal((3000, 30))])
+    case = Case(X, rng.standard_normal(len(X)), "squared", intercept=False)
+    result = case.solve(method)
+    assert (result.outcome, result.iterations) == ("optimal", 1)
+    assert result.counters["hessian_products"] <= 90
+
+
+@EVERY
+@pytest.mark.parametrize("l2", [0, 1e-2])
+@pytest.mark.parametrize("flaw", ["none", "repeats", "low rank", "empty"])
+@pytest.mark.parametrize("shape", [(400, 20), (20, 400), (40, 40)])
+def test_any_shape_and_rank_gives_the_shortest_solution(shape, flaw, l2, method):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal(shape) * rng.uniform(1, 10, shape[1]) + 3
+    if flaw == "repeats":
+        X[1], X[:, 1] = X[0], 2 * X[:, 0]
+        X[1] = X[0]
+    elif flaw == "low rank":
+        X = X[:, :5] @ X[:5] + 100
+    elif flaw == "empty":
+        X *= rng.random(shape) < 0.03
+    y, weights = rng.standard_normal(shape[0]) + 5, rng.exponential(size=shape[0])
+    for storage, intercept in (("dense", True), ("sparse", True), ("sparse", False)):
+        case = Case(X, y, "squared", l2=l2, intercept=intercept, weights=weights)
+        result, w = case.solve(method, storage), shortest(case)
+        assert result.outcome == "optimal"
+        assert norm(result.coefficients - w) <= 1e-6 * norm(w)
+
+
+def test_dependent_indicators_cost_a_product_each_and_no_qr():
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(60)[rng.integers(60, size=5000)] for _ in range(3)])
+    result = optserve.solve(kept_sparse(X), rng.standard_normal(5000), loss="squared")
+    assert (result.outcome, result.method) == ("optimal", "normal-equations")
+    assert 3 <= result.counters["hessian_products"] <= 5
+
+
+def test_auto_goes_over_to_iterations_on_wide_data_and_both_branches_agree():
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((4000, 2000), density=0.005, rng=rng), rng.standard_normal(4000)
+    chosen, direct = (
+        optserve.solve(X, y, loss="squared", l2=1e-2, method=method, tolerance=1e-12)
+        for method in ("auto", "normal-equations")
+    )
+    assert (chosen.outcome, chosen.method) == ("optimal", "newton-cg")
+    assert "2,000 columns" in chosen.reason
+    assert chosen.coefficients == pytest.approx(direct.coefficients, abs=1e-6)
+
+
+def test_auto_falls_back_on_the_normal_equations_when_iterations_are_slow():
+    rng = np.random.default_rng(0)
+    X = sparse.diags_array([1.0, -2.0, 1.0], offsets=[0, 1, 2], shape=(1600, 1602)).T
+    result = optserve.solve(X, rng.standard_normal(1602), loss="squared", intercept=False)
+    assert (result.outcome, result.method) == ("optimal", "normal-equations")
+    assert "newton-cg" in result.reason
+
+
+def test_auto_proves_an_exact_fit_too_wide_for_a_gram_matrix():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((9000, 100_000), density=2e-4, rng=rng)
+    result = optserve.solve(X, rng.standard_normal(9000), loss="squared")
+    assert (result.outcome, result.method) == ("optimal", "newton-cg")
+
+
+@pytest.mark.parametrize("method", DIRECT)
+def test_a_factor_that_is_too_large_is_refused(method):
+    X = sparse.eye_array(20_000, format="csr")
+    with pytest.raises(optserve.InputError, match=r"takes at most .* not 20,000"):
+        optserve.solve(X, np.arange(20_000), loss="squared", method=method)
+
+
+@pytest.mark.parametrize("method", DIRECT)
+def test_a_step_notices_that_it_was_cancelled(method):
+    answers = iter([False])
+    result = conditioned(1e9, 1)[0].solve(method, cancelled=lambda: next(answers, True))
+    assert result.outcome == "cancelled"
+    assert result.counters["passes"] <= 3
+
+
+@pytest.mark.parametrize("method", DIRECT)
+def test_shards_agree_with_one_machine_on_ill_conditioned_data(method):
+    case = generated(0, 3000, 20, "squared", weighted=True)
+    case.X[:, 10:] = case.X[:, :10] + 1e-7 * case.X[:, 10:]
+    plan = catalog.plan(catalog.configure(method, {}), LinearModel("squared").traits(Shape(3000, 20, 60_000)))
+    first, *others = on_shards(case, plan)
+    assert first.coefficients == pytest.approx(case.solve().coefficients, rel=1e-5)
+    assert all((other.coefficients == first.coefficients).all() for other in others)
