@@ -1,7 +1,7 @@
 """Factorisations of positive semidefinite matrices. Every test is relative, so units do not matter."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,10 @@ class PseudoInverse(Record):
 
 
 Factor = Cholesky | PseudoInverse
+
+
+def singular(factor: Factor) -> TypeGuard[PseudoInverse]:
+    return isinstance(factor, PseudoInverse) and factor.flat.size > 0
 
 
 def factorise(matrix: Array, product: Operator) -> Factor:

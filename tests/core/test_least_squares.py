@@ -1,6 +1,7 @@
 """Least squares: as accurate as QR at the default tolerance, on every shape and rank."""
 
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ def shortest(case):
     return gains * (roots * (case.y - centre @ case.y) @ U) @ V
 
 
+@cache
 def conditioned(condition, noise, rows=3000, columns=30):
     """The noise is orthogonal to the columns, so the coefficients are known."""
     rng = np.random.default_rng(0)
@@ -44,8 +46,8 @@ def conditioned(condition, noise, rows=3000, columns=30):
 @pytest.mark.parametrize("condition", [1e3, 1e5, 1e7, 1e10])
 def test_one_step_is_as_accurate_as_householder_qr(condition, noise, method):
     case, w = conditioned(condition, noise)
-    result = case.solve(method)
-    assert (result.outcome, result.iterations) == ("optimal", 1)
+    result = case.solve(method, max_iterations=1)
+    assert result.outcome == "optimal"
     assert norm(result.coefficients - w) <= 5 * norm(householder(case.X, case.y) - w)
 
 
@@ -92,7 +94,7 @@ def test_any_shape_and_rank_gives_the_shortest_solution(shape, flaw, l2, method)
     rng = np.random.default_rng(1)
     X = rng.standard_normal(shape) * rng.uniform(1, 10, shape[1]) + 3
     if flaw == "repeats":
-        X[1], X[:, 1] = X[0], 2 * X[:, 0]
+        X[:, 1] = 2 * X[:, 0]
         X[1] = X[0]
     elif flaw == "low rank":
         X = X[:, :5] @ X[:5] + 100

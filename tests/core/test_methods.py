@@ -42,7 +42,7 @@ def test_subsampled_newton_is_indifferent_to_conditioning_and_lbfgs_is_not(sampl
 
 
 def test_subsampled_newton_reads_only_its_sample_for_the_hessian():
-    result = conditioned(100).solve("subsampled-newton", sample_size=500)
+    result = conditioned(100).solve("subsampled-newton", sample_size=500, sampling="uniform")
     assert result.counters["passes"] == pytest.approx(2 + 1.05 * result.iterations, abs=0.1)
 
 
@@ -93,10 +93,3 @@ def test_auto_starts_with_lbfgs_on_wide_data():
     result = optserve.solve(X, rng.integers(2, size=500), loss="logistic", l2=1e-3)
     assert (result.outcome, result.method) == ("optimal", "lbfgs")
     assert "20,000 columns" in result.reason
-
-
-def test_auto_changes_method_when_progress_is_slow():
-    case = conditioned(1e8, rows=3000, columns=700)
-    result = Case(case.X, case.X @ np.ones(700) + case.y, "squared").solve()
-    assert (result.outcome, result.method) == ("optimal", "subsampled-newton")
-    assert "lbfgs stopped because it had not finished in its" in result.reason

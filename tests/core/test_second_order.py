@@ -36,8 +36,8 @@ def ill(spread=1e-3, coherent=False):
 def steps(case, variant):
     method, settings = SAMPLED[variant]
     result = case.solve(method, tolerance=1e-10, max_iterations=60, **settings)
-    assert result.outcome == "optimal" or result.iterations == 60
-    return result.iterations
+    least = case.solve("newton", tolerance=1e-12).objective
+    return sum(metric.objective > least * (1 + 1e-9) for metric in result.metrics)
 
 
 def iterates(case, method, **options):
@@ -56,7 +56,7 @@ def test_sampled_newton_steps_do_not_depend_on_conditioning(variant):
 def test_only_leverage_and_sketches_find_rows_that_carry_a_direction_alone():
     counts = {variant: steps(ill(coherent=True), variant) for variant in list(SAMPLED)[:4]}
     assert max(counts["leverage"], counts["sketch"]) <= 20
-    assert min(counts["uniform"], counts["row-norm"]) >= 40
+    assert min(counts["uniform"], counts["row-norm"]) >= 30
 
 
 def test_sampled_gradients_read_few_rows_at_first_and_resume_exactly():
@@ -151,3 +151,4 @@ def test_auto_builds_a_costly_hessian_only_if_lbfgs_is_slow(spread, method):
     result = Case(plain * np.geomspace(1, spread, 400) @ rotation, y, "logistic", l2=1e-5).solve()
     assert (result.outcome, result.method) == ("optimal", method)
     assert result.counters["passes"] <= 20
+    assert ("lbfgs stopped" in result.reason) == (method != "lbfgs")

@@ -34,12 +34,15 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
         return Plan((direct,), f"{gram} is within direct_width")
     conjugate = NewtonCg(standardize=smooth.lbfgs(traits).standardize)
     if side > _LARGEST_SIDE or direct_width is not None:
-        return Plan((Stage(conjugate), Stage(Lbfgs())), f"{gram} is too large")
+        return smooth.with_dual_ascent(
+            traits, Plan((Stage(conjugate), Stage(Lbfgs())), f"{gram} is too large")
+        )
     # Switching after the time that the normal equations would take wastes at most half of it.
     passes = round(time / one_pass)
-    if passes <= _UNPENALISED_PASSES:
-        return Plan((Stage(smooth.lbfgs(traits), passes), direct), f"{gram} is costly")
-    return Plan((Stage(conjugate, math.isqrt(2 * passes)), direct), f"{gram} is costly")
+    # L-BFGS can be proven after every pass, and conjugate gradients need fewer passes in a long run.
+    short = passes <= _UNPENALISED_PASSES
+    first = Stage(smooth.lbfgs(traits), passes) if short else Stage(conjugate, math.isqrt(2 * passes))
+    return smooth.with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
 
 
 def _times(shape: Shape) -> tuple[float, float]:

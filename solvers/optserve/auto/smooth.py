@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
+from optserve.auto.kinked import BriefSdca
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
@@ -16,7 +17,7 @@ from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
 from optserve.methods.second_order.subsampled_newton import GrowingState, SubsampledNewton, SubsampledState
 from optserve.plans import Plan, Stage
-from optserve.problems.base import FiniteSum
+from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.spec import Shape, Traits
 
@@ -25,6 +26,7 @@ _CHEAP = 3  # Up to this price, Newton's method is about as quick as L-BFGS at i
 _COSTLY = 20  # Above it, L-BFGS is likely to finish first.
 _HESSIANS = 5  # About as many as a solve builds.
 _PLAIN_STEPS = 2000
+_ASCENT_PASSES = 1000
 _SAMPLED_STEPS = 100  # Five times what hard problems take.
 _PIECEWISE_STEPS = 25  # Where barrier-newton can take over.
 
@@ -46,7 +48,10 @@ class _Hopeful(Lbfgs):
 
 
 class _Wary(SubsampledNewton):
-    """Gives up when fewer rows have curvature than there are variables, unless l2 makes up for that."""
+    """For losses that have no curvature in many rows, which it leaves out of its Hessians.
+
+    It gives up when fewer rows are left than there are variables, unless l2 makes up for that.
+    """
 
     def step(
         self, problem: FiniteSum, state: SubsampledState | GrowingState, rng: Generator
@@ -59,8 +64,28 @@ class _Wary(SubsampledNewton):
             raise Stuck("too few rows had curvature")
         return super().step(problem, state, rng)
 
+    def _curvature(self, problem: FiniteSum, point: Point, rows: float, rng: Generator) -> Curvature:
+        drawn = super()._curvature(problem, point, rows, rng)
+        kept = np.flatnonzero(drawn.weights).astype(np.uint32)
+        chosen = kept if drawn.rows is None else drawn.rows.take(kept)
+        return Curvature(chosen, drawn.weights.take(kept), drawn.thinning)
+
 
 def plan(traits: Traits) -> Plan:
+    return with_dual_ascent(traits, _by_hessian_price(traits))
+
+
+def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Plan:
+    """Put sdca first where it is likely to be several times quicker. It gives way by itself if it is not."""
+    shape = traits.shape
+    closed_form = traits.l2 and traits.loss in ("squared", "squared_hinge", "huber")
+    if not (closed_form and shape.columns > shape.rows and shape.density < DENSE_FROM):
+        return then
+    reason = "the data is wide and sparse, and with l2 above 0 each row's dual value has a closed form"
+    return Plan((Stage(BriefSdca(passes=min(passes, _ASCENT_PASSES))), *then.stages), reason)
+
+
+def _by_hessian_price(traits: Traits) -> Plan:
     shape, price = traits.shape, _hessian_passes(traits.shape)
     newton = _newton_stages(traits)
     hessian = f"the objective is smooth, and a Hessian on {shape.columns:,} columns"

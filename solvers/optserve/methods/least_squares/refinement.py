@@ -8,7 +8,7 @@ from typing import ClassVar
 from numpy.random import Generator
 
 from optserve.arrays import EPSILON, Array
-from optserve.factors import Factor
+from optserve.factors import Factor, singular
 from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.least_squares.systems import Fit, OutOfTime, System, Tall, system_of
@@ -93,6 +93,13 @@ class Refinement(Method[LinearProblem, RefinedState]):
             if min(left, 10 * expected) <= negligible * whole or not 0 < error < self.exhausted * last_error:
                 break
             expected = left * left / last_left
-        if left <= _DELICATE * whole or (residual := system.careful_residual(fit)) is None:
-            return fit
-        return system.moved(fit, shortened(self.correction(system, factor, residual, factor.solve(residual))))
+
+        def solved(right: Array) -> Array:
+            return self.correction(system, factor, right, factor.solve(right))
+
+        if isinstance(system, Tall) and left > _DELICATE * whole:
+            return system.moved(fit, shortened(solved(system.careful_residual(fit))))
+        if not isinstance(system, Tall) and singular(factor):
+            # What no fit can explain leaks through the factor's null space, but not through the data.
+            return system.moved(fit, solved(solved(system.product(fit.residual))))
+        return fit

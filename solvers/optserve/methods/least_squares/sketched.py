@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy import fft, sparse
 
 from optserve.arrays import Array
-from optserve.factors import Factor, PseudoInverse
+from optserve.factors import Factor, singular
 from optserve.iterative import conjugate_steps
 from optserve.methods.least_squares.refinement import Refinement
 from optserve.methods.least_squares.systems import System
@@ -56,7 +56,7 @@ class Sketched(Refinement):
         return stacked(ridge_triangle(system), system.problem.comm.all_reduce(sketch))
 
     def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
-        if isinstance(factor, PseudoInverse):
+        if singular(factor):
             residual = factor.solvable(residual)  # Or its rounding would drive the iteration away.
         solution, goal = np.zeros(system.size), _ROUND * float(residual @ guess)
         for reached in islice(conjugate_steps(system.product, residual, factor.solve), _MOST_STEPS):

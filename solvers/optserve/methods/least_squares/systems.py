@@ -15,7 +15,7 @@ from scipy import sparse
 
 from optserve import costs, threads
 from optserve.arrays import Array, Operator
-from optserve.factors import Factor, PseudoInverse
+from optserve.factors import Factor, singular
 from optserve.matrices import SparseMatrix
 from optserve.matrices.base import added
 from optserve.methods.parts.row_kernels import add_rows
@@ -89,10 +89,6 @@ class System(ABC):
         """Turns a move into the one with the shortest coefficients and the same effect on the fit."""
         return lambda move: move
 
-    def careful_residual(self, fit: Fit) -> Array | None:
-        """The residual with less rounding error, if that is to be had."""
-        return None
-
     def product(self, vector: Array) -> Array:
         """(T'T + ridge) times a vector, through the data."""
         self.check_time()
@@ -154,7 +150,7 @@ class Tall(System):
         return self.first(self.problem.evaluate(fit.unknown + move))
 
     def shortening(self, factor: Factor) -> Operator:
-        if not (isinstance(factor, PseudoInverse) and factor.flat.size):
+        if not singular(factor):
             return super().shortening(factor)
         involved = np.linalg.norm(factor.flat, axis=1) > 1e-9
         null = np.linalg.qr(factor.flat * (involved / factor.units)[:, None])[0]
