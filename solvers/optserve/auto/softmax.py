@@ -1,5 +1,6 @@
 """The plan for several predictors a row."""
 
+from optserve.auto.smooth import _Hopeful, lbfgs
 from optserve.matrices import DENSE_FROM
 from optserve.methods.first_order.fista import Fista
 from optserve.methods.second_order.block_newton import BlockNewton
@@ -13,8 +14,10 @@ from optserve.problems.softmax.costs import Costs
 from optserve.spec import Traits
 
 _MOST_FACTORED = 2048
-_HESSIAN_PASSES = 6  # Above this price for a sampled Hessian, products are cheaper.
-_STEPS = 50  # Twice what hard problems take.
+_CHEAP = 6  # Above this many passes for a sampled Hessian, products are cheaper.
+_NEWTON_STEPS = 50  # Twice what hard problems take.
+_PLAIN_STEPS = 50  # They take about as long as a solve by block-newton.
+_FULL_COLUMN = 100  # With fewer entries a column, L-BFGS spends more on its own vectors than on the data.
 
 
 def plan(traits: Traits) -> Plan:
@@ -22,17 +25,19 @@ def plan(traits: Traits) -> Plan:
         # Should the Newton models fail or grow too large, gradient steps need none.
         plain = Fista() if traits.bounded else Owlqn()
         stages = (Stage(ProxNewton()), Stage(plain, 300), Stage(ProxNewton()), Stage(plain), Stage(Fista()))
-        return Plan(
-            stages, "Newton steps on the coefficients that are off zero and their bounds find the rest"
-        )
-    shape = traits.shape
+        return Plan(stages, "Newton steps need only the coefficients that are off zero and off their bounds")
+    shape, small = traits.shape, traits.variables <= _MOST_FACTORED
     length = shape.columns if shape.density >= DENSE_FROM else shape.entries / shape.rows
-    costs, rows = Costs(shape.rows, length, shape.columns, shape.classes), 20 * traits.variables
-    if traits.variables <= _MOST_FACTORED and costs.hessian(rows, traits.variables) <= _HESSIAN_PASSES:
-        sampled = Stage(SubsampledNewton(adaptive=True, memory=10, warm_start=True), _STEPS)
-        reason = f"the objective is smooth, and a Hessian on {traits.variables:,} variables is cheap"
-        return Plan((sampled, Stage(Newton()), Stage(Lbfgs())), reason)
-    reason = "the objective is smooth, and preconditioned Newton steps need few passes and no full Hessian"
-    if traits.variables > _MOST_FACTORED:
-        return Plan((Stage(BlockNewton()), Stage(Lbfgs())), reason)
-    return Plan((Stage(BlockNewton(), _STEPS), Stage(Newton()), Stage(Lbfgs())), reason)
+    costs = Costs(shape.rows, length, shape.columns, shape.classes)
+    hessian = f"the objective is smooth, and a Hessian on {traits.variables:,} variables"
+    last = (Stage(Newton()), Stage(Lbfgs())) if small else (Stage(Lbfgs()),)
+    if small and costs.hessian(20 * traits.variables, traits.variables) <= _CHEAP:
+        sampled = SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True)
+        return Plan((Stage(sampled, _NEWTON_STEPS), *last), f"{hessian} is cheap")
+    newton = (Stage(BlockNewton(), _NEWTON_STEPS if small else None), *last)
+    if shape.entries < _FULL_COLUMN * shape.columns:
+        return Plan(newton, f"{hessian} is costly, but products with it are cheap")
+    hopeful = _Hopeful(standardize=lbfgs(traits).standardize, steps=_PLAIN_STEPS)
+    return Plan(
+        (Stage(hopeful, _PLAIN_STEPS), *newton), f"{hessian} is costly, and an easy problem needs none"
+    )

@@ -25,7 +25,7 @@ from optserve.problems.softmax.preconditioners import (
 from optserve.settings import setting
 from optserve.spec import Traits
 
-_MOST_PRODUCTS = 500
+_MOST_PRODUCTS = 150
 _LOOSEST, _TIGHTEST = 0.3, 0.1  # Of a solve's residual, beside the gradient.
 _DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
 
@@ -64,10 +64,11 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     )
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> BlockNewtonState:
-        point, cold = problem.evaluate(x), not x[: problem.penalised].any()
-        # From zero, Newton steps overshoot on the longest rows, and are cut to a small fraction.
-        if self.warm_start and cold and problem.penalty.l2 and not block_count(problem):
-            warmed = point if (ascent := ascended(problem, x, rng)) is None else problem.evaluate(ascent)
+        point, l2 = problem.evaluate(x), problem.penalty.l2
+        # Far from the minimum, Newton steps overshoot on the longest rows, and are cut to a small fraction.
+        far = 0 < 2 * l2 * point.objective < point.gradient @ point.gradient
+        if self.warm_start and far and not block_count(problem):
+            warmed = point if (ascent := ascended(problem, rng)) is None else problem.evaluate(ascent)
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)
 

@@ -19,9 +19,9 @@ _CONSTANT = 0.01  # The intercepts act as a column with this share of a typical 
 _LONGEST = 0.05  # Of the rows.
 
 
-def ascended(problem: "SoftmaxProblem", x: Array, rng: Generator) -> Array | None:
-    """Where a few passes lead from an x whose coefficients are zero. None if the rows are much alike."""
-    design, table = problem.design, problem.table(x.copy())
+def ascended(problem: "SoftmaxProblem", rng: Generator) -> Array | None:
+    """Where a few passes lead from zero coefficients. None if the rows are much alike."""
+    design, table = problem.design, problem.table(problem.start())
     reaches = problem.row_weights / (problem.total_weight * problem.penalty.l2)
     norms, intercepts = design.row_norms(np.ones(problem.width)), products.constants(design, table)
     stiffness = norms * reaches

@@ -33,6 +33,7 @@ _MOST_FACTORED = 4096
 _HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or two.
 _LAST_PRODUCTS = 300
 _REPAIRS = 4
+_FUTILE_PASSES = 200
 _LONG_RUN = 50  # With so many passes to spare, a bound is worth having just to show progress.
 
 
@@ -54,8 +55,14 @@ def certify(
             proof.try_model(hint)
     if budget > 0 and point.objective - proof.bound > target:
         proof.try_all_rows(budget)
-    vanishing = problem.unpenalised and point.objective < 1e-3 * problem.null_objective
-    return Certificate(proof.bound, proof.settled or vanishing)
+    return Certificate(proof.bound, proof.settled or (problem.unpenalised and _is_futile(problem, point)))
+
+
+def _is_futile(problem: "SoftmaxProblem", point: "SoftmaxPoint") -> bool:
+    """Whether the loss has all but vanished, or much work has gone into a problem with no minimum."""
+    if point.objective < 1e-3 * problem.null_objective:
+        return True
+    return problem.work.counts["passes"] > _FUTILE_PASSES and len(problem.lone_columns) > 0
 
 
 class Proof:
@@ -124,8 +131,11 @@ class Proof:
     def preconditioner(self, free: Indices | None, budget: float) -> Operator:
         problem = self.problem
         count = problem.size if free is None else len(free)
-        rows = min(max(problem.affordable_rows(budget / 6, count), 5 * count), 200 * count)
-        if count <= _MOST_FACTORED and problem.costs.hessian(rows, count) <= budget:
+        rows = min(max(problem.affordable_rows(budget / 8, count), 5 * count), 200 * count)
+        # With every variable free there is a good preconditioner to be had for less.
+        if count <= _MOST_FACTORED and problem.costs.hessian(rows, count) <= budget / (
+            4 if free is None else 1
+        ):
             sample = problem.curvature(self.point, rows, "row-norm", self.rng)
             return problem.newton_model(sample, free).factor.solve
         if free is None:

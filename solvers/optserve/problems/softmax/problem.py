@@ -261,6 +261,11 @@ class SoftmaxProblem(FiniteSum):
         assert isinstance(point, SoftmaxPoint)
         return separation.explain(self, point, target, rng) if self.unpenalised else None
 
+    @cached_property
+    def lone_columns(self) -> list[int]:
+        """Those that each separate some classes."""
+        return separation.Search(self).lone_columns()
+
     @property
     def unpenalised(self) -> bool:
         return not (self.penalty.l2 or self.penalty.l1)

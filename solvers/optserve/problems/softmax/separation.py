@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import linalg, sparse
 
-from optserve.arrays import Array, Indices
+from optserve.arrays import Array, Indices, Operator
 from optserve.factors import cholesky
 from optserve.iterative import conjugate_gradients, scaling
 from optserve.matrices.passes import Kernel
@@ -26,6 +26,7 @@ from optserve.problems.separation.directions import ZERO
 from optserve.problems.separation.search import program
 from optserve.problems.softmax import products
 from optserve.problems.softmax.duality import Proof
+from optserve.problems.softmax.preconditioners import preconditioner
 
 if TYPE_CHECKING:
     from optserve.problems.softmax.problem import SoftmaxCurvature, SoftmaxPoint, SoftmaxProblem
@@ -38,9 +39,9 @@ _POLISHING_STEPS = 30
 
 
 def explain(problem: "SoftmaxProblem", point: "SoftmaxPoint", target: float, rng: Generator) -> str | None:
-    search = _Search(problem)
-    if len(lone := search.lone_columns()):
-        return _account(problem, lone.tolist(), "can each separate" if len(lone) > 1 else "can separate")
+    if lone := problem.lone_columns:
+        return _account(problem, lone, "can each separate" if len(lone) > 1 else "can separate")
+    search = Search(problem)
     for direction in search.candidates(point, target, rng):
         if effects := search.checked(direction):
             return _account(problem, effects, "can separate")
@@ -57,7 +58,7 @@ def _account(problem: "SoftmaxProblem", blamed: list[int], verb: str) -> str:
     )
 
 
-class _Search:
+class Search:
     """Directions are tables. Since a whole row of one can be shifted, a bound on one side stops none."""
 
     def __init__(self, problem: "SoftmaxProblem") -> None:
@@ -66,10 +67,9 @@ class _Search:
         if problem.box:
             self.units[np.isfinite(problem.table(problem.box.upper - problem.box.lower)[:, 0])] = 0.0
 
-    def lone_columns(self) -> Any:
+    def lone_columns(self) -> list[int]:
         """Those in which a threshold has one class on one side and the rest on the other, ties allowed."""
         problem = self.problem
-        self.design.count_pass()
         ranges = self.design.matrix.compiled(_ranges)(self.y, problem.width, problem.classes)
         lows, highs, counts = ranges[..., 0], ranges[..., 1], ranges[..., 2]
         gaps = counts < np.bincount(self.y, minlength=problem.classes)
@@ -81,7 +81,7 @@ class _Search:
             apart = ends <= others if self.design.intercept else (ends <= 0) & (others >= 0)
             found |= apart.any(axis=1)
         varied = highs.max(axis=1) > lows.min(axis=1)
-        return np.flatnonzero(found & varied & (self.units[: problem.width] > 0))
+        return np.flatnonzero(found & varied & (self.units[: problem.width] > 0)).tolist()
 
     def margins(self, direction: Array) -> Array:
         z = products.predictors(self.design, direction)
@@ -171,10 +171,13 @@ class _Search:
     def _wide(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature", rng: Generator) -> Iterator[Array]:
         problem = self.problem
         scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
-        probe, solved = self._null_part(scales * rng.standard_normal(x.shape), curvature, scales)
+        flat = scales.repeat(problem.classes)
+        inverse = scaling(flat**2) if problem.box else preconditioner(problem, curvature, rng).solve
+        null_part = partial(self._null_part, partial(problem.hessian_product, curvature), inverse, flat)
+        probe, solved = null_part(scales * rng.standard_normal(x.shape))
         if solved and not self._moves(probe, pinned).any():
             return
-        yield self._null_part(x * (scales > 0), curvature, scales)[0]
+        yield null_part(x * (scales > 0))[0]
         if 2 * pinned.size * self.design.matrix.row_length > _MOST_ENTRIES:
             raise Undecided
         used = np.flatnonzero(self.units[: problem.width]).astype(np.uint32)
@@ -199,9 +202,10 @@ class _Search:
                 direction[-1] += direction[-1] - problem.intercepts(direction)
             yield direction
 
-    def _null_part(self, table: Array, curvature: "SoftmaxCurvature", scales: Array) -> tuple[Array, bool]:
+    def _null_part(
+        self, product: Operator, inverse: Operator, scales: Array, table: Array
+    ) -> tuple[Array, bool]:
         """The part of a direction that moves no pinned margin, and whether it was found to rounding level."""
-        product, scales = partial(self.problem.hessian_product, curvature), scales.repeat(table.shape[1])
         right = product(table.ravel())
         enough, solved = 1e-13 * linalg.norm(scales * right), [False]
 
@@ -211,7 +215,7 @@ class _Search:
             solved[0] = bool(linalg.norm(scales * residual) <= enough)
             return solved[0]
 
-        moving = conjugate_gradients(product, right, scaling(scales**2), done, _MOST_PRODUCTS)
+        moving = conjugate_gradients(product, right, inverse, done, _MOST_PRODUCTS)
         return table - self.problem.table(moving), solved[0]
 
 
