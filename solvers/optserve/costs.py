@@ -29,6 +29,10 @@ def exchange(numbers: float, nodes: int) -> float:
     return 25_000 * math.ceil(math.log2(nodes)) + 13 * numbers * (1 - 1 / nodes)
 
 
+def shared_pass(rows: float, length: float, width: int, nodes: int) -> float:
+    return one_pass(rows / nodes, length, width) + exchange(width, nodes)
+
+
 def shared_factor(variables: int, nodes: int) -> float:
     """Of a matrix that is first summed over the ranks."""
     return factor(variables) + exchange(variables**2, nodes)

@@ -52,6 +52,8 @@ def plan(traits: Traits) -> Plan:
         return Plan((Stage(Subgradient()),), "the loss is not smooth, and only its slopes are known")
     shape = traits.shape
     interior: tuple[Stage, ...] = (Stage(InteriorPoint()),)
+    if shape.nodes > 1:
+        return Plan(interior, "the loss has a kink, and interior-point steps need the fewest rounds")
     if shape.rows >= FEWEST_SCREENED:
         interior = (Stage(InteriorPoint(), _SCREENED_STEPS), Stage(InteriorPoint(screening=False)))
     if not traits.l2:

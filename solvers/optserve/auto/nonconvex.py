@@ -35,7 +35,7 @@ class _EscapingFista(Fista):
 
 
 def plan(traits: Traits) -> Plan:
-    if traits.kind == "mlp":
+    if traits.kind == "mlp" and traits.nodes == 1:
         reason = "a network's curvature is close to one Kronecker product a layer, which is cheap to invert"
         return Plan(_in_turn(KroneckerLbfgs()), reason)
     if traits.bounded:

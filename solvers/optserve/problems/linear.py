@@ -196,6 +196,17 @@ class LinearProblem(FiniteSum):
     def local(self) -> Self:
         return self._on_rows(self.design.local(), self.targets)
 
+    def weighed(self, design: Design, total_weight: float) -> Self:
+        """This rank's rows through a local design, with their weights taken as shares of another total."""
+        other = copy.copy(self)
+        other.design, other.comm, other.work, other.total_weight = (
+            design,
+            design.comm,
+            design.work,
+            total_weight,
+        )
+        return other
+
     def _on_rows(self, design: Design, targets: Targets) -> Self:
         other = copy.copy(self)
         other._use_rows(design, targets)

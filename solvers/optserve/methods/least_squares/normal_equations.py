@@ -38,7 +38,8 @@ class NormalEquations(Refinement):
     def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
         if last:
             return last
-        if isinstance(system, Tall) and not system.sparse and system.size >= _SINGLE_FROM:
+        dense = system.problem.row_length >= system.problem.width
+        if isinstance(system, Tall) and dense and system.size >= _SINGLE_FROM:
             rough = cholesky(system.gram(rough=True))
             if rough.least_pivot and least_eigenvalue(rough, system.units) > _LEAST_SINGLE:
                 return rough

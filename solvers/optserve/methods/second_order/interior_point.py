@@ -86,7 +86,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         gap, count = _total(problem, [(group.products.sum(), group.count()) for group in groups])
         if not gap > EPSILON / 100 * problem.scale(state.iterate.objective):
             raise Stuck("its steps are lost in rounding")
-        predicted, dx, moves = _predicted_and_corrected(_Newton(problem, state), groups, gap)
+        predicted, dx, moves = _predicted_and_corrected(problem, _Newton(problem, state), groups, gap, count)
         if not np.isfinite(dx).all():
             raise Stuck("its steps are lost in rounding")
 
@@ -147,12 +147,12 @@ class _Newton:
 
 
 def _predicted_and_corrected(
-    newton: _Newton, groups: list[Pairs], gap: float
+    problem: KinkedProblem, newton: _Newton, groups: list[Pairs], gap: float, count: float
 ) -> tuple[Array, Array, list[Move]]:
     """Mehrotra's two directions in x, and the second one's moves."""
     predicted, first = newton.direction([None] * len(groups))
-    primal, dual = _lengths(first, 1.0)
-    share = max(_gap_after(groups, first, primal, dual) / gap, 0.0) ** 3
+    primal, dual = _lengths(problem, first, 1.0)
+    share = max(_gap_after(problem, groups, first, primal, dual) / gap, 0.0) ** 3
     level = share * gap / count
     # After a short predictor, correcting for the error of a whole one can throw the iterate far away.
     for trust in (1.0, primal * dual):

@@ -17,6 +17,7 @@ from optserve.methods.parts.sketches import by_leverage
 from optserve.methods.second_order.newton import NewtonState
 from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
+from optserve.problems.sampling import own_stream
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -128,11 +129,30 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
 
     def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
-        """Solve on a sample, itself warm started, until what is left is below its sampling error."""
-        rows = problem.rows / _WARM_RATIO
-        if problem.quadratic or rows < max(10 * problem.size, 1500):
+        """Begin from a rough solution. Shards each find their own, and take one round to average them."""
+        ranks = problem.comm.size
+        if problem.quadratic or problem.rows / ranks / _WARM_RATIO < max(10 * problem.size, 1500):
             return problem.evaluate(x)
-        sample = problem.sample(rows, rng)
+        if ranks == 1:
+            rough, expected = self._rough(problem, x, rng)
+        else:
+            own_rng, share = own_stream(problem.comm, rng), problem.own_share
+            own = np.append(*self._rough(problem.local(), x, own_rng)) if share else np.zeros(len(x) + 1)
+            rough, (expected,) = np.split(problem.comm.all_reduce(share * own), [-1])
+        point = problem.evaluate(rough)
+        if point.objective <= 1.5 * expected:
+            return point
+        # A sample can be overfitted, for one if it is separable.
+        return min(problem.evaluate(x), point, key=lambda candidate: candidate.objective)
+
+    def _rough(self, problem: FiniteSum, x: Array, rng: Generator) -> tuple[Array, float]:
+        """Solve on a sample, itself warm started, until what is left is below its sampling error.
+
+        It also gives the sample's objective where that began.
+        """
+        sample = problem.sample(rows := problem.rows / _WARM_RATIO, rng)
+        if not sample.rows:
+            return x, 0.0
         state = self._at(sample, self._warmed(sample, x, rng))
         expected = state.iterate.objective
         with suppress(Stuck):
@@ -140,11 +160,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
                 state = self._stepped(sample, state, rng)
                 if 0 < state.decrement < _WARM_ERROR * problem.size / rows * state.iterate.objective:
                     break
-        point = problem.evaluate(state.iterate.x)
-        if point.objective <= 1.5 * expected:
-            return point
-        # A sample can be overfitted, for one if it is separable.
-        return min(point, problem.evaluate(x), key=lambda candidate: candidate.objective)
+        return state.iterate.x, expected
 
     def _stepped(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
         point, model, secants, rows, built_at = (

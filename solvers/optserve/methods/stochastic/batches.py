@@ -135,7 +135,8 @@ def linear_pass(
         if last < batches.count and problem.late():
             break
     change_variables(-1)
-    problem.work.read(last / batches.count, last / batches.count * len(order) * design.matrix.row_length)
+    visited = last / batches.count * len(order)
+    problem.work.read(visited / design.pass_rows, visited * design.matrix.row_length)
     _count_prox_calls(problem, at, last)
 
 

@@ -97,14 +97,11 @@ class Sdca(Method[LinearProblem, SdcaState]):
     def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
         design, penalty, rows = problem.design, problem.penalty, len(problem.design)
         table, v, bend = state.table.copy(), state.v.copy(), _parabola(problem)[0]
-        # The floor keeps the intercept moving when the penalty holds the coefficients still.
-        stored = design.columns.stored
-        intercept_norm = design.intercept * max(_INTERCEPT_SHARE * float(stored @ stored), 10 * penalty.l2)
         shrinking = self.shrinking and bend >= 0
         rule = Rule(
             step=1 / (penalty.l2 * problem.total_weight),
             threshold=penalty.l1 / penalty.l2,
-            intercept_norm=intercept_norm,
+            intercept_norm=intercept_norm(problem),
             bend=bend,
             tolerance=0.7 * problem.stop.tolerance,
             visits=round(self.most_passes(problem) * rows) if shrinking else rows,
@@ -120,13 +117,22 @@ class Sdca(Method[LinearProblem, SdcaState]):
         order = visits("reshuffled" if shrinking and rule.reshuffle else self.order, rows, state.key, rng)
         made = design.matrix.compiled(ascent)(order, loop, optional(offset), box, rule, table, v)
         problem.work.read(made / design.pass_rows, made * design.matrix.row_length)
-        w = _coefficients(problem, v)
-        x = np.append(w, v[-1] - design.columns.lift @ w)[: problem.size]
-        return SdcaState(self._shown(problem, x), table, v, state.key, begun=True)
+        return SdcaState(self._shown(problem, variables(problem, v)), table, v, state.key, begun=True)
 
     def _shown(self, problem: LinearProblem, x: Array) -> Point | Array:
         """After a long step, spare the driver a gradient that the certificate of a kink has no use for."""
         return problem.measure(x) if self.shrinking and isinstance(problem, KinkedProblem) else x
+
+
+def intercept_norm(problem: LinearProblem) -> float:
+    # The floor keeps the intercept moving when the penalty holds the coefficients still.
+    stored = problem.design.columns.stored
+    return problem.design.intercept * max(_INTERCEPT_SHARE * float(stored @ stored), 10 * problem.penalty.l2)
+
+
+def variables(problem: LinearProblem, v: Array) -> Array:
+    w = _coefficients(problem, v)
+    return np.append(w, v[-1] - problem.design.columns.lift @ w)[: problem.size]
 
 
 def _coefficients(problem: LinearProblem, v: Array) -> Array:

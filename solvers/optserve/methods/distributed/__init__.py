@@ -1,0 +1,1 @@
+"""Methods that do more work on each shard in order to need fewer rounds."""
