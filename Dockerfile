@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
-RUN python -m venv /opt/optserve && /opt/optserve/bin/pip install --no-cache-dir -c constraints.txt .
+RUN python -m venv /opt/optserve && /opt/optserve/bin/pip install --no-cache-dir -c constraints.txt ".[cluster]"
 
 FROM python:3.11-slim
 # A new named volume takes the owner of the folder that it is mounted on.

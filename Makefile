@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: run test lint bench reference constraints
 
-run: .venv/installed
+run: .venv/installed-cluster
 	$(BIN)/optserve serve --demo $(ARGS)
 
 test: .venv/installed-test

@@ -1,4 +1,5 @@
-# PostgreSQL, Redis, the API and a CPU worker. The three secrets have no defaults: see docs/deploy.md.
+# PostgreSQL, Redis, the API, a CPU worker and two cluster nodes.
+# The three secrets have no defaults: see docs/deploy.md.
 name: optserve
 
 x-settings: &settings
@@ -26,6 +27,7 @@ services:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}
     volumes:
       - database:/var/lib/postgresql/data
+    networks: [default, ranks]
     healthcheck:
       # Over TCP, because the server that sets up a new volume answers on the socket only.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=optserve]
@@ -73,6 +75,24 @@ services:
     volumes:
       - blobs:/var/lib/optserve
       - kernels:/var/cache/optserve
+
+  cluster:
+    <<: *optserve
+    command: [worker, --pool, cluster]
+    environment:
+      <<: *settings
+      OPTSERVE_CONCURRENCY: 1
+    deploy:
+      replicas: 2
+    networks: [ranks]
+    volumes:
+      - blobs:/var/lib/optserve
+      - kernels:/var/cache/optserve
+
+networks:
+  # MPI has no authentication, so nothing but the database shares the ranks' network.
+  ranks:
+    internal: true
 
 volumes:
   database:

@@ -164,6 +164,10 @@ class Stack:
         return self.client.get("/healthz").is_success
 
 
+def ranks_of(worker: psutil.Process) -> list[psutil.Process]:
+    return [each for each in worker.children() if is_alive(each) and "FI_TCP_IFACE" in each.environ()]
+
+
 def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-import psutil
 import pytest
 
 from tests.service.backing import eventually
 from tests.service.conftest import embedded_only, started
 from tests.service.examples import FIT_B, TABLE_B, assert_one_trace, checkpointed, npz, submit_slow
-from tests.service.stack import Client, Json, Stack, is_alive
+from tests.service.stack import Client, Json, Stack, is_alive, ranks_of
 
 PAIR = {"pool": "cluster", "nodes": 2}
 
@@ -19,10 +18,6 @@ def local(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
     quick = {"node_seconds": 2, "checkpoint_seconds": 0.05, "max_nodes": 3}
     with started(tmp_path_factory.mktemp("local"), None, **quick) as stack:
         yield stack
-
-
-def ranks_of(stack: Stack) -> list[psutil.Process]:
-    return [each for each in stack.worker.children() if is_alive(each) and "FI_TCP_IFACE" in each.environ()]
 
 
 def untidy_table() -> str:
@@ -50,13 +45,13 @@ def test_every_partition_gives_the_one_machine_answer_on_the_same_warm_ranks(loc
         assert result["warnings"] == alone["result"]["warnings"] != []
         assert 0 < result["counters"]["rounds"] < result["counters"]["bytes_sent"]
         assert client.job(job, "/solution")["classes"] == ["no", "yes"]
-        used |= set(ranks_of(local))
+        used |= set(ranks_of(local.worker))
     assert len(used) == 2
 
 
 def test_ranks_listen_only_on_loopback(local: Stack) -> None:
     local.client.submit(local.client.upload(TABLE_B), FIT_B, **PAIR)
-    sockets = [each for rank in ranks_of(local) for each in rank.net_connections()]
+    sockets = [each for rank in ranks_of(local.worker) for each in rank.net_connections()]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
@@ -86,7 +81,7 @@ def resumed(stack: Stack, job: Json, saved: int) -> Json:
 @pytest.mark.parametrize(("harm", "cause"), [("kill", "died of signal 9"), ("suspend", "froze")])
 def test_a_job_goes_on_from_its_checkpoint_when_a_rank_is_lost(local: Stack, harm: str, cause: str) -> None:
     job = submit_slow(local.client, **PAIR)
-    saved, before = checkpointed(local.store().database, job), ranks_of(local)
+    saved, before = checkpointed(local.store().database, job), ranks_of(local.worker)
 
     getattr(before[-1], harm)()
 
@@ -97,7 +92,7 @@ def test_a_job_goes_on_from_its_checkpoint_when_a_rank_is_lost(local: Stack, har
 
 def test_a_killed_server_takes_its_ranks_along_and_resumes(local: Stack) -> None:
     job = submit_slow(local.client, **PAIR)
-    saved, before = checkpointed(local.store().database, job), ranks_of(local)
+    saved, before = checkpointed(local.store().database, job), ranks_of(local.worker)
 
     local.worker.kill()
 
@@ -109,7 +104,7 @@ def test_a_killed_server_takes_its_ranks_along_and_resumes(local: Stack) -> None
 def test_a_fault_in_one_shard_fails_the_job_and_names_the_datasets_row(local: Stack) -> None:
     client, y = local.client, np.ones(40)
     client.submit(client.upload(TABLE_B), FIT_B, **PAIR)
-    before, y[33] = ranks_of(local), -1
+    before, y[33] = ranks_of(local.worker), -1
 
     job = client.submit(client.upload(npz(X=np.eye(40, 3), y=y)), {"loss": "poisson", "l2": 1}, **PAIR)
 

@@ -12,7 +12,7 @@ from optserve_store.tables import checkpoints, hosts, ranks
 from tests.service.backing import Postgres, eventually
 from tests.service.examples import assert_one_trace, checkpointed, npz
 from tests.service.hosts import network
-from tests.service.stack import Stack, is_alive, run
+from tests.service.stack import Stack, is_alive, ranks_of, run
 
 QUICK = {"lease_seconds": 4, "node_seconds": 2, "rescue_seconds": 0.2, "checkpoint_seconds": 0.05}
 
@@ -37,29 +37,25 @@ def test_three_hosts_reach_the_optimum_and_survive_the_loss_of_one(tmp_path: Pat
             with database.read() as db:
                 return db.scalars(query).all()
 
-        def add_host() -> None:
-            worker, before = cluster.add(stack), ask(select(hosts.c.id))
-            (id,) = eventually(lambda: set(ask(select(hosts.c.id))) - set(before))
-            workers[id] = worker
-
         assert run("migrate", **stack.settings).returncode == 0
+        lost = cluster.add(stack)
         stack.start_api()
-        workers = {}
-        for _ in range(3):
-            add_host()
+        (first,) = eventually(lambda: ask(select(hosts.c.id)))
+        for _ in range(2):
+            cluster.add(stack)
         dataset = client.upload(npz(X=X, y=y))
         request = {"solver": solver, "stop": stop, "pool": "cluster", "nodes": 3}
         straight = client.submit(dataset, problem, **request)
         job = client.submit(dataset, problem, wait=False, **request)
         saved = checkpointed(database, job)
-        lost = workers[ask(select(ranks.c.host_id).filter_by(job_id=job["id"], rank=0))[0]]
-        left_behind = lost.children()
+        assert ask(select(ranks.c.host_id).filter_by(job_id=job["id"], rank=0)) == [first]
+        (left_behind,) = ranks_of(lost)
 
         cluster.cut_off(lost)
 
         waiting = eventually(lambda: client.job(job)["waiting"])
         assert "asks for 3 nodes, but the cluster has 2" in waiting
-        add_host()
+        cluster.add(stack)
         job = client.job(job, wait=True)
         result = job["result"]
         assert (result["outcome"], result["nodes"], job["waiting"]) == ("optimal", 3, None)
@@ -68,8 +64,7 @@ def test_three_hosts_reach_the_optimum_and_survive_the_loss_of_one(tmp_path: Pat
         assert result["lower_bound"] <= alone.objective == pytest.approx(result["objective"], rel=2e-9)
         assert client.job(job, "/solution") == client.job(straight, "/solution")
         assert_one_trace(client, job)
-        # The lost host's rank ends by itself. A process that it started for parsing may stay.
-        eventually(lambda: not all(map(is_alive, left_behind)))
+        eventually(lambda: not is_alive(left_behind))
         eventually(lambda: ask(select(func.count()).select_from(checkpoints)) == [0])
         eventually(lambda: not any((stack.blobs / "checkpoints").iterdir()))
         lost.kill()

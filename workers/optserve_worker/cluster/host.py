@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from optserve_store import checkpoints, cluster, rows
 from optserve_store.cluster import Seat
+from optserve_store.leases import LeaseLost
 from optserve_store.store import Store
 from optserve_worker.cluster.member import Member
 from optserve_worker.cluster.network import Network
@@ -141,11 +142,12 @@ class Host:
         try:
             if member := Member.of(self._store, seat, neighbours, node.process, self._stopping):
                 member.run()
-        except Exception:
-            log.exception("%s: rank %d hit an error", seat.job_id, seat.rank)
+        except Exception as error:
+            expected = isinstance(error, OperationalError | LeaseLost)
+            log.warning("%s: rank %d broke off", seat.job_id, seat.rank, exc_info=not expected)
             node.process.kill()
-            self._seated.discard(seat)
-            time.sleep(1)
+            self._stopping.wait(1)
+            self._seated.discard(seat)  # If the attempt is still running, it needs this rank.
         finally:
             node.idle_since, node.thread = time.monotonic(), None
             self._woken.set()
