@@ -16,12 +16,18 @@ from optserve.problems.base import NewtonModel
 from optserve.problems.linear import LinearPoint, LinearProblem
 
 
-def stiffened(problem: LinearProblem, point: LinearPoint, share: float) -> LinearPoint:
-    """The point with each row's curvature raised to at least this share of its parabola's."""
+def stiffened(problem: LinearProblem, point: LinearPoint, share: float, earlier: Array | None) -> LinearPoint:
+    """The point with each row's curvature raised to at least this share of its parabola's.
+
+    `earlier` is the curvatures that this last gave.
+    """
     targets = problem.targets
     losses, slopes = _losses_and_slopes(problem.loop, frozen(targets.y), problem.predictors(point.x))
     least = np.divide(share / 2 * slopes**2, losses, out=np.zeros(len(losses)), where=losses > 1e-300)
     least = least if targets.weights is None else least * targets.weights
+    if earlier is not None:
+        # A row that has just stepped past a margin is likely to come back, so its curvature only fades.
+        least = np.maximum(least, min(3 * share, 0.7) * earlier * (point.curvatures == 0))
     return replace(point, curvatures=np.maximum(point.curvatures, least))
 
 

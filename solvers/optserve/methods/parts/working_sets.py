@@ -35,6 +35,7 @@ class Course(Record):
     stiffness: float = 0.0  # The share of curvature that rows are lent; see `stiffening`.
     damping: float = 0.0  # On the diagonal, for when that is not enough.
     sweeps: float = 4.0  # What a digit has cost coordinate descent.
+    curvatures: Array | None = None  # The rows', in the last model, while it is stiffened.
 
     def after(self, length: float, decrease: float, complete: bool) -> "Course":
         """Following a step of this length, on a working set that may have been `complete`."""
@@ -46,7 +47,9 @@ class Course(Record):
         if length < 0.02 and self.stiffness >= 0.1:
             damping = max(4 * self.damping, 1e-4)
         effort = min(self.effort * (2 if length < 1 or (slow and complete) else 1), 1e9)
-        return Course(decrease, effort, stiffness, damping, self.sweeps)
+        return Course(
+            decrease, effort, stiffness, damping, self.sweeps, self.curvatures if stiffness else None
+        )
 
 
 @dataclass(frozen=True)
@@ -149,9 +152,9 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
         problem.work.count("prox_calls")
         accuracy = min(max(accuracy, 1e-9), _ROUGH)
         if course.stiffness and isinstance(problem, LinearProblem) and isinstance(point, LinearPoint):
-            stiff = stiffened(problem, point, course.stiffness)
+            stiff = stiffened(problem, point, course.stiffness, course.curvatures)
             goal, course, hint = self.minimise(scope, stiff, model, accuracy, course, rng)
-            hint = hint and relaxed(hint, point, stiff)
+            hint, course = hint and relaxed(hint, point, stiff), replace(course, curvatures=stiff.curvatures)
         else:
             goal, course, hint = self.minimise(scope, point, model, accuracy, course, rng)
         x, decrease = point.x.copy(), -model.linear_change(goal)
