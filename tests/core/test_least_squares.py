@@ -128,6 +128,12 @@ def test_auto_goes_over_to_iterations_on_wide_data_and_both_branches_agree():
     assert chosen.coefficients == pytest.approx(direct.coefficients, abs=1e-6)
 
 
+@pytest.mark.parametrize(("width", "method"), [(10, "normal-equations"), (9, "newton-cg")])
+def test_the_width_of_the_switch_can_be_set(width, method):
+    result = generated(0, 200, 10, "squared").solve(direct_width=width)
+    assert (result.outcome, result.method) == ("optimal", method)
+
+
 def test_auto_falls_back_on_the_normal_equations_when_iterations_are_slow():
     rng = np.random.default_rng(0)
     X = sparse.diags_array([1.0, -2.0, 1.0], offsets=[0, 1, 2], shape=(1600, 1602)).T

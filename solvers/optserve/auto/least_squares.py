@@ -11,9 +11,9 @@ from optserve.methods.second_order.newton_cg import NewtonCg
 from optserve.plans import Plan, Stage
 from optserve.spec import Shape, Traits
 
-# About the passes that L-BFGS needs on well-conditioned data. With no l2, a proof needs every digit.
-_ITERATIVE_PASSES = 40
-_UNPENALISED_PASSES = 120
+_ITERATIVE_PASSES = 25  # What L-BFGS needs for every digit on well-conditioned data; 1,200 dense columns.
+_SHORT_RUN = 120
+_EVERY_DIGIT = 1e-24  # With no l2, a proof needs a gradient at the level of rounding.
 _SMALL_TIME = 2e7  # Nanoseconds; below this, coefficients good to every digit are worth more than speed.
 _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
 
@@ -27,8 +27,7 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
     time, one_pass = _times(shape)
     if direct_width is None:
-        allowed = max((_ITERATIVE_PASSES if traits.l2 else _UNPENALISED_PASSES) * one_pass, _SMALL_TIME)
-        if side <= _LARGEST_SIDE and time <= allowed:
+        if side <= _LARGEST_SIDE and time <= max(_ITERATIVE_PASSES * one_pass, _SMALL_TIME):
             return Plan((direct,), f"{gram} is cheap")
     elif side <= min(direct_width, NormalEquations.largest_side):
         return Plan((direct,), f"{gram} is within direct_width")
@@ -40,8 +39,10 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     # Switching after the time that the normal equations would take wastes at most half of it.
     passes = round(time / one_pass)
     # L-BFGS can be proven after every pass, and conjugate gradients need fewer passes in a long run.
-    short = passes <= _UNPENALISED_PASSES
-    first = Stage(smooth.lbfgs(traits), passes) if short else Stage(conjugate, math.isqrt(2 * passes))
+    if passes <= _SHORT_RUN:
+        first = smooth.hopeful_lbfgs(traits, passes, None if traits.l2 else _EVERY_DIGIT)
+    else:
+        first = Stage(conjugate, math.isqrt(2 * passes))
     return smooth.with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
 
 

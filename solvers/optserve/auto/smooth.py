@@ -36,13 +36,15 @@ class _Hopeful(Lbfgs):
     """L-BFGS that gives up as soon as it looks set to need more than `steps` further steps."""
 
     steps: int = 0
+    goal: float | None = None  # The relative decrease at which a proof is expected, if not the usual one.
 
     def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
         gains = [pair.curvature for pair in state.secants[-4:]]
         if len(gains) == 4:
             rate = min(math.sqrt(sum(gains[2:]) / sum(gains[:2])), 1.0)
             # A proof from the gradient alone needs a point well within the tolerance.
-            if gains[-1] * rate**self.steps > 0.01 * problem.stop.tolerance * state.iterate.objective:
+            goal = self.goal or 0.01 * problem.stop.tolerance
+            if gains[-1] * rate**self.steps > goal * state.iterate.objective:
                 raise Stuck("it was converging slowly")
         return super().step(problem, state, rng)
 
@@ -59,7 +61,7 @@ class _Wary(SubsampledNewton):
         assert isinstance(state, SubsampledState)
         assert isinstance(state.iterate, LinearPoint)
         assert isinstance(problem, LinearProblem)
-        curved = problem.design.total(np.count_nonzero(state.iterate.curvatures))
+        curved = problem.design.total(int(np.count_nonzero(state.iterate.curvatures)))
         if state.model and curved < problem.size and not (state.decrement and problem.penalty.l2):
             raise Stuck("too few rows had curvature")
         return super().step(problem, state, rng)
@@ -90,14 +92,13 @@ def _by_hessian_price(traits: Traits) -> Plan:
     newton = _newton_stages(traits)
     hessian = f"the objective is smooth, and a Hessian on {shape.columns:,} columns"
     if shape.columns > MOST_VARIABLES // 2:
-        return Plan(matrix_free(traits), f"{hessian} is too large")
+        return Plan(_matrix_free(traits), f"{hessian} is too large")
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
     if price > _COSTLY or not _hessian_fits(shape):
         steps = round(_HESSIANS * max(price, _COSTLY))
         return Plan((Stage(lbfgs(traits), steps), *newton), f"{hessian} is costly")
     if price > _CHEAP:
-        steps = round(_HESSIANS * price)
-        first = Stage(_Hopeful(standardize=lbfgs(traits).standardize, steps=steps), 2 * steps)
+        first = hopeful_lbfgs(traits, round(_HESSIANS * price))
         return Plan((first, *newton), f"{hessian} costs several passes, which easy problems do not repay")
     return Plan(newton, f"{hessian} is cheap")
 
@@ -115,7 +116,12 @@ def lbfgs(traits: Traits) -> Lbfgs:
     return Lbfgs(standardize=not (traits.l2 and traits.shape.columns > traits.shape.rows))
 
 
-def matrix_free(traits: Traits) -> tuple[Stage, ...]:
+def hopeful_lbfgs(traits: Traits, steps: int, goal: float | None = None) -> Stage:
+    """A trial of L-BFGS, before a method that costs about so many passes."""
+    return Stage(_Hopeful(standardize=lbfgs(traits).standardize, steps=steps, goal=goal), 2 * steps)
+
+
+def _matrix_free(traits: Traits) -> tuple[Stage, ...]:
     first = lbfgs(traits)
     return Stage(first, None if first.standardize else _PLAIN_STEPS), Stage(Lbfgs())
 

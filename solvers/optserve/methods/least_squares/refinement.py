@@ -10,7 +10,7 @@ from numpy.random import Generator
 from optserve.arrays import EPSILON, Array
 from optserve.factors import Factor, singular
 from optserve.methods import needs
-from optserve.methods.base import Method, State
+from optserve.methods.base import Method, State, Stuck
 from optserve.methods.least_squares.systems import Fit, OutOfTime, System, Tall, system_of
 from optserve.problems.base import Hint, NewtonModel, Point
 from optserve.problems.linear import LinearProblem
@@ -69,6 +69,8 @@ class Refinement(Method[LinearProblem, RefinedState]):
         return RefinedState(problem.evaluate(x))
 
     def step(self, problem: LinearProblem, state: RefinedState, rng: Generator) -> RefinedState:
+        if not state.iterate.gradient.any():
+            raise Stuck("the gradient is zero")
         system = system_of(problem, state.iterate)
         try:
             factor = self.factor(system, state.factor, rng)

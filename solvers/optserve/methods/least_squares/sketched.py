@@ -108,6 +108,6 @@ class Lsrn(Sketched):
         sketch, centre = np.zeros((system.size, rows)), np.zeros(rows)
         for start, stop in system.spans(max(_HELD // rows, 256)):
             gaussian, stored = rng.standard_normal((stop - start, rows)), system.stored(start, stop)
-            sketch += (sparse.csr_array(stored) if system.sparse else stored).T @ gaussian
+            sketch += sparse.csr_array(stored).T @ gaussian if system.sparse else stored.T @ gaussian
             centre += system.left[start:stop] @ gaussian
         return add_outer(sketch, system.right, centre).T / rows**0.5  # type: ignore[no-any-return]

@@ -198,7 +198,7 @@ class Wide(System):
         unit = float(np.linalg.norm(sizes * scales)) / rows**0.5 or 1.0
         # The intercept joins as one more column. It starts at its best value and is orthogonal to
         # the rest, so all that it does is to fill the gap that centring leaves in T's rank.
-        self.scales = np.append(scales, unit)[: problem.size]
+        self.scales: Array = np.append(scales, unit)[: problem.size]
         self.length, self.left, self.right = problem.size, centring(self.design) * self.scales, self.roots
         self.ridge = np.full(rows, problem.penalty.l2)
         self.units = np.sqrt(unit**2 + self.ridge)
@@ -237,15 +237,15 @@ class Wide(System):
         """A transposed copy of the data."""
         matrix = self.design.matrix
         if not self.sparse:
-            rows = self._weighted_rows(0, len(matrix))
-            return np.multiply(rows, self.scales, out=rows).T
+            dense = self._weighted_rows(0, len(matrix))
+            return np.multiply(dense, self.scales, out=dense).T
         rows = matrix.export(np.arange(matrix.width, dtype=np.uint32))
         values = (rows.data - matrix.shift[rows.indices]) * self.scales[rows.indices]
         values *= self.roots.repeat(np.diff(rows.indptr))
         return sparse.csc_array((values, rows.indices, rows.indptr), (self.length, self.size)).tocsr()
 
     def _coefficients(self, vector: Array) -> Array:
-        return self.scales**2 * self.design.transposed_product(self.roots * vector)
+        return np.square(self.scales) * self.design.transposed_product(self.roots * vector)
 
     def _normal_product(self, vector: Array) -> Array:
         return self.roots * self.design.product(self._coefficients(vector))

@@ -9,6 +9,8 @@ from optserve.problems.base import Point, Problem
 _DECREASE = 1e-4
 _FLATTENING = 0.9
 _TRIALS = 60
+_LOST = 1e-28  # At this share of the objective, even the slopes are mostly rounding.
+_BLIND_TRIALS = 4
 
 # Without this slack, a step at the level of rounding error could never be accepted.
 ROUNDING = 1e-14
@@ -31,7 +33,9 @@ def strong_wolfe(problem: Problem, point: Point, direction: Array, length: float
     """Find a step that lowers the objective and flattens the slope, by secants inside a bracket."""
     slope = float(point.gradient @ direction)
     low, low_slope, high, high_slope, best = 0.0, slope, math.inf, math.nan, None
-    for _ in range(_TRIALS if slope < 0 else 0):
+    for number in range(_TRIALS if slope < 0 else 0):
+        if number >= _BLIND_TRIALS and -length * slope < _LOST * abs(point.objective):
+            break
         trial = problem.evaluate(point.x + length * direction)
         trial_slope = float(trial.gradient @ direction)
         fell = _falls_enough(point, trial, length * slope)

@@ -34,7 +34,7 @@ def count_sketch(design: Design, chosen: Indices, buckets: Indices, scales: Arra
     """The sums of these rows, each times its scale, by bucket."""
     sketch = np.zeros((count, design.width + design.intercept))
     design.matrix.compiled(add_rows)(chosen, buckets, scales, sketch)
-    return add_outer(sketch, np.bincount(buckets, scales, count), centring(design))
+    return add_outer(sketch, np.asarray(np.bincount(buckets, scales, count), float), centring(design))
 
 
 def sketched_hessian(problem: LinearProblem, point: LinearPoint, rows: int, rng: Generator) -> Array:
@@ -63,7 +63,7 @@ def sketched_hessian(problem: LinearProblem, point: LinearPoint, rows: int, rng:
 def by_leverage(problem: LinearProblem, point: LinearPoint, rows: float, rng: Generator) -> Curvature:
     """Draw rows by their ridge leverage scores B_i' (B'B + l2)^-1 B_i, as estimated in two passes."""
     design = problem.design
-    if rows >= problem.rows:
+    if rows >= problem.rows or not problem.size:
         return Curvature(None, point.curvatures, 1.0)
     hessian = sketched_hessian(problem, point, _SKETCH_RATIO * problem.size + 32, rng)
     gaussian = rng.standard_normal((problem.size, _PROJECTIONS)) / np.sqrt(_PROJECTIONS)

@@ -42,9 +42,8 @@ class NewtonSketch(Method[LinearProblem, NewtonState]):
         point, rows = state.iterate, self.sketch_size or _ROWS_PER_VARIABLE * problem.size
         assert isinstance(point, LinearPoint)
         exact = problem.curvature(point, math.inf, "uniform", rng)
-        hessian = (
-            sketched_hessian(problem, point, rows, rng) if rows < problem.rows else problem.hessian(exact)
-        )
+        sketched = problem.size and rows < problem.rows
+        hessian = sketched_hessian(problem, point, rows, rng) if sketched else problem.hessian(exact)
         model = NewtonModel(exact, factorise(hessian, problem.restricted_product(exact, None)))
         direction = model.factor.solve(-point.gradient)
         moved, _ = armijo(problem, point, direction, float(point.gradient @ direction))

@@ -101,7 +101,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         )
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState | GrowingState:
-        if self.sampled_gradient and (rows := self._first_rows(problem)) < problem.rows:
+        rows = max(self._first_rows(problem), _ROWS_PER_VARIABLE * problem.size)
+        if self.sampled_gradient and rows < problem.rows:
             return GrowingState(x, rows)
         # A start that the user or an earlier method gave is likely to be better than a sample's.
         cold = self.warm_start and np.array_equal(x, problem.start())
