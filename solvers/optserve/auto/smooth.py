@@ -32,7 +32,7 @@ _PIECEWISE_STEPS = 25  # Where barrier-newton can take over.
 
 
 @dataclass(frozen=True)
-class _Hopeful(Lbfgs):
+class Hopeful(Lbfgs):
     """L-BFGS that gives up as soon as it looks set to need more than `steps` further steps."""
 
     steps: int = 0
@@ -118,7 +118,7 @@ def lbfgs(traits: Traits) -> Lbfgs:
 
 def hopeful_lbfgs(traits: Traits, steps: int, goal: float | None = None) -> Stage:
     """A trial of L-BFGS, before a method that costs about so many passes."""
-    return Stage(_Hopeful(standardize=lbfgs(traits).standardize, steps=steps, goal=goal), 2 * steps)
+    return Stage(Hopeful(standardize=lbfgs(traits).standardize, steps=steps, goal=goal), 2 * steps)
 
 
 def _matrix_free(traits: Traits) -> tuple[Stage, ...]:

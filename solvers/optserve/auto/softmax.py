@@ -1,6 +1,6 @@
 """The plan for several predictors a row."""
 
-from optserve.auto.smooth import _Hopeful, lbfgs
+from optserve.auto.smooth import Hopeful, lbfgs
 from optserve.matrices import DENSE_FROM
 from optserve.methods.first_order.fista import Fista
 from optserve.methods.second_order.block_newton import BlockNewton
@@ -37,7 +37,7 @@ def plan(traits: Traits) -> Plan:
     newton = (Stage(BlockNewton(), _NEWTON_STEPS if small else None), *last)
     if shape.entries < _FULL_COLUMN * shape.columns:
         return Plan(newton, f"{hessian} is costly, but products with it are cheap")
-    hopeful = _Hopeful(standardize=lbfgs(traits).standardize, steps=_PLAIN_STEPS)
+    hopeful = Hopeful(standardize=lbfgs(traits).standardize, steps=_PLAIN_STEPS)
     return Plan(
         (Stage(hopeful, _PLAIN_STEPS), *newton), f"{hessian} is costly, and an easy problem needs none"
     )

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -108,6 +109,7 @@ class Lsrn(Sketched):
         sketch, centre = np.zeros((system.size, rows)), np.zeros(rows)
         for start, stop in system.spans(max(_HELD // rows, 256)):
             gaussian, stored = rng.standard_normal((stop - start, rows)), system.stored(start, stop)
-            sketch += sparse.csr_array(stored).T @ gaussian if system.sparse else stored.T @ gaussian
+            table: Any = sparse.csr_array(stored) if system.sparse else stored
+            sketch += table.T @ gaussian
             centre += system.left[start:stop] @ gaussian
         return add_outer(sketch, system.right, centre).T / rows**0.5  # type: ignore[no-any-return]
