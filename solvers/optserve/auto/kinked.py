@@ -58,6 +58,8 @@ def plan(traits: Traits) -> Plan:
         return Plan(interior, "the loss has a kink and l2 is 0, which makes a linear program")
     # Switching once sdca has used what the interior-point method would need wastes at most half the time.
     passes = _interior_passes(shape) / _ASCENT_PASS
+    if shape.columns > 10 * shape.rows:
+        passes = max(passes, 5 * _LEAST_ASCENT)  # So few rows are seldom close to dependent.
     if passes < _LEAST_ASCENT:
         return Plan(interior, f"the loss has a kink, and a Gram matrix on {shape.columns:,} columns is cheap")
     reason = "the loss has a kink, and with l2 above 0 each row's dual value has a closed form"

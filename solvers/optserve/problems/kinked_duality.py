@@ -54,7 +54,7 @@ class _Search:
     def try_hint(self, dual: Array) -> None:
         problem, residuals = self.problem, self.point.residuals
         # A tolerance too tight to prove must not cost the best bound that can be.
-        rounding = 1e-11 * self.point.objective + 1e-14 * problem.null_objective
+        rounding = 1e-11 * self.point.objective + 1e-12 * problem.null_objective
         promising = problem.slack(residuals, dual) <= max(self.target, rounding)
         if not (promising or self.budget):
             return

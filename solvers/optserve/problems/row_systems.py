@@ -145,7 +145,7 @@ class _ByRows(RowSystem):
         design, matrix, roots = self.design, self.design.matrix, np.sqrt(self._inverse)
         design.count_pass()
         columns, mean = np.flatnonzero(roots).astype(np.uint32), matrix.shift - design.columns.lift
-        if matrix.row_length < design.width / 10:
+        if sparse.issparse(source := matrix.source()) and matrix.row_length < design.width / 10:
             part, center = (
                 matrix.export(columns) @ sparse.diags_array(roots[columns]),
                 (mean * roots)[columns],
@@ -154,6 +154,11 @@ class _ByRows(RowSystem):
             return np.asarray((part @ part.T).toarray() - along - along[:, None], order="C")
         gram = np.zeros((len(design), len(design)))
         for some in np.array_split(columns, 1 + len(columns) * len(design) // _BLOCK_ENTRIES):
-            block = (matrix.export(some).toarray() - mean[some]) * roots[some]
+            block = (
+                matrix.export(some).toarray()
+                if sparse.issparse(source)
+                else source[np.ix_(matrix.rows, some)]
+            )
+            block = (block - mean[some]) * roots[some]
             gram += block @ block.T
         return gram

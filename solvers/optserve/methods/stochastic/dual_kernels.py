@@ -25,6 +25,8 @@ DUAL, TARGET, LOW, HIGH, WEIGHT, NORM, PULL, LAST = range(COLUMNS := 8)
 
 _ASIDE = 2.0  # A row at a limit is set aside if it is pulled outward this many times the typical pull.
 _FALL = 30.0  # Every row is visited again once the gap on those in play has fallen this many times.
+# Each extrapolation multiplies the rounding error in the one before, which parts v from the dual values.
+_MOST_GROWTH = 1e3
 
 
 class Rule(NamedTuple):
@@ -69,6 +71,28 @@ def _dual_value(table: Array, v: Array, box: Array, rule: Rule) -> float:
     for k in range(len(table)):
         value -= table[k, WEIGHT] * table[k, DUAL] * (table[k, TARGET] + rule.bend * table[k, DUAL] / 2)
     return value
+
+
+@vector_formula
+def _in_play(order: Indices, table: Array, limit: float) -> int:
+    """Move to the back the rows that are held at a limit by a greater pull than this, and count the rest."""
+    kept = 0
+    for place in range(len(order)):
+        k = order[place]
+        pull, edge = table[k, PULL], table[k, HIGH if table[k, PULL] > 0 else LOW]
+        if abs(pull) <= limit or table[k, DUAL] != edge or table[k, LAST] != edge:
+            order[place], order[kept], kept = order[kept], k, kept + 1
+    return kept
+
+
+@vector_formula
+def _forget(table: Array, v: Array, last: Array) -> float:
+    """Measure the way travelled from here."""
+    for k in range(len(table)):
+        table[k, LAST] = table[k, DUAL]
+    for j in range(len(v)):
+        last[j] = v[j]
+    return 1.0
 
 
 def ascent(span: Kernel, entry: Kernel) -> Kernel:
@@ -148,8 +172,8 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
         last: Array,
         dv: Array,
         moves: Array,
-    ) -> float:
-        """Go on the way travelled since last time, as far as is best. Returns the change in the sum."""
+    ) -> tuple[float, float]:
+        """Go on the way travelled since last time. Returns the change in the dual's sum, and the length."""
         step, bend, threshold, width = rule.step, rule.bend, rule.threshold, len(v) - 1
         for j in range(len(v)):
             dv[j], last[j] = v[j] - last[j], v[j]
@@ -170,8 +194,8 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
             curvature += dv[j] * dv[j] if w or not threshold else 0.0
         share = 1 / rule.intercept_norm if rule.intercept_norm else 0.0
         length = (slope - share * v[-1] * dv[-1]) / (curvature + share * dv[-1] * dv[-1])
-        if not 0 < length < 1e6:
-            return 0.0
+        if not 0 < length < _MOST_GROWTH:
+            return 0.0, 0.0
 
         # Values that would pass a limit stop at it, so the move is kept only if it still gains.
         gain = change = 0.0
@@ -193,12 +217,12 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
                 / 2
             )
         if not gain > share * length * dv[-1] * (v[-1] + length * dv[-1] / 2):
-            return 0.0
+            return 0.0, 0.0
         for place in range(len(order)):
             table[order[place], DUAL] = moves[place]
         for j in range(len(v)):
             v[j] += length * dv[j]
-        return change
+        return change, length
 
     def ascend(
         storage: Any,
@@ -212,13 +236,15 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
         v: Array,
     ) -> int:
         """Sweep the rows in `order`, and then those in play. Returns the number of visits."""
-        seed, count, visits, since, imbalance = rule.seed, len(order), 0, 0, 0.0
-        last, dv, moves = v.copy(), np.empty(len(v)), np.empty(len(order))
+        seed, visits, since, imbalance = rule.seed, 0, 0, 0.0
+        count = len(order)
+        last, dv, moves = np.empty(len(v)), np.empty(len(v)), np.empty(len(order))
         for k in range(len(table)):
             imbalance += table[k, WEIGHT] * table[k, DUAL]
-            table[k, LAST] = table[k, DUAL]
-        whole, first, enough = True, 0.0, 0.0
+        whole, first, before, enough, growth = True, 0.0, 0.0, 0.0, _MOST_GROWTH
         while True:
+            if growth >= _MOST_GROWTH:
+                growth = _forget(table, v, last)
             if whole:
                 # The intercept is the multiplier of the constraint that the dual sums to zero.
                 jump = rule.step * rule.intercept_norm * imbalance
@@ -229,22 +255,20 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
                 return visits
             if whole:
                 first, enough = gap, rule.tolerance * _dual_value(table, v, box, rule)
-            owed = rule.step * rule.intercept_norm * imbalance**2
-            if gap + owed <= enough:
+            # The gaps were met before the rows moved, so part of the latest rate of fall is still to show.
+            left = gap * np.sqrt(gap / max(before, gap, 1e-300))
+            before = gap
+            if left + rule.step * rule.intercept_norm * imbalance**2 <= enough:
                 return visits
             if 100 * since >= len(v):  # On wide data, short sweeps cost less than a look at every column.
-                imbalance += extrapolate(storage, rows, order[:count], box, rule, table, v, last, dv, moves)
-                since = 0
-            if whole := gap <= first / _FALL or gap <= enough:
+                change, length = extrapolate(
+                    storage, rows, order[:count], box, rule, table, v, last, dv, moves
+                )
+                imbalance, since, growth = imbalance + change, 0, max(growth * length, 1.0)
+                count = _in_play(order[:count], table, _ASIDE * typical)
+            whole = gap <= max(first / _FALL, enough)
+            if whole:
                 count = len(order)
-            elif not since:
-                kept, limit = 0, _ASIDE * typical
-                for place in range(count):
-                    k = order[place]
-                    pull, edge = table[k, PULL], table[k, HIGH if table[k, PULL] > 0 else LOW]
-                    if abs(pull) <= limit or table[k, DUAL] != edge or table[k, LAST] != edge:
-                        order[place], order[kept], kept = order[kept], k, kept + 1
-                count = kept
             if rule.reshuffle:
                 seed = _shuffle(order[:count], seed)
 
