@@ -36,7 +36,7 @@ class Rule(NamedTuple):
     bend: float  # Negative if there is no closed form.
     tolerance: float  # Sweeps end once their own estimate of the relative gap is below this,
     visits: int  # or once they have made this many visits.
-    reshuffle: bool
+    reshuffle: bool  # Before every sweep.
     seed: int
 
 
@@ -53,11 +53,12 @@ def _conjugate(value: float, threshold: float, box: Array, j: int) -> float:
 
 
 @formula
-def _shuffle(order: Indices, seed: int) -> int:
-    for last in range(len(order) - 1, 0, -1):
+def _shuffle(rows: Indices, out: Indices, seed: int) -> int:
+    for place in range(len(rows)):
         seed = seed * 6364136223846793005 + 1442695040888963407
-        other = (((seed >> 32) & 0xFFFFFFFF) * (last + 1)) >> 32
-        order[last], order[other] = order[other], order[last]
+        other = np.uint64((((seed >> 32) & 0xFFFFFFFF) * (place + 1)) >> 32)
+        out[place] = out[other]
+        out[other] = rows[place]
     return seed
 
 
@@ -75,13 +76,13 @@ def _dual_value(table: Array, v: Array, box: Array, rule: Rule) -> float:
 
 @vector_formula
 def _in_play(order: Indices, table: Array, limit: float) -> int:
-    """Move to the back the rows that are held at a limit by a greater pull than this, and count the rest."""
+    """Drop the rows that are held at a limit by a greater pull than this, and count the rest."""
     kept = 0
     for place in range(len(order)):
         k = order[place]
         pull, edge = table[k, PULL], table[k, HIGH if table[k, PULL] > 0 else LOW]
-        if abs(pull) <= limit or table[k, DUAL] != edge or table[k, LAST] != edge:
-            order[place], order[kept], kept = order[kept], k, kept + 1
+        order[kept] = k
+        kept += (abs(pull) <= limit) | (table[k, DUAL] != edge) | (table[k, LAST] != edge)
     return kept
 
 
@@ -96,7 +97,7 @@ def _forget(table: Array, v: Array, last: Array) -> float:
 
 
 def ascent(span: Kernel, entry: Kernel) -> Kernel:
-    @vector_formula
+    @formula
     def add_row(storage: Any, i: int, factor: float, rule: Rule, v: Array) -> None:
         for position in range(*span(storage, i)):
             j, value = entry(storage, i, position)
@@ -182,7 +183,7 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
             k = order[place]
             u, weight = table[k, DUAL], table[k, WEIGHT]
             move, table[k, LAST] = u - table[k, LAST], u
-            if move and (u == table[k, LOW] or u == table[k, HIGH]):
+            if (move != 0) & ((u == table[k, LOW]) | (u == table[k, HIGH])):
                 add_row(storage, rows[k], step * weight * move, rule, dv)
                 move = 0.0
             moves[place] = move
@@ -237,7 +238,7 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
     ) -> int:
         """Sweep the rows in `order`, and then those in play. Returns the number of visits."""
         seed, visits, since, imbalance = rule.seed, 0, 0, 0.0
-        count = len(order)
+        count, playing, turn = len(order), order.copy(), order.copy()
         last, dv, moves = np.empty(len(v)), np.empty(len(v)), np.empty(len(order))
         for k in range(len(table)):
             imbalance += table[k, WEIGHT] * table[k, DUAL]
@@ -249,7 +250,10 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
                 # The intercept is the multiplier of the constraint that the dual sums to zero.
                 jump = rule.step * rule.intercept_norm * imbalance
                 v[-1], last[-1] = v[-1] - jump, last[-1] - jump
-            gap, typical, change = sweep(storage, rows, order[:count], loop, offset, box, rule, table, v)
+            if rule.reshuffle:
+                seed = _shuffle(playing[:count], turn, seed)
+            visited = turn[:count] if rule.reshuffle else playing[:count]
+            gap, typical, change = sweep(storage, rows, visited, loop, offset, box, rule, table, v)
             visits, since, imbalance = visits + count, since + count, imbalance + change
             if visits >= rule.visits:
                 return visits
@@ -262,14 +266,12 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
                 return visits
             if 100 * since >= len(v):  # On wide data, short sweeps cost less than a look at every column.
                 change, length = extrapolate(
-                    storage, rows, order[:count], box, rule, table, v, last, dv, moves
+                    storage, rows, playing[:count], box, rule, table, v, last, dv, moves
                 )
                 imbalance, since, growth = imbalance + change, 0, max(growth * length, 1.0)
-                count = _in_play(order[:count], table, _ASIDE * typical)
+                count = _in_play(playing[:count], table, _ASIDE * typical)
             whole = gap <= max(first / _FALL, enough)
             if whole:
-                count = len(order)
-            if rule.reshuffle:
-                seed = _shuffle(order[:count], seed)
+                count, playing = len(order), order.copy()
 
     return ascend

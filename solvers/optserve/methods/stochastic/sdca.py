@@ -57,7 +57,7 @@ class Sdca(Method[LinearProblem, SdcaState]):
     constraint that the dual sums to zero, in an augmented Lagrangian that is updated after each pass.
 
     With `shrinking` (Hsieh et al., 2008) a step is many sweeps. They skip the rows whose dual values
-    are held at a limit, and each is extrapolated by an exact line search.
+    are held at a limit, never draw with replacement, and are each extrapolated by an exact line search.
     """
 
     name = "sdca"
@@ -108,7 +108,7 @@ class Sdca(Method[LinearProblem, SdcaState]):
             bend=bend,
             tolerance=0.7 * problem.stop.tolerance,
             visits=round(self.most_passes(problem) * rows) if shrinking else rows,
-            reshuffle=self.order != "shuffled-once",
+            reshuffle=shrinking and self.order != "shuffled-once",
             seed=order_key(rng),
         )
         loop, offset = (0, 0.0, 0.0, 0.0), None
@@ -116,8 +116,9 @@ class Sdca(Method[LinearProblem, SdcaState]):
             loop = pointwise.bind(pointwise.dual_step_loop, problem.loss.derivatives, astuple(problem.loss))
             offset = problem.targets.offset
         box = np.column_stack([penalty.box.lower, penalty.box.upper]) if penalty.box else np.empty((0, 2))
-        # Rows in play are a set, so none may be drawn twice.
-        order = visits("reshuffled" if shrinking and rule.reshuffle else self.order, rows, state.key, rng)
+        order = (
+            np.arange(rows, dtype=np.uint32) if rule.reshuffle else visits(self.order, rows, state.key, rng)
+        )
         made = design.matrix.compiled(ascent)(order, loop, optional(offset), box, rule, table, v)
         problem.work.read(made / design.pass_rows, made * design.matrix.row_length)
         w = _coefficients(problem, v)
