@@ -105,6 +105,7 @@ class _Search:
         problem, x = self.problem, self.point.x
         low, high, design = problem.low, problem.high, problem.design
         held, wanted = np.ones(problem.size, bool), np.zeros(problem.size)
+        solved = False
         for _ in range(rounds):
             room = (dual - low) * (high - dual) / (high - low)
             rows = np.flatnonzero(room > 0).astype(np.uint32)
@@ -115,6 +116,8 @@ class _Search:
             excess, free = self._excess(gradient)
             # A variable at zero or at a bound joins in once its constraint is broken.
             broken = held & (free | (excess != 0))
+            if solved and not broken.any():
+                return
             held, wanted = held & ~broken, np.where(broken, gradient - excess, wanted)
             # Rows near the kink move at the least cost, which is |r| for each unit.
             room = room[rows] / (abs(self.point.residuals[rows]) + self.gap)
@@ -130,8 +133,7 @@ class _Search:
             if length == 1:
                 gap = self.gap
                 self._prove(dual)
-                if not clipped and self.gap < gap:
-                    return
+                solved = not clipped and self.gap < gap
 
     def _round_passes(self, rows: int, variables: int) -> float:
         """The time that a round of repair takes, in passes."""
