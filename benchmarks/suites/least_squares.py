@@ -30,7 +30,7 @@ TASKS = {
     "CASP": casp,
     "tall": partial(dense, 200_000, 100, 1e2),
     "many columns": partial(dense, 20_000, 1000, 1e2),
-    "ill-conditioned": partial(dense, 100_000, 100, 1e9),
+    "ill-conditioned": partial(dense, 100_000, 100, 1e8),
     "w8a, ridge": partial(ridge, "w8a"),
     "news20, ridge": partial(ridge, "news20"),
 }
