@@ -47,7 +47,9 @@ def _plan(spec: JobSpec, start: Start | None, description: Description, max_feat
     _check_shards(spec, chosen)
     counted = model.target != "classes" or chosen.classes is not None
     classes = chosen.classes if model.target == "classes" else None
-    traits = model.traits(Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes))
+    traits = model.traits(
+        Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes, spec.nodes)
+    )
     _check_size(traits.variables - traits.intercept, "variables", "make the model smaller", max_features)
     warnings: list[str] = []
     if start is not None:

@@ -88,7 +88,6 @@ class Rank:
             self._shard, self._key = self._read(request, share, comm), key
         design, rows = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
-        comm.rounds = comm.bytes_sent = 0
         resume = (
             None
             if share.resume is None
