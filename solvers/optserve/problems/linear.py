@@ -205,7 +205,7 @@ class LinearProblem(FiniteSum):
         return duality.certify(self, point, hint, target, budget, rng)
 
     def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
-        return separation.explain(self, point.x, target, rng) if self.may_be_unattained else None
+        return separation.explain(self, point, target, rng) if self.may_be_unattained else None
 
     @property
     def may_be_unattained(self) -> bool:

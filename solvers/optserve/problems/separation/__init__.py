@@ -15,6 +15,7 @@ from numpy.random import Generator
 
 from optserve import pointwise
 from optserve.arrays import Array, frozen
+from optserve.problems.base import Point
 from optserve.problems.separation import search
 from optserve.problems.separation.directions import Directions
 
@@ -24,15 +25,19 @@ if TYPE_CHECKING:
 _PLAINLY_PINNED = 0.25  # For when there are too many rows for the argument above.
 
 
-def explain(problem: "LinearProblem", x: Array, target: float, rng: Generator) -> str | None:
-    directions, targets = Directions(problem), problem.targets
+def explain(problem: "LinearProblem", point: Point, target: float, rng: Generator) -> str | None:
+    directions, targets, x = Directions(problem), problem.targets, point.x
     # For these losses a row's slope is no larger than its loss.
     slopes = abs(pointwise.slopes(problem.loop, frozen(targets.y), problem.predictors(x)))
     least = 4 * target * problem.total_weight / (1.0 if targets.weights is None else targets.weights)
     pinned = (directions.sides == 0) | (slopes > np.clip(least, 1e-9, _PLAINLY_PINNED))
     if pinned.all():
         return None
-    for candidate in search.candidates(directions, x, pinned, rng):
+    # Likewise a variable that the gradient presses hard against its bound cannot be part of d.
+    steep, free = point.gradient**2 > 1e3 * target * problem.diagonal(point), problem.least_slope(point) != 0
+    if near := not (steep & free).any():
+        directions.lower[steep] = directions.upper[steep] = 0.0
+    for candidate in search.candidates(directions, x, pinned, rng, thorough=near):
         direction, moved = directions.checked(candidate)
         if moved:
             return _account(directions, direction, moved)

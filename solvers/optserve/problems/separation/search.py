@@ -15,15 +15,21 @@ from optserve.problems.base import Problem, Undecided
 from optserve.problems.sampling import draw
 from optserve.problems.separation.directions import ZERO, Directions
 
+_FEW = 100  # Variables, or dimensions of a null space.
 _MOST_FACTORED = 2048
 _MOST_PRODUCTS = 2000
-_PROGRAM_SECONDS = (2, 8, 32)  # A program cannot be interrupted, so it is tried with growing limits.
 
 
-def candidates(directions: Directions, x: Array, pinned: Any, rng: Generator) -> Iterator[Array]:
+def candidates(
+    directions: Directions, x: Array, pinned: Any, rng: Generator, *, thorough: bool
+) -> Iterator[Array]:
+    """Unless `thorough`, a large problem is only tried with directions that cost a few passes."""
+    design = directions.design
     if not pinned.any():
         yield x
-    design = directions.design
+    if not (thorough or len(x) <= _FEW):
+        yield directions.lone(np.arange(design.width))
+        return
     units = np.sqrt(np.append(design.columns.squares, 1.0)[: len(x)]) * (directions.lower < directions.upper)
     search = _narrow if len(x) <= _MOST_FACTORED else _wide
     yield from search(directions, x, pinned, units, rng)
@@ -48,6 +54,9 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
     involved = (abs(basis * units[:, None]) > ZERO).any(axis=1)
     yield directions.lone(np.flatnonzero(involved[: design.width]))
     yield basis @ (free.T @ (x * units)[used])
+    if free.shape[1] > _FEW:
+        yield from _programmed(directions, pinned)
+        return
     kept = (np.where(abs(free) > ZERO, free, 0.0), directions.lower[used], directions.upper[used])
     for steps in program(directions.problem, sparse.vstack(moves).T.tocsr(), kept):
         yield basis @ steps
@@ -62,18 +71,23 @@ def _moves(directions: Directions, direction: Array, pinned: Any) -> Array:
 
 def _wide(directions: Directions, x: Array, pinned: Any, units: Array, rng: Generator) -> Iterator[Array]:
     """With many columns, one that occurs in a single class is the usual cause."""
-    design, problem = directions.design, directions.problem
-    columns = np.arange(design.width, dtype=np.uint32)
-    yield directions.lone(columns)
+    yield directions.lone(np.arange(directions.design.width))
     scales = np.divide(1.0, units, out=np.zeros(len(x)), where=units > 0)
     probe, solved = _null_part(directions, scales * rng.standard_normal(len(x)), pinned, scales)
     if solved and not _moves(directions, probe, pinned).any():
         return
     yield _null_part(directions, x * (units > 0), pinned, scales)[0]
+    yield from _programmed(directions, pinned)
+
+
+def _programmed(directions: Directions, pinned: Any) -> Iterator[Array]:
+    """A program on the user's own columns, which keeps whatever sparsity they have."""
+    design, problem = directions.design, directions.problem
+    columns = np.arange(design.width, dtype=np.uint32)
     parts: list[Any] = [design.matrix.export(columns), np.ones((len(pinned), int(design.intercept)))]
     table = sparse.csr_array(sparse.hstack(parts))
     loose = sparse.diags_array(directions.sides[~pinned]) @ table[~pinned]
-    kept = (sparse.eye_array(len(x)), directions.lower, directions.upper)
+    kept = (sparse.eye_array(problem.size), directions.lower, directions.upper)
     yield from map(directions.from_user, program(problem, loose, kept, (table[pinned], 0, 0)))
 
 
@@ -99,12 +113,11 @@ def program(problem: Problem, gains: Any, *kept: tuple[Any, Any, Any]) -> Iterat
     gains = gains[np.diff(gains.indptr) > 0]
     limits = [LinearConstraint(*limit) for limit in ((gains, 0, 1), *kept)]
     costs = -np.asarray(gains.sum(axis=0)).ravel()
-    for seconds in _PROGRAM_SECONDS:
-        if not (left := problem.seconds_left()):
-            raise Undecided
+    seconds = 2.0  # A program cannot be interrupted, so it is tried with growing limits.
+    while left := problem.seconds_left():
         found = milp(costs, constraints=limits, bounds=Bounds(), options={"time_limit": min(seconds, left)})
         if found.status != 1:  # Not the time limit.
             yield from [found.x] if found.fun is not None and found.fun < -0.5 else []
             return
-    if not problem.seconds_left():
-        raise Undecided
+        seconds *= 4
+    raise Undecided
