@@ -10,7 +10,6 @@ from optserve.arrays import Array
 from optserve.problems.base import Problem, Undecided
 
 MOST_ENTRIES = 10**7
-_SECONDS = (2, 8, 32)  # A program cannot be interrupted, so it is tried with growing limits.
 _OUT_OF_TIME, _NONE, _FOUND = range(3)
 
 
@@ -39,9 +38,8 @@ def program(problem: Problem, gains: Any, *kept: tuple[Any, Any, Any]) -> Iterat
     gains = of_all_shards(problem, gains[np.diff(gains.indptr) > 0])
     limits = [LinearConstraint(*limit) for limit in ((gains, 0, 1), *kept)]
     costs = -np.asarray(gains.sum(axis=0)).ravel()
-    for seconds in _SECONDS:
-        if problem.late():
-            raise Undecided
+    seconds = 2.0  # A program cannot be interrupted, so it is tried with growing limits.
+    while not problem.late():
         answer = np.append(np.zeros(len(costs)), _OUT_OF_TIME)
         if problem.comm.rank == 0:
             options = {"time_limit": min(seconds, problem.seconds_left())}
@@ -52,5 +50,5 @@ def program(problem: Problem, gains: Any, *kept: tuple[Any, Any, Any]) -> Iterat
         if (answer := problem.comm.broadcast(answer))[-1] != _OUT_OF_TIME:
             yield from [answer[:-1]] if answer[-1] == _FOUND else []
             return
-    if problem.late():
-        raise Undecided
+        seconds *= 4
+    raise Undecided

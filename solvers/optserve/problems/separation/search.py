@@ -16,14 +16,21 @@ from optserve.problems.sampling import draw
 from optserve.problems.separation.directions import ZERO, Directions
 from optserve.problems.separation.programs import of_all_shards, program
 
+_FEW = 100  # Variables, or dimensions of a null space.
 _MOST_FACTORED = 2048
 _MOST_PRODUCTS = 2000
 
 
-def candidates(directions: Directions, x: Array, pinned: Any, rng: Generator) -> Iterator[Array]:
+def candidates(
+    directions: Directions, x: Array, pinned: Any, rng: Generator, *, thorough: bool
+) -> Iterator[Array]:
+    """Unless `thorough`, a large problem is only tried with directions that cost a few passes."""
     design = directions.design
     if not design.total(pinned.any()):
         yield x
+    if not (thorough or len(x) <= _FEW):
+        yield directions.lone(np.arange(design.width))
+        return
     units = np.sqrt(np.append(design.columns.squares, 1.0)[: len(x)]) * (directions.lower < directions.upper)
     search = _narrow if len(x) <= _MOST_FACTORED else _wide
     yield from search(directions, x, pinned, units, rng)
@@ -48,6 +55,9 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
     involved = (abs(basis * units[:, None]) > ZERO).any(axis=1)
     yield directions.lone(np.flatnonzero(involved[: design.width]))
     yield basis @ (free.T @ (x * units)[used])
+    if free.shape[1] > _FEW:
+        yield from _programmed(directions, pinned)
+        return
     kept = (np.where(abs(free) > ZERO, free, 0.0), directions.lower[used], directions.upper[used])
     for steps in program(directions.problem, sparse.vstack(moves).T.tocsr(), kept):
         yield basis @ steps
@@ -63,20 +73,26 @@ def _moves(directions: Directions, direction: Array, pinned: Any) -> Array:
 
 def _wide(directions: Directions, x: Array, pinned: Any, units: Array, rng: Generator) -> Iterator[Array]:
     """With many columns, one that occurs in a single class is the usual cause."""
-    design, problem = directions.design, directions.problem
-    columns = np.arange(design.width, dtype=np.uint32)
-    yield directions.lone(columns)
+    yield directions.lone(np.arange(directions.design.width))
     scales = np.divide(1.0, units, out=np.zeros(len(x)), where=units > 0)
     probe, solved = _null_part(directions, scales * rng.standard_normal(len(x)), pinned, scales)
     if solved and not design.total(_moves(directions, probe, pinned).any()):
         return
     yield _null_part(directions, x * (units > 0), pinned, scales)[0]
+    yield from _programmed(directions, pinned)
+
+
+def _programmed(directions: Directions, pinned: Any) -> Iterator[Array]:
+    """A program on the user's own columns, which keeps whatever sparsity they have."""
+    design, problem = directions.design, directions.problem
+    columns = np.arange(design.width, dtype=np.uint32)
     parts: list[Any] = [design.matrix.export(columns), np.ones((len(pinned), int(design.intercept)))]
     table = sparse.csr_array(sparse.hstack(parts))
     loose = sparse.diags_array(directions.sides[~pinned]) @ table[~pinned]
-    kept = (sparse.eye_array(len(x)), directions.lower, directions.upper)
-    held = (of_all_shards(problem, table[pinned]), 0, 0)
-    yield from map(directions.from_user, program(problem, loose, kept, held))
+    kept = (sparse.eye_array(problem.size), directions.lower, directions.upper)
+    yield from map(
+        directions.from_user, program(problem, loose, kept, (of_all_shards(problem, table[pinned]), 0, 0))
+    )
 
 
 def _null_part(directions: Directions, vector: Array, pinned: Any, scales: Array) -> tuple[Array, bool]:
