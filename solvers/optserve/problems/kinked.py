@@ -53,6 +53,10 @@ class KinkedProblem(LinearProblem):
         smooth = self.mean(self.losses(residuals)) + self.penalty.smooth(w)
         return KinkedPoint(x, smooth + self.penalty.nonsmooth(w), smooth, np.empty(0), residuals)
 
+    def diagonal(self, point: Point) -> Array:
+        """The loss has no curvature to measure, so it counts as 1."""
+        return self.units**2 + self.ridge
+
     def losses(self, residuals: Array) -> Array:
         return np.maximum(self.low * residuals, self.high * residuals)
 

@@ -80,27 +80,25 @@ class _Search:
             self._repair(dual, _ROUNDS)
 
     def try_smoothed(self) -> None:
-        """Take the slopes of the loss with its kinks rounded, ever less so while that helps."""
+        """Take the slopes of the loss with its kinks rounded; sharpen and repair them while that helps."""
         problem, residuals = self.problem, self.point.residuals
-        width = problem.mean(abs(residuals)) or 1.0
+        middle, half = (problem.high + problem.low) / 2, (problem.high - problem.low) / 2
+        width, dual = problem.mean(abs(residuals)) or 1.0, middle
         while self.gap > self.target and self.budget > 0 and not problem.late():
-            gap = self.gap
+            # The limit lets a row that the last repair put on a slope leave it again.
+            gap, angles = self.gap, np.arctanh(np.clip((dual - middle) / half, -0.99, 0.99))
             for _ in range(100):
-                dual = self._rounded(residuals / width)
+                dual = middle + half * np.tanh(angles + residuals / width)
                 if problem.slack(residuals, dual) <= max(gap / 8, self.target / 4):
                     break
                 width /= 2
             self.budget -= 1
             self._prove(dual)
-            self._repair(dual, 4 * _ROUNDS)
-            if self.gap > gap / 2:
+            dual = self._repair(dual, 4 * _ROUNDS)
+            if self.gap > 0.9 * gap:
                 return
 
-    def _rounded(self, residuals: Array) -> Array:
-        low, high = self.problem.low, self.problem.high
-        return low + (high - low) * (1 + np.tanh(residuals)) / 2
-
-    def _repair(self, dual: Array, rounds: int) -> None:
+    def _repair(self, dual: Array, rounds: int) -> Array:
         """Make X'u what the penalty asks for at the point, keeping u between the slopes."""
         problem, x = self.problem, self.point.x
         low, high, design = problem.low, problem.high, problem.design
@@ -111,13 +109,13 @@ class _Search:
             rows = np.flatnonzero(room > 0).astype(np.uint32)
             self.budget -= self._round_passes(round(design.total(len(rows))), int(problem.free(x).sum()))
             if self.gap <= self.target or self.budget < 0 or problem.late():
-                return
+                break
             gradient = problem.dual_gradient(x, dual)
             excess, free = self._excess(gradient)
             # A variable at zero or at a bound joins in once its constraint is broken.
             broken = held & (free | (excess != 0))
             if solved and not broken.any():
-                return
+                break
             held, wanted = held & ~broken, np.where(broken, gradient - excess, wanted)
             # Rows near the kink move at the least cost, which is |r| for each unit.
             room = room[rows] / (abs(self.point.residuals[rows]) + self.gap)
@@ -132,8 +130,8 @@ class _Search:
             wanted -= length * problem.ridge * dx
             if length == 1:
                 gap = self.gap
-                self._prove(dual)
-                solved = not clipped and self.gap < gap
+                solved = (self._prove(dual) <= 1e-14 or self.gap < gap) and not clipped
+        return dual
 
     def _round_passes(self, rows: int, variables: int) -> float:
         """The time that a round of repair takes, in passes."""

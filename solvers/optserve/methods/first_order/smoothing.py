@@ -40,7 +40,7 @@ class _Smoothed(KinkedProblem):
         return SmoothedPoint(x, objective, smooth, self.dual_gradient(x, dual), true, dual)
 
     def diagonal(self, point: Point) -> Array:
-        return self.units**2 / self.mu + self.ridge
+        return np.asarray(self.units**2 / self.mu + self.ridge)
 
 
 @dataclass(frozen=True)

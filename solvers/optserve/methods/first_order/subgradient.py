@@ -52,10 +52,7 @@ class Subgradient(Method[FiniteSum, SubgradientState]):
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubgradientState:
         point = _with_subgradient(problem, x)
-        metric = np.ones(problem.size)
-        if self.standardize:
-            kinked = isinstance(problem, KinkedProblem)
-            metric = problem.units**2 + problem.ridge if kinked else problem.diagonal(point)
+        metric = problem.diagonal(point) if self.standardize else np.ones(problem.size)
         radius = self.radius or _first_radius(problem, point, metric)
         return SubgradientState(point, point, x, metric, radius, 0.0, 0, x, None)
 

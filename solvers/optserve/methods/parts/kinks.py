@@ -18,5 +18,5 @@ def smooth_or_two_lines(traits: Traits) -> str | None:
     )
 
 
-def _names(kind: type[Kinked]) -> set[str | None]:
+def _names(kind: type) -> set[str | None]:
     return {getattr(kind, "name", None)}.union(*map(_names, kind.__subclasses__()))

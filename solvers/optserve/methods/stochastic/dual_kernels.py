@@ -43,7 +43,7 @@ class Rule(NamedTuple):
 @formula
 def _coefficient(value: float, threshold: float, box: Array, j: int) -> float:
     value -= min(max(value, -threshold), threshold)
-    return min(max(value, box[j, 0]), box[j, 1]) if len(box) else value  # type: ignore[no-any-return]
+    return min(max(value, box[j, 0]), box[j, 1]) if len(box) else value
 
 
 @formula
