@@ -76,7 +76,7 @@ def _wide(directions: Directions, x: Array, pinned: Any, units: Array, rng: Gene
     yield directions.lone(np.arange(directions.design.width))
     scales = np.divide(1.0, units, out=np.zeros(len(x)), where=units > 0)
     probe, solved = _null_part(directions, scales * rng.standard_normal(len(x)), pinned, scales)
-    if solved and not design.total(_moves(directions, probe, pinned).any()):
+    if solved and not directions.design.total(_moves(directions, probe, pinned).any()):
         return
     yield _null_part(directions, x * (units > 0), pinned, scales)[0]
     yield from _programmed(directions, pinned)
