@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, RowMapping, delete, exists, false, func, insert, select, update
 
+from optserve import Checkpoint
 from optserve_store import trace
 from optserve_store.blobs import Blobs
 from optserve_store.leases import Lease
@@ -20,12 +21,12 @@ def prefix(job_id: str) -> str:
     return f"checkpoints/{job_id}"
 
 
-def write(blobs: Blobs, blob: str, data: bytes) -> None:
-    blobs.put(f"{blob}/state", data)
+def write(blobs: Blobs, blob: str, checkpoint: Checkpoint) -> None:
+    blobs.put(f"{blob}/state", checkpoint.to_bytes())
 
 
-def read(blobs: Blobs, blob: str) -> bytes:
-    return bytes(blobs.read(f"{blob}/state", 0, None))
+def read(blobs: Blobs, blob: str) -> Checkpoint:
+    return Checkpoint.from_bytes(bytes(blobs.read(f"{blob}/state", 0, None)))
 
 
 def add(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, blob: str) -> list[str]:

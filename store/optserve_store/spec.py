@@ -193,6 +193,7 @@ class JobSpec(Section):
         description="How the rows are divided among the nodes.",
         json_schema_extra={"enum": list(partitions.NAMES)},
     )
+    relatedness: bool = Field(False, description="Whether to measure how alike the shards are at the answer.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -32,11 +32,11 @@ def untidy_table() -> str:
 
 def test_every_partition_gives_the_one_machine_answer_on_the_same_warm_ranks(local: Stack) -> None:
     client, problem = local.client, {"loss": "logistic", "l2": 1e-3, "target": "y"}
-    table, stop, used = client.upload(untidy_table()), {"tolerance": 1e-10}, set()
+    table, stop, used, delta = client.upload(untidy_table()), {"tolerance": 1e-10}, set(), {}
     alone = client.submit(table, problem, stop=stop)
 
     for partition in ("random", "random", "file", "label"):
-        job = client.submit(table, problem, stop=stop, partition=partition, **PAIR)
+        job = client.submit(table, problem, stop=stop, partition=partition, relatedness=True, **PAIR)
 
         result = job["result"]
         assert result, job["error"]
@@ -46,7 +46,9 @@ def test_every_partition_gives_the_one_machine_answer_on_the_same_warm_ranks(loc
         assert 0 < result["counters"]["rounds"] < result["counters"]["bytes_sent"]
         assert client.job(job, "/solution")["classes"] == ["no", "yes"]
         used |= set(ranks_of(local.worker))
+        delta[partition] = result["relatedness"]
     assert len(used) == 2
+    assert delta["random"] < delta["file"]
 
 
 def test_ranks_listen_only_on_loopback(local: Stack) -> None:
@@ -119,6 +121,7 @@ def test_a_fault_in_one_shard_fails_the_job_and_names_the_datasets_row(local: St
     [
         ({"nodes": 17}, "nodes", "grants at most 16"),
         ({"nodes": 5}, "nodes", "cannot share 4 rows"),
+        ({"nodes": 2, "solver": {"method": "saga"}}, "method", "saga"),
         ({"nodes": 0}, "nodes", "from 1"),
         ({"partition": "sorted"}, "partition", "file, label, random"),
     ],

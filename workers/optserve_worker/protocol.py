@@ -58,6 +58,7 @@ class Solve:
     stop: Stop
     warnings: list[str]
     sent_at: float
+    relatedness: bool = False
     share: Share | None = None
 
 

@@ -98,6 +98,7 @@ class SolveJob(Task):
             stop=spec.to_stop(),
             warnings=planned.warnings,
             sent_at=time.time(),
+            relatedness=spec.relatedness,
         )
 
     def _spec(self) -> JobSpec:

@@ -43,8 +43,11 @@ class Result(BaseModel):
     reason: str | None = Field(description="Why `auto` chose it.")
     device: str
     nodes: int
+    relatedness: float | None = Field(None, description="The shards' delta, if it was asked for.")
     resumed_from: int | None = Field(None, description="The checkpoint's iteration, if it went on from one.")
-    timings: dict[str, float] = Field(description="Seconds: queue, load, compile, solve, certificate.")
+    timings: dict[str, float] = Field(
+        description="Seconds: queue, load, compile, solve, certificate; on shards, compute, communication."
+    )
     counters: dict[str, int | float]
 
 
@@ -60,6 +63,7 @@ class JobReply(BaseModel):
     pool: str
     nodes: int
     partition: str = Field(description="How the rows are divided among the nodes.")
+    relatedness: bool
     waiting: str | None = Field(
         description="While it asks for more nodes than the cluster has, this says so."
     )

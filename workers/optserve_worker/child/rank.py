@@ -88,14 +88,9 @@ class Rank:
             self._shard, self._key = self._read(request, share, comm), key
         design, rows = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
-        resume = (
-            None
-            if share.resume is None
-            else Checkpoint.from_bytes(checkpoints.read(self._blobs, share.resume))
-        )
-        recorder = solving.Recorder(
-            design.features.compact(), self._setup.max_iterate_bytes, self._send, resume
-        )
+        resume = None if share.resume is None else checkpoints.read(self._blobs, share.resume)
+        features, budget = design.features.compact(), self._setup.max_iterate_bytes
+        recorder = solving.Recorder(features, budget, self._send, resume)
         saver = Saver(comm, self._blobs, share)
 
         def observe(progress: Progress) -> None:
@@ -149,7 +144,7 @@ class Saver:
         if wait > 0:
             return None
         blob = f"{self._prefix}-{checkpoint.iteration}"
-        checkpoints.write(self._blobs, blob, checkpoint.to_bytes())
+        checkpoints.write(self._blobs, blob, checkpoint)
         self._comm.least(0)  # Waits for the slowest writer here, where the solver's clock is stopped.
         self._met = time.monotonic()
         self._due = self._met + max(self._seconds, (self._met - now) / SAVING_SHARE)

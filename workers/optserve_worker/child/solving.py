@@ -56,6 +56,7 @@ def fit(request: Solve, design: Design, rows: NDArray[Any] | None = None, **keyw
         method=request.method,
         start=request.start,
         seed=request.seed,
+        relatedness=request.relatedness,
         keep_metrics=False,
         **keywords,
         **{item.name: getattr(request.model, item.name) for item in fields(request.model)},

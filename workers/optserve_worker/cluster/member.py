@@ -99,6 +99,13 @@ class SolveShare(SolveJob):
 class Member(Attempt):
     _task: SolveShare
 
+    def __init__(self, task: SolveShare, process: SolverProcess, stopping: threading.Event) -> None:
+        super().__init__(task, process, stopping)
+        self._heard = self._answered = time.monotonic()  # The last sign of life, and the last Pong.
+        self._used, self._stuck = -1.0, False
+        self._joining = math.inf  # Since when it has waited for the others' ports.
+        self._deadline = math.inf  # For obeying a cancellation.
+
     @classmethod
     def of(
         cls, store: Store, seat: Seat, neighbours: int, process: SolverProcess, stopping: threading.Event
@@ -114,8 +121,6 @@ class Member(Attempt):
             self._process.send(self._task.request())
         except InputError as error:
             return Refused(str(error))
-        self._heard, self._used, self._stuck = time.monotonic(), -1.0, False
-        self._deadline = self._joining = math.inf
         try:
             last = self._relay()
         except LeaseLost:
@@ -134,6 +139,8 @@ class Member(Attempt):
                 beat = now + BEAT_SECONDS
                 if self._is_frozen():
                     return Crashed("the solver process froze")
+                if now - self._answered > 3 * BEAT_SECONDS:  # One that waits answers at once.
+                    self._report(stuck=False)
                 self._record(None)
                 self._process.send(Ping())
             wait = BEAT_SECONDS
@@ -149,10 +156,15 @@ class Member(Attempt):
                 self._joining = time.monotonic()
             elif not isinstance(reply, Pong):
                 return reply
-            elif reply.stuck != self._stuck:
-                self._stuck = reply.stuck
-                self._write(cluster.report, self._task.seat, stuck=reply.stuck)
+            else:
+                self._answered = self._heard
+                self._report(stuck=reply.stuck)
         return None
+
+    def _report(self, *, stuck: bool) -> None:
+        if stuck != self._stuck:
+            self._stuck = stuck
+            self._write(cluster.report, self._task.seat, stuck=stuck)
 
     def _record(self, batch: Batch | None) -> None:
         # Only rank 0 is told of a cancellation. The ranks agree on it at their next iteration.
