@@ -314,6 +314,37 @@ def test_the_search_without_a_dense_matrix_agrees(kind, monkeypatch):
     assert optserve.solve(X, y, loss="softmax").outcome == ("optimal" if kind == "nearly" else "unbounded")
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_unbounded_is_said_exactly_when_a_linear_program_finds_a_direction(intercept):
+    outcomes = set()
+    for seed in range(25):
+        case = generated(30, 4, 3, seed=seed, density=0.3, intercept=intercept)
+        A, unit = np.column_stack([case.X, np.full(30, intercept)]), np.eye(3)
+        margins = np.array(
+            [np.kron(unit[y] - rival, a) for a, y in zip(A, case.y, strict=True) for rival in unit]
+        )
+        limits = optimize.LinearConstraint(margins, 0, 1)
+        gain = -optimize.milp(-margins.sum(axis=0), constraints=limits, bounds=optimize.Bounds()).fun
+        outcome = case.solve(tolerance=[0.3, 1e-6][seed % 2]).outcome
+        assert outcome == ("unbounded" if gain > 0.5 else "optimal"), seed
+        outcomes.add(outcome)
+    assert len(outcomes) == 2
+
+
+def test_the_intercepts_are_not_penalised():
+    case = generated(200, 4, 3, weighted=True, l2=1e9)
+    result, totals = case.solve(tolerance=1e-10), np.bincount(case.y, case.weights)
+    assert result.outcome == "optimal"
+    assert_allclose(special.softmax(result.intercept), totals / totals.sum(), rtol=1e-6)
+
+
+def test_a_start_that_saturates_every_row_is_recovered_from():
+    case = CASES["l2, weighted"]
+    result = case.solve(start=1e4 * np.random.default_rng(0).standard_normal((3, 4)))
+    assert result.outcome == "optimal"
+    assert result.objective == pytest.approx(minimum("l2, weighted"), rel=1e-6)
+
+
 def test_correlated_columns_cost_block_newton_few_more_products():
     case = generated(4000, 40, 5, density=1, l2=1e-8)
     plain = case.solve("block-newton")

@@ -15,7 +15,7 @@ from optserve.spec import Traits
 
 _MOST_FACTORED = 2048
 _CHEAP = 6  # Above this many passes for a sampled Hessian, products are cheaper.
-_NEWTON_STEPS = 50  # Twice what hard problems take.
+_SAMPLED_STEPS, _BLOCK_STEPS = 30, 100  # Only all but separable classes take more.
 _PLAIN_STEPS = 50  # They take about as long as a solve by block-newton.
 _FULL_COLUMN = 100  # With fewer entries a column, L-BFGS spends more on its own vectors than on the data.
 
@@ -26,15 +26,16 @@ def plan(traits: Traits) -> Plan:
         plain = Fista() if traits.bounded else Owlqn()
         stages = (Stage(ProxNewton()), Stage(plain, 300), Stage(ProxNewton()), Stage(plain), Stage(Fista()))
         return Plan(stages, "Newton steps need only the coefficients that are off zero and off their bounds")
-    shape, small = traits.shape, traits.variables <= _MOST_FACTORED
+    shape = traits.shape
     length = shape.columns if shape.density >= DENSE_FROM else shape.entries / shape.rows
     costs = Costs(shape.rows, length, shape.columns, shape.classes)
     hessian = f"the objective is smooth, and a Hessian on {traits.variables:,} variables"
-    last = (Stage(Newton()), Stage(Lbfgs())) if small else (Stage(Lbfgs()),)
-    if small and costs.hessian(20 * traits.variables, traits.variables) <= _CHEAP:
-        sampled = SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True)
-        return Plan((Stage(sampled, _NEWTON_STEPS), *last), f"{hessian} is cheap")
-    newton = (Stage(BlockNewton(), _NEWTON_STEPS if small else None), *last)
+    newton: tuple[Stage, ...] = (Stage(BlockNewton()), Stage(Lbfgs()))
+    if traits.variables <= _MOST_FACTORED:
+        newton = (Stage(BlockNewton(), _BLOCK_STEPS), Stage(Newton()), Stage(Lbfgs()))
+        if costs.hessian(20 * traits.variables, traits.variables) <= _CHEAP:
+            sampled = SubsampledNewton(sampling="row-norm", adaptive=True, memory=10, warm_start=True)
+            return Plan((Stage(sampled, _SAMPLED_STEPS), *newton), f"{hessian} is cheap")
     if shape.entries < _FULL_COLUMN * shape.columns:
         return Plan(newton, f"{hessian} is costly, but products with it are cheap")
     hopeful = Hopeful(standardize=lbfgs(traits).standardize, steps=_PLAIN_STEPS)

@@ -41,13 +41,15 @@ def certify(
     problem: "SoftmaxProblem", point: "SoftmaxPoint", hint: Hint, target: float, budget: float, rng: Generator
 ) -> Certificate:
     """An array as a hint is the Newton step that led here."""
-    proof = Proof(problem, point, target, rng)
+    proof, counts = Proof(problem, point, target, rng), problem.work.counts
+    # Attempts that may be long, here or in the search for separation, must not be repeated at every step.
+    thrifty = counts["certificate_passes"] <= counts["passes"] + _LONG_RUN
     if isinstance(hint, np.ndarray):
         # The method's next step does what a correction would, so with a ridge the gradient will soon do.
         if proof.ridge_suffices():
             proof.try_gradient(always=budget > _LONG_RUN)
             budget = 0
-        elif abs(float(point.gradient @ hint)) <= target / 10:
+        elif thrifty and abs(float(point.gradient @ hint)) <= target / 10:
             budget = max(budget, _LAST_PRODUCTS)
     else:
         proof.try_gradient(always=False)
@@ -55,7 +57,8 @@ def certify(
             proof.try_model(hint)
     if budget > 0 and point.objective - proof.bound > target:
         proof.try_all_rows(budget)
-    return Certificate(proof.bound, proof.settled or (problem.unpenalised and _is_futile(problem, point)))
+    settled = thrifty and problem.unpenalised and (proof.settled or _is_futile(problem, point))
+    return Certificate(proof.bound, settled)
 
 
 def _is_futile(problem: "SoftmaxProblem", point: "SoftmaxPoint") -> bool:
@@ -110,8 +113,7 @@ class Proof:
         if decrement <= self.target < self.point.objective - self.bound:
             # The probabilities must be this point's own, and a sample's would seldom move far enough.
             products = _HINT_PRODUCTS * (1 if model.curvature.rows is None else 4)
-            self._correct(model.variables, model.factor.solve, products)
-            self.settled = True
+            self.settled = self._correct(model.variables, model.factor.solve, products) <= self.target
 
     def try_all_rows(self, budget: float) -> None:
         free = self.free()

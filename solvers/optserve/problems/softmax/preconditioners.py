@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from optserve.problems.softmax.problem import SoftmaxCurvature, SoftmaxProblem
 
 _ROWS_PER_FEATURE = 3
-_SAMPLE_PASSES = 1  # The blocks' samples are at least as large as this much time allows.
+_SAMPLE_PASSES = 3  # The blocks' samples are at least as large as this much time allows.
 _BLOCK_PASSES = 100  # The most that building them may take.
 _SMALL = 2**23  # So many numbers are never too much memory.
 _MOST_MARGINS = 1500

@@ -7,7 +7,7 @@ infimum, a class that still has more of a row's probability than that is pinned:
 move. The pinned margins usually determine every variable, which ends the search.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import linalg, sparse
 
-from optserve.arrays import Array, Indices, Operator
+from optserve.arrays import Array, Indices
 from optserve.factors import cholesky
 from optserve.iterative import conjugate_gradients, scaling
 from optserve.matrices.passes import Kernel
@@ -35,7 +35,11 @@ _MOST_FACTORED = 2048
 _MOST_PRODUCTS = 2000
 _MOST_ENTRIES = 10**7  # Of a linear program.
 _LIKELY = 0.1  # A probability that many margins should exceed, for the argument to pin enough of them.
+_LEAST = 1e-9  # A smaller one says nothing, for rounding.
 _POLISHING_STEPS = 30
+
+NullPart = Callable[[Array], tuple[Array, bool]]
+"""Gives the part of a direction that moves no pinned margin, and whether it was found to rounding level."""
 
 
 def explain(problem: "SoftmaxProblem", point: "SoftmaxPoint", target: float, rng: Generator) -> str | None:
@@ -66,6 +70,7 @@ class Search:
         self.units = np.sqrt(np.append(self.design.columns.squares, 1.0)[: problem.height])
         if problem.box:
             self.units[np.isfinite(problem.table(problem.box.upper - problem.box.lower)[:, 0])] = 0.0
+        self.scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
 
     def lone_columns(self) -> list[int]:
         """Those in which a threshold has one class on one side and the rest on the other, ties allowed."""
@@ -83,23 +88,25 @@ class Search:
         varied = highs.max(axis=1) > lows.min(axis=1)
         return np.flatnonzero(found & varied & (self.units[: problem.width] > 0)).tolist()
 
-    def margins(self, direction: Array) -> Array:
-        z = products.predictors(self.design, direction)
+    def _margins(self, W: Array, constants: Array) -> Array:
+        self.design.count_pass()
+        z = self.design.matrix.block_product(W, constants)
         return np.subtract(np.take_along_axis(z, self.y[:, None], axis=1), z, out=z)
 
     def checked(self, direction: Array) -> list[int]:
         """The columns that matter most, if some margins rise along the direction and none falls."""
-        direction = products.centred(direction) * (self.units > 0)[:, None]
-        sizes = abs(direction[: self.problem.width]).max(axis=1)
-        effects = sizes * self.problem.typical_entries
-        if not effects.any():
+        direction = products.centred(direction) * (self.scales > 0)
+        W, constants = direction[: self.problem.width], products.constants(self.design, direction)
+        effects = abs(W).max(axis=1) * self.problem.typical_entries
+        if not (largest := effects.max(initial=0.0)):
             return []
-        direction, sizes, effects = (values / effects.max() for values in (direction, sizes, effects))
+        # What is no more than rounding error is dropped.
+        effects, constants = effects / largest, constants / largest * (abs(constants).max() > ZERO * largest)
+        W = W / largest * (effects > ZERO)[:, None]
         # Each row is judged by its own terms, so that a huge entry elsewhere excuses nothing.
-        constant = abs(products.constants(self.design, direction)).max()
-        noise = ZERO * (np.sqrt(self.design.row_norms(sizes**2)) + constant + 1e-4)
+        sizes, margins = abs(W).max(axis=1), self._margins(W, constants)
+        noise = ZERO * (np.sqrt(self.design.row_norms(sizes**2)) + abs(constants).max())
         noise += rounding.intercept_noise(self.design.columns, sizes)
-        margins = self.margins(direction)
         if (margins.min(axis=1) >= -noise).all() and (margins.max(axis=1) > 100 * noise).any():
             return [j for j in np.argsort(-effects).tolist() if effects[j] > 0.01]
         return []
@@ -107,53 +114,101 @@ class Search:
     def candidates(self, point: "SoftmaxPoint", target: float, rng: Generator) -> Iterator[Array]:
         """Directions that leave the pinned margins alone, the cheapest first. None of them is trusted."""
         problem = self.problem
-        yield problem.table(point.x)
-        point, target = self._polished(point, target, rng)
-        curvature = problem.curvature(point, np.inf, "uniform", rng)
-        least = np.maximum(4 * target * problem.total_weight / problem.row_weights, 1e-9)
-        pinned = curvature.probabilities > least[:, None]
-        pinned[np.arange(problem.rows), self.y] = True
-        if pinned.all():
-            return
-        # The Hessian for these probabilities is flat exactly where no pinned margin moves.
-        even = pinned / pinned.sum(axis=1, keepdims=True)
-        curvature = replace(curvature, weights=np.ones(problem.rows), probabilities=even)
-        if problem.size <= _MOST_FACTORED:
-            yield from self._narrow(problem.table(point.x), pinned, curvature)
-        else:
-            yield from self._wide(problem.table(point.x), pinned, curvature, rng)
+        # With many rows or a loose tolerance little would be pinned, so go nearer to the infimum.
+        for least in (_LIKELY, _LEAST):
+            point, target = self._polished(point, target, least / (4 * problem.rows), rng)
+            yield (x := problem.table(point.x))
+            pinned, curvature = self._pinned(point, target, rng)
+            if pinned.all():
+                return
+            basis = self._null_basis(curvature) if problem.size <= _MOST_FACTORED else None
+            null_part = self._by_products(curvature, rng) if basis is None else self._by_basis(basis)
+            probe, solved = null_part(self.scales * rng.standard_normal(x.shape))
+            if solved and not self._moves(probe, pinned).any():
+                return
+            yield null_part(x * (self.scales > 0))[0]
+        yield from self._wide_program(pinned) if basis is None else self._narrow_program(basis, pinned)
 
-    def _polished(self, point: "SoftmaxPoint", target: float, rng: Generator) -> tuple["SoftmaxPoint", float]:
-        """With many rows or a loose tolerance nothing would be pinned, so go nearer to the infimum."""
+    def _polished(
+        self, point: "SoftmaxPoint", target: float, goal: float, rng: Generator
+    ) -> tuple["SoftmaxPoint", float]:
+        """Take Newton steps until at most `goal` is left to gain, and say how much is."""
+        problem = self.problem
         for _ in range(_POLISHING_STEPS):
-            if 4 * target * self.problem.rows <= _LIKELY:
+            if target <= goal:
                 break
-            proof = Proof(self.problem, point, 0.0, rng)
+            if problem.late():
+                raise Undecided
+            proof = Proof(problem, point, 0.0, rng)
             free = proof.free()
-            step, decrement = proof.newton_step(free, proof.preconditioner(free, 100), 100)
+            step, decrement = proof.newton_step(free, proof.preconditioner(free, 300), 100)
             target = min(target, 4 * decrement)
-            trials = (self.problem.evaluate(self.problem.inside(point.x + step / 4**k)) for k in range(8))
-            if (
-                lower := next((trial for trial in trials if trial.objective < point.objective), None)
-            ) is None:
+            trials = (problem.evaluate(problem.inside(point.x + step / 3**k)) for k in range(15))
+            if not (lower := next((trial for trial in trials if trial.objective < point.objective), None)):
                 break
             point = lower
         return point, target
 
-    def _narrow(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature") -> Iterator[Array]:
-        """Search the null space of the pinned margins, with the last class held at zero."""
+    def _pinned(self, point: "SoftmaxPoint", target: float, rng: Generator) -> tuple[Any, "SoftmaxCurvature"]:
+        """The pinned margins, and a Hessian that is flat exactly where none of them moves."""
         problem = self.problem
-        units = (self.units[:, None] * (np.arange(problem.classes) < problem.classes - 1)).ravel()
-        used: Indices = np.flatnonzero(units).astype(np.uint32)
-        gram = problem.hessian(curvature, used) / np.outer(units[used], units[used])
+        curvature = problem.curvature(point, np.inf, "uniform", rng)
+        least = np.maximum(4 * target * problem.total_weight / problem.row_weights, _LEAST)
+        pinned = curvature.probabilities > least[:, None]
+        pinned[np.arange(problem.rows), self.y] = True
+        even = pinned / pinned.sum(axis=1, keepdims=True)
+        return pinned, replace(curvature, weights=np.ones(problem.rows), probabilities=even)
+
+    def _moves(self, direction: Array, pinned: Any) -> Array:
+        """What the loose margins gain. The direction is null only up to what shows in the pinned ones."""
+        margins = self._margins(direction[: self.problem.width], products.constants(self.design, direction))
+        moves: Array = margins[~pinned]
+        moves[abs(moves) <= 100 * abs(margins[pinned]).max() + 1e-9] = 0.0
+        return moves
+
+    def _null_basis(self, curvature: "SoftmaxCurvature") -> Array:
+        """With the last class held at zero. The columns are orthonormal in the features' units."""
+        problem = self.problem
+        scales = (self.scales * (np.arange(problem.classes) < problem.classes - 1)).ravel()
+        used: Indices = np.flatnonzero(scales).astype(np.uint32)
+        gram = problem.hessian(curvature, used) * np.outer(scales[used], scales[used])
         if gram.diagonal().all() and cholesky(gram.copy()).least_pivot > 1e-6:
-            return
+            return np.zeros((problem.size, 0))
         values, vectors = linalg.eigh(gram)
         free = vectors[:, values <= 1e-12 * values.max(initial=0.0)]
         basis = np.zeros((problem.size, free.shape[1]))
-        basis[used] = free / units[used, None]
-        yield problem.table(basis @ (free.T @ ((x - x[:, -1:]).ravel() * units)[used]))
-        moves, entries = [], 0
+        basis[used] = free * scales[used, None]
+        return basis
+
+    def _by_basis(self, basis: Array) -> NullPart:
+        def null_part(table: Array) -> tuple[Array, bool]:
+            measured = (table - table[:, -1:]) * self.units[:, None] ** 2
+            return self.problem.table(basis @ (measured.ravel() @ basis)), True
+
+        return null_part
+
+    def _by_products(self, curvature: "SoftmaxCurvature", rng: Generator) -> NullPart:
+        problem, scales = self.problem, self.scales.repeat(self.problem.classes)
+        product = partial(problem.hessian_product, curvature)
+        inverse = scaling(scales**2) if problem.box else preconditioner(problem, curvature, rng).solve
+
+        def null_part(table: Array) -> tuple[Array, bool]:
+            right = product(table.ravel())
+            enough, solved = 1e-13 * linalg.norm(scales * right), [False]
+
+            def done(residual: Array) -> bool:
+                if problem.late():
+                    raise Undecided
+                solved[0] = bool(linalg.norm(scales * residual) <= enough)
+                return solved[0]
+
+            moving = conjugate_gradients(product, right, inverse, done, _MOST_PRODUCTS)
+            return table - problem.table(moving), solved[0]
+
+        return null_part
+
+    def _narrow_program(self, basis: Array, pinned: Any) -> Iterator[Array]:
+        problem, moves, entries = self.problem, [], 0
         for column in basis.T:
             moves.append(sparse.csr_array(self._moves(problem.table(column), pinned)[None, :]))
             if (entries := entries + moves[-1].nnz) > _MOST_ENTRIES or problem.late():
@@ -161,23 +216,8 @@ class Search:
         for steps in program(problem, sparse.vstack(moves).T.tocsr()) if entries else ():
             yield problem.table(basis @ steps)
 
-    def _moves(self, direction: Array, pinned: Any) -> Array:
-        """What the loose margins gain. The direction is null only up to what shows in the pinned ones."""
-        margins = self.margins(direction)
-        moves: Array = margins[~pinned]
-        moves[abs(moves) <= 100 * abs(margins[pinned]).max() + 1e-9] = 0.0
-        return moves
-
-    def _wide(self, x: Array, pinned: Any, curvature: "SoftmaxCurvature", rng: Generator) -> Iterator[Array]:
+    def _wide_program(self, pinned: Any) -> Iterator[Array]:
         problem = self.problem
-        scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
-        flat = scales.repeat(problem.classes)
-        inverse = scaling(flat**2) if problem.box else preconditioner(problem, curvature, rng).solve
-        null_part = partial(self._null_part, partial(problem.hessian_product, curvature), inverse, flat)
-        probe, solved = null_part(scales * rng.standard_normal(x.shape))
-        if solved and not self._moves(probe, pinned).any():
-            return
-        yield null_part(x * (scales > 0))[0]
         if 2 * pinned.size * self.design.matrix.row_length > _MOST_ENTRIES:
             raise Undecided
         used = np.flatnonzero(self.units[: problem.width]).astype(np.uint32)
@@ -196,27 +236,11 @@ class Search:
             return table
 
         for steps in program(problem, margins(~pinned), (margins(pinned), 0, 0)):
-            direction = np.zeros(x.shape)
+            direction = np.zeros((problem.height, problem.classes))
             direction[np.flatnonzero(self.units)] = steps.reshape(problem.classes, -1).T
             if self.design.intercept:
                 direction[-1] += direction[-1] - problem.intercepts(direction)
             yield direction
-
-    def _null_part(
-        self, product: Operator, inverse: Operator, scales: Array, table: Array
-    ) -> tuple[Array, bool]:
-        """The part of a direction that moves no pinned margin, and whether it was found to rounding level."""
-        right = product(table.ravel())
-        enough, solved = 1e-13 * linalg.norm(scales * right), [False]
-
-        def done(residual: Array) -> bool:
-            if self.problem.late():
-                raise Undecided
-            solved[0] = bool(linalg.norm(scales * residual) <= enough)
-            return solved[0]
-
-        moving = conjugate_gradients(product, right, inverse, done, _MOST_PRODUCTS)
-        return table - self.problem.table(moving), solved[0]
 
 
 def _ranges(span: Kernel, entry: Kernel) -> Kernel:
