@@ -338,11 +338,12 @@ def test_the_intercepts_are_not_penalised():
     assert_allclose(special.softmax(result.intercept), totals / totals.sum(), rtol=1e-6)
 
 
-def test_a_start_that_saturates_every_row_is_recovered_from():
-    case = CASES["l2, weighted"]
+@pytest.mark.parametrize("name", ["plain", "l2, weighted", "l1"])
+def test_a_start_that_saturates_every_row_is_recovered_from(name):
+    case = CASES[name]
     result = case.solve(start=1e4 * np.random.default_rng(0).standard_normal((3, 4)))
     assert result.outcome == "optimal"
-    assert result.objective == pytest.approx(minimum("l2, weighted"), rel=1e-6)
+    assert result.objective == pytest.approx(minimum(name), rel=1e-6)
 
 
 def test_correlated_columns_cost_block_newton_few_more_products():

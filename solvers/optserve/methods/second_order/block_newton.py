@@ -74,6 +74,9 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
 
     def step(self, problem: SoftmaxProblem, state: BlockNewtonState, rng: Generator) -> BlockNewtonState:
         point, built_at, products = state.iterate, state.built_at, state.products
+        if point.objective > 2 * problem.null_objective:
+            # So poor a start may have saturated every row, which leaves no curvature to go by.
+            return self.init(problem, problem.start(), rng)
         curvature = problem.curvature(point, math.inf, "uniform", rng)
         inverse: Blocks | StiffMargins | None = state.blocks
         if state.blocks:
