@@ -118,7 +118,8 @@ def _sparse_load(storage: Any, rows: Indices, scratch: Array) -> None:
 @formula
 def _look_ahead(columns: Indices, position: int, table: Array) -> None:
     """Ask for the row of the table that a later entry will meet."""
-    start = np.int64(columns[np.uint64(min(np.int64(position) + 12, len(columns) - 1))]) * table.strides[0]
+    later: Any = min(np.int64(position) + 12, len(columns) - 1)
+    start = np.int64(columns[np.uint64(later)]) * table.strides[0]
     for byte in (0, 64, 128):
         prefetch(table, start + byte)
 
