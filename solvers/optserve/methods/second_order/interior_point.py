@@ -19,6 +19,7 @@ from optserve.settings import setting
 
 FEWEST_SCREENED = 1000  # Rows.
 _TO_BOUNDARY = 0.99
+_ASTRAY = 1e14  # Times the first objective.
 _OVERSHOOT = 0.3  # The share of the gap that rows set aside may add to it in one step.
 
 
@@ -41,6 +42,7 @@ class InteriorState(State):
     residuals: Array  # At x.
     screen: Screen
     terms: tuple[Term, ...]
+    first: float  # The objective at the start.
 
     @property
     def hint(self) -> Hint:
@@ -75,7 +77,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         pairs = Pairs(KINK, parts, shares * room, weights)
         screen = Screen(np.arange(len(dual), dtype=np.uint32), pairs, 0 * dual, dual, np.zeros(problem.size))
         terms = _terms(problem, x, spread, pairs.products.sum() / pairs.count())
-        return InteriorState(point, x, point.residuals, screen, terms)
+        return InteriorState(point, x, point.residuals, screen, terms, problem.scale(point.objective))
 
     def step(self, problem: KinkedProblem, state: InteriorState, rng: Generator) -> InteriorState:
         groups = state.groups
@@ -96,10 +98,8 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
         while screen.overshoot(problem, state.residuals + primal * change) > _OVERSHOOT * gap and primal:
             primal, dual = primal / 2, min(dual, primal)
         if primal < whole:
-            point, screen = (
-                problem.measure(state.x + primal * dx),
-                replace(screen, caution=1.5 * screen.caution),
-            )
+            point = problem.measure(state.x + primal * dx)
+            screen = replace(screen, caution=1.5 * screen.caution)
 
         screen = screen.moved(problem, moves[0], primal, dual)
         if self.screening and problem.rows >= FEWEST_SCREENED:
@@ -109,7 +109,9 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
             for term, move in zip(state.terms, moves[1:], strict=True)
         )
         iterate = _settled(problem, point, state, predicted, gap)
-        return InteriorState(iterate, point.x, point.residuals, screen, terms)
+        if not iterate.objective <= _ASTRAY * state.first:
+            raise Stuck("rounding errors had led it astray")
+        return InteriorState(iterate, point.x, point.residuals, screen, terms, state.first)
 
 
 class _Newton:
@@ -123,6 +125,10 @@ class _Newton:
         for term, stiffness in zip(state.terms, self._stiffness, strict=True):
             diagonal[term.variables] += stiffness
             self._gradient[term.variables] += term.pairs.slopes()
+        if problem.size > problem.rows and not (problem.penalty.l2 or problem.penalty.l1):
+            # Where the rows hold nothing, rounding errors would otherwise take ever longer steps.
+            size = problem.scale(problem.null_objective)
+            diagonal[: problem.width] += 1e-9 * problem.units[: problem.width] ** 2 / size
         design = problem.design
         if len(screen.rows) < len(design):
             # This stands in for the rows set aside, which alone may carry some column.
