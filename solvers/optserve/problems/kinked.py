@@ -55,7 +55,7 @@ class KinkedProblem(LinearProblem):
 
     def diagonal(self, point: Point) -> Array:
         """The loss has no curvature to measure, so it counts as 1."""
-        return self.units**2 + self.ridge
+        return np.asarray(self.units**2 + self.ridge)
 
     def losses(self, residuals: Array) -> Array:
         return np.maximum(self.low * residuals, self.high * residuals)

@@ -83,7 +83,8 @@ class _ByColumns(RowSystem):
         total = squares + self.diagonal[variables]
         total[total == 0] = 1.0
         shares = np.where(variables == design.width, 2.0, squares / total)
-        chosen = np.sort(np.lexsort((-squares, -shares))[: min(_MOST_PRECONDITIONED, int((shares > 0.01).sum()))])
+        count = min(_MOST_PRECONDITIONED, int((shares > 0.01).sum()))
+        chosen = np.sort(np.lexsort((-squares, -shares))[:count])
         factor = cholesky(self._block(variables[chosen]), 1e-11)
 
         def precondition(residual: Array) -> Array:
