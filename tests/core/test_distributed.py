@@ -176,10 +176,19 @@ def reached(case, shards, method, **options):
     return result, own_rounds(result), np.array(moved)
 
 
-SHORT_MESSAGES = {
-    **dict.fromkeys(["gd", "agd", "flare", "lbfgs", "newton-cg", "one-shot", "admm", "cocoa"], {}),
-    **dict.fromkeys(["dane", "giant", "disco"], {"mu": 0.99 / 2}),
-}
+SHORT_MESSAGES = [
+    "gd",
+    "agd",
+    "flare",
+    "lbfgs",
+    "newton-cg",
+    "one-shot",
+    "admm",
+    "cocoa",
+    "dane",
+    "giant",
+    "disco",
+]
 
 
 @pytest.mark.parametrize("method", SHORT_MESSAGES)
@@ -190,7 +199,8 @@ def test_no_method_with_short_messages_beats_the_smooth_lower_bound(method):
     q = (math.sqrt(1 + c / l2) - 1) / (math.sqrt(1 + c / l2) + 1)
     assert best[:40] == pytest.approx(q ** np.arange(1, 41) / c)
 
-    result, rounds, moved = reached(case, shards, method, max_iterations=70, **SHORT_MESSAGES[method])
+    settings = {"mu": c / 2} if method in ("dane", "giant", "disco") else {}
+    result, rounds, moved = reached(case, shards, method, max_iterations=70, **settings)
     gaps = np.array([metric.objective for metric in result.metrics]) - least
     assert (moved <= rounds + 1).all()
     assert (gaps >= l2 / 2 * q ** (2 * (rounds + 1)) * (best @ best) - 1e-15).all()

@@ -13,6 +13,9 @@ from scipy import sparse
 
 import optserve
 from optserve import Checkpoint, InputError, catalog, partitions
+from optserve.link import Link
+from optserve.matrices import as_matrix
+from optserve.problems.separation.programs import program
 from optserve.spec import Shape
 from tests.core import ranks
 from tests.core.oracle import KINKED, LINES, ROUGH, SMOOTH, generated, kept_sparse
@@ -21,6 +24,7 @@ METHODS = catalog.methods()
 SHARDED = [name for name, method in METHODS.items() if "cluster" in method.pools]
 SLOW = ROUGH | {"cocoa", "one-shot"}
 BOX = {"lower": np.array([-np.inf, 0, 0.1, -0.2]), "upper": np.array([0.1, np.inf, 1, -0.1])}
+VARIANTS = {"l2": {"l2": 0.05}, "plain": {}, "l1 and bounds": {"l2": 0.05, "l1": 0.02, **BOX}}
 
 
 def accepts(method, fields, classes=2, kind="linear"):
@@ -40,27 +44,22 @@ def awkward(y, weights):
 
 @cache
 def linear(loss, variant):
-    fields = {"l2": {"l2": 0.05}, "plain": {}, "l1 and bounds": {"l2": 0.05, "l1": 0.02, **BOX}}[variant]
+    fields = VARIANTS[variant]
     case = generated(7, 50 if loss in KINKED else 150, 4, loss, density=0.7, weighted=True, **fields)
     shards = awkward(case.y, case.weights)
     return (case := replace(case)), shards, case.minimum()
 
 
-LINEAR = [
-    (method, loss, variant)
-    for method in SHARDED
-    for loss in (*SMOOTH, *LINES)
-    for variant in ("l2", "plain", "l1 and bounds")
-    if accepts(method, linear(loss, variant)[0].fields)
-]
-# `auto` meets every problem, and each method the first that it takes of each variant.
-LINEAR = [
-    (method, loss, variant)
-    for place, (method, loss, variant) in enumerate(LINEAR)
-    if method == "auto"
-    or (method in ("subgradient", "cocoa") and loss == "hinge")
-    or not any((method, variant) == (other, its) for other, _, its in LINEAR[place + 1 :])
-]
+def problems(method):
+    """`auto` meets every loss. Another method meets one for each variant, and a kinked one if it can."""
+    for variant, fields in VARIANTS.items():
+        for losses in (SMOOTH, LINES):
+            taken = [loss for loss in losses if accepts(method, {"loss": loss, **fields})]
+            chosen = taken if method == "auto" or not taken else [taken[len(method + variant) % len(taken)]]
+            yield from ((method, loss, variant) for loss in chosen)
+
+
+LINEAR = [problem for method in SHARDED for problem in problems(method)]
 
 
 @pytest.mark.parametrize(("method", "loss", "variant"), LINEAR)
@@ -133,8 +132,8 @@ def test_a_stationary_point_of_the_shards_is_one_of_the_whole(method, fields):
 
 def example(method):
     losses = ("logistic", "squared", "huber", "hinge")
-    cases = (generated(3, 1500, 4, loss, weighted=True, l2=0.01) for loss in losses)
-    return next((case for case in cases if accepts(method, case.fields)), None)
+    loss = next((loss for loss in losses if accepts(method, {"loss": loss, "l2": 1})), None)
+    return loss and generated(3, 1500, 4, loss, weighted=True, l2=0.01)
 
 
 @pytest.mark.parametrize("method", [method for method in SHARDED if example(method)])
@@ -278,14 +277,9 @@ def test_separation_is_found_wherever_its_rows_are(loss, how, partition):
 
 
 def test_the_program_for_separation_sees_the_rows_of_all_shards():
-    from optserve.link import Link
-    from optserve.problems.separation.programs import program
-
     def found(gains):
         def task(comm):
-            problem = optserve.catalog.model("linear", {"loss": "squared"}).problem(
-                optserve.matrices.as_matrix(X9), Y9, comm=Link(comm)
-            )
+            problem = catalog.model("linear", {"loss": "squared"}).problem(as_matrix(X9), Y9, comm=Link(comm))
             return list(program(problem, sparse.csr_array(gains[comm.rank : comm.rank + 1])))
 
         first, *others = ranks.on_ranks(3, task)
