@@ -93,7 +93,7 @@ def rounds(folder: Path) -> None:
         reached = lbfgs["within"]["rounds"]
         print(
             f"  {ranks} ranks: auto {auto['rounds']} rounds and {auto['bytes_sent'] / 1e3:.0f} kB; lbfgs "
-            f"{reached} to reach the tolerance ({reached / auto['rounds']:.1f}x), {lbfgs['rounds']} to prove it"
+            f"{reached} to get there ({reached / auto['rounds']:.1f}x), {lbfgs['rounds']} to prove it"
         )
     for method in ("dane", "giant", "disco"):
         run = on_ranks(folder, 8, method)
@@ -172,7 +172,7 @@ def spark(folder: Path) -> None:
         reached = task.objective((fitted.coefficients.toArray(), fitted.intercept)) <= goal
     ours = on_ranks(folder, 2, "auto", REPEATS)["seconds"]
     print(
-        f"  Spark {version}: {seconds:.1f} s for {needed} iterations{'' if reached else ', and still short'}; "
+        f"  Spark {version}: {seconds:.1f} s for {needed} iterations{'' if reached else ', and short'}; "
         f"auto on two ranks {ours:.3f} s ({seconds / ours:.0f}x)"
     )
 

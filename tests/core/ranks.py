@@ -31,7 +31,7 @@ class Threads(optserve.Comm):
 
 def on_ranks(size, task):
     """What `task(comm)` gives on each rank. An InputError counts as a result."""
-    slots, barrier = [[None] * size for _ in range(2)], threading.Barrier(size, timeout=300)
+    slots, barrier = [[None] * size for _ in range(2)], threading.Barrier(size, timeout=120)
 
     def rank(number):
         comm = Threads(number, slots, barrier)
