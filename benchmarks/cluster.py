@@ -4,7 +4,8 @@
 
 Every rank has one thread and a random shard. l2 is 1 / rows, there is an intercept, and the tolerance is
 1e-6. Our times and rounds include the input checks and the proof. The peers are stopped by an oracle, at
-their first iterate within the tolerance. It needs the extra `cluster`; `spark` needs pyspark and Java.
+their first iterate within the tolerance, and pay for no proof.
+It needs the extra `cluster`; `spark` needs pyspark and Java.
 """
 
 import argparse
@@ -67,9 +68,11 @@ def as_rank(folder: Path, method: str, repeats: int) -> None:
         seconds = float(comm.largest(time.perf_counter() - began))
         if result.outcome != "optimal":
             raise RuntimeError(result.message)
-        within = next(metric for metric in result.metrics if metric.gap <= ACCURACY)
+        within = dict(next(metric for metric in result.metrics if metric.gap <= ACCURACY).counters)
+        within["rounds"] = within.get("rounds", 0) - within.get("certificate_rounds", 0)
+        within["certificate_passes"] = 0.0
         compute = result.timings.get("compute", seconds)
-        runs.append({**result.counters, "seconds": seconds, "compute": compute, "within": within.counters})
+        runs.append({**result.counters, "seconds": seconds, "compute": compute, "within": within})
     if comm.rank == 0:
         print(json.dumps(sorted(runs[-repeats:], key=lambda run: run["seconds"])[repeats // 2]))
 

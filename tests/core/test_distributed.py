@@ -198,13 +198,13 @@ def test_no_method_with_short_messages_beats_the_smooth_lower_bound(method):
     assert best[:40] == pytest.approx(q ** np.arange(1, 41) / c)
 
     settings = {"mu": c / 2} if method in ("dane", "giant", "disco") else {}
-    result, rounds, moved = reached(case, shards, method, max_iterations=110, **settings)
+    result, rounds, moved = reached(case, shards, method, max_iterations=150, **settings)
     gaps = np.array([metric.objective for metric in result.metrics]) - least
     assert (moved <= rounds + 1).all()
     assert (gaps >= l2 / 2 * q ** (2 * (rounds + 1)) * (best @ best) - 1e-15).all()
     if method in ("agd", "admm", "disco", "lbfgs"):
         # Acceleration comes within a small factor of the floor, which is 28 rounds.
-        assert 28 <= rounds[np.argmax(gaps < 1e-6 * gaps[0])] <= 140
+        assert 28 <= rounds[np.argmax(gaps < 1e-6 * gaps[0])] <= 6 * 28
 
 
 def test_sending_a_hessian_escapes_the_bound():

@@ -196,7 +196,10 @@ def test_one_rank_s_cancellation_ends_all(method):
 
 def test_time_is_up_only_when_it_is_for_all_ranks():
     case, saved = example("gd"), [[], []]
-    shards, options = ranks.split("random", case.y, 2), {"max_iterations": 3, "max_seconds": 1000, "tolerance": 0}
+    shards, options = (
+        ranks.split("random", case.y, 2),
+        {"max_iterations": 3, "max_seconds": 1000, "tolerance": 0},
+    )
     ranks.solve_case(case, shards, "gd", own=lambda comm: {"observer": saved[comm.rank].append}, **options)
 
     def outcome(*seconds):

@@ -130,36 +130,32 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
 
     def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
-        """Begin from a rough solution. Shards each find their own, and take one round to average them."""
-        ranks = problem.comm.size
-        if problem.quadratic or problem.rows / ranks / _WARM_RATIO < max(10 * problem.size, 1500):
+        """Solve on a sample. Each shard solves on its own part, and one round averages the answers."""
+        rows = problem.rows / _WARM_RATIO / problem.comm.size
+        if problem.quadratic or rows < max(10 * problem.size, 1500):
             return problem.evaluate(x)
-        if ranks == 1:
-            rough, expected = self._rough(problem, x, rng)
+        sample = problem.sample(problem.rows / _WARM_RATIO, rng)
+        if problem.comm.size == 1:
+            rough, expected = self._rough(sample, rows, x, rng)
         else:
-            own_rng, share = own_stream(problem.comm, rng), problem.own_share
-            own = np.append(*self._rough(problem.local(), x, own_rng)) if share else np.zeros(len(x) + 1)
-            rough, (expected,) = np.split(problem.comm.all_reduce(share * own), [-1])
+            own_rng, share, own = own_stream(problem.comm, rng), sample.own_share, np.zeros(len(x) + 1)
+            if share:
+                own = share * np.append(*self._rough(sample.local(), rows, x, own_rng))
+            rough, (expected,) = np.split(problem.comm.all_reduce(own), [-1])
         point = problem.evaluate(rough)
         if point.objective <= 1.5 * expected:
             return point
         # A sample can be overfitted, for one if it is separable.
         return min(problem.evaluate(x), point, key=lambda candidate: candidate.objective)
 
-    def _rough(self, problem: FiniteSum, x: Array, rng: Generator) -> tuple[Array, float]:
-        """Solve on a sample, itself warm started, until what is left is below its sampling error.
-
-        It also gives the sample's objective where that began.
-        """
-        sample = problem.sample(rows := problem.rows / _WARM_RATIO, rng)
-        if not sample.rows:
-            return x, 0.0
+    def _rough(self, sample: FiniteSum, rows: float, x: Array, rng: Generator) -> tuple[Array, float]:
+        """From a warm start, until less is left than the sampling error; and that start's objective."""
         state = self._at(sample, self._warmed(sample, x, rng))
         expected = state.iterate.objective
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
                 state = self._stepped(sample, state, rng)
-                if 0 < state.decrement < _WARM_ERROR * problem.size / rows * state.iterate.objective:
+                if 0 < state.decrement < _WARM_ERROR * sample.size / rows * state.iterate.objective:
                     break
         return state.iterate.x, expected
 
