@@ -62,8 +62,8 @@ class JobReply(BaseModel):
     stop: dict[str, Any]
     pool: str
     nodes: int
-    partition: str = Field(description="How the rows are divided among the nodes.")
-    relatedness: bool
+    partition: str = Field("random", description="How the rows are divided among the nodes.")
+    relatedness: bool = False
     waiting: str | None = Field(
         description="While it asks for more nodes than the cluster has, this says so."
     )
