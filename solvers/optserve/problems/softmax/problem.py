@@ -66,7 +66,9 @@ class SoftmaxProblem(FiniteSum):
         # Whether the best coefficients of each feature add up to zero, or may as well.
         self.balanced = not (penalty.l1 or penalty.box)
         self._use_rows(design, targets)
+        # Not cached properties, whose lock would keep ranks that are threads out of the same round.
         self._typical: Array | None = None
+        self._lone: list[int] | None = None
         own = np.bincount(targets.y.astype(np.intp), targets.weights, self.classes)
         shares = self.comm.all_reduce(own.astype(np.float64)) / self.total_weight
         self._levels = np.log(shares) if design.intercept else np.full(self.classes, -math.log(self.classes))
@@ -278,10 +280,12 @@ class SoftmaxProblem(FiniteSum):
         assert isinstance(point, SoftmaxPoint)
         return separation.explain(self, point, target, rng) if self.unpenalised else None
 
-    @cached_property
+    @property
     def lone_columns(self) -> list[int]:
         """Those that each separate some classes."""
-        return separation.Search(self).lone_columns()
+        if self._lone is None:
+            self._lone = separation.Search(self).lone_columns()
+        return self._lone
 
     @property
     def unpenalised(self) -> bool:
