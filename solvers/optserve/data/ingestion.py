@@ -65,7 +65,7 @@ def _count_classes(folder: Path) -> int | None:
     y = layout.load(folder, "y")
     found = y[:0]
     for block in layout.blocks(len(y), y.itemsize):
-        found = np.union1d(found, y[block])
+        found = np.union1d(found, layout.load(folder, "y")[block])  # A new map, so that pages do not pile up.
         if len(found) > MOST_CLASSES:
             return None
     return len(found)
