@@ -16,31 +16,55 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from optserve import spinning
+
 T = TypeVar("T")
 
 # Waking a thread takes about as long as this many multiply-adds, so smaller jobs stay on one.
 WORK_PER_THREAD = 300_000
+_LINGER = 40  # Turns, in which the thread that posted a task gets into its own part.
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _limit: ContextVar[int] = ContextVar("threads", default=CORES)
 
 
 class _Pool:
-    """Threads that wait for tasks. A hand-over takes a third of the time of ThreadPoolExecutor's."""
+    """Threads that wait for tasks: awake for a moment after each, since the next is seldom far off.
+
+    A thread that finds the GIL taken goes to sleep, so each side signals only once it has let go of it.
+    """
 
     def __init__(self) -> None:
-        self.tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
+        self._tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any], spinning.Counter]] = SimpleQueue()
+        self._posted = spinning.counter()
+        spinning.watch(self._posted, -1, spinning.counter(), 0)  # Compiles it on the caller's thread.
         for _ in range(max(CORES - 1, 1)):
             threading.Thread(target=self._serve, name="optserve", daemon=True).start()
 
+    def post(self, task: Callable[[], Any]) -> Callable[[], Any]:
+        """Start a task, and return what waits for its result or its exception."""
+        reply: SimpleQueue[Any] = SimpleQueue()
+        done = spinning.counter()
+
+        def result() -> Any:
+            if reply.empty():
+                spinning.watch(done, 0, spinning.counter(), 0)
+            return reply.get()
+
+        self._tasks.put((task, reply, done))
+        self._posted[0] += 1
+        return result
+
     def _serve(self) -> None:
         while True:
-            task, reply = self.tasks.get()
+            task, reply, done = self._tasks.get()
             try:
                 reply.put(task())
             except BaseException as error:
                 reply.put(error)
             del task, reply  # Or the last task would keep its user's data alive.
+            seen = int(self._posted[0])
+            spinning.watch(self._posted, seen if self._tasks.empty() else -1, done, _LINGER)
 
 
 _pool = cache(_Pool)
@@ -96,13 +120,11 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
     if parts <= 1:
         return [task(0, size)]
     # The caller has a head start while the others wake, and loses least by being the last to finish.
-    share = (1 - WORK_PER_THREAD / work) / parts
+    share = (1 - WORK_PER_THREAD / 2 / work) / parts
     ends = {size - int(size * share * left) for left in range(parts)}
     first, *others = pairwise(sorted({0, *ends}))
-    replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in others]
-    for bounds, reply in zip(others, replies, strict=True):
-        _pool().tasks.put((partial(task, *bounds), reply))
-    results = [task(*first), *(reply.get() for reply in replies)]
+    awaited = [_pool().post(partial(task, *bounds)) for bounds in others]
+    results = [task(*first), *(result() for result in awaited)]
     for result in results:
         if isinstance(result, BaseException):
             raise result

@@ -66,6 +66,12 @@ class _Wary(SubsampledNewton):
             raise Stuck("too few rows had curvature")
         return super().step(problem, state, rng)
 
+    def _first_rows(self, problem: FiniteSum) -> float:
+        # Rows with no curvature cost nothing, so a larger sample pays as long as its factor is the dearer.
+        assert isinstance(problem, LinearProblem)
+        more = problem.affordable_rows(2 * problem.factor_passes(problem.size), problem.size)
+        return super()._first_rows(problem) + more
+
     def _curvature(self, problem: FiniteSum, point: Point, rows: float, rng: Generator) -> Curvature:
         drawn = super()._curvature(problem, point, rows, rng)
         kept = np.flatnonzero(drawn.weights).astype(np.uint32)

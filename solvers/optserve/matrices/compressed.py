@@ -67,7 +67,8 @@ def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
 def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     starts, columns, values = storage
     for k in range(len(rows)):
-        factor, start, stop = u[k], starts[rows[k]], starts[rows[k] + ONE]
+        factor, start = u[k], starts[rows[k]]
+        stop = starts[rows[k] + ONE] if factor else start  # Hinges leave most rows no slope.
         if len(values):
             for position in range(start, stop):
                 out[columns[position]] += values[position] * factor

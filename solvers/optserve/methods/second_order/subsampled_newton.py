@@ -23,7 +23,7 @@ from optserve.spec import Traits
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
 _HESSIAN_PASSES = 0.5  # An adaptive sample is at least as large as this much time allows.
-_DRIFT = 0.03  # A Hessian is out of date once the objective has fallen by this share.
+_DRIFT = 0.2  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
 _WARM_RATIO = 6  # Of the rows in one level of the warm start to those in the next.
 _WARM_STEPS = 8
