@@ -78,23 +78,30 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._limits: Any = None
+        self._before: list[int] = []
 
     @cached_property
     def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas").lib_controllers
+
+    def _set(self, counts: list[int]) -> None:
+        for library, count in zip(self._libraries, counts, strict=True):
+            # From 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's count, so that
+            # threads do not fight over it. Solves come from any thread, and take turns by our own lock.
+            getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._limits = self._libraries.limit(limits=1)
+                self._before = [library.num_threads for library in self._libraries]
+                self._set([1] * len(self._before))
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                self._limits.restore_original_limits()
+                self._set(self._before)
 
 
 _serial_blas = _SerialBlas()

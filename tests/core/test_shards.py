@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from threadpoolctl import threadpool_info
 
 import optserve
 from optserve import Checkpoint, InputError, catalog, partitions
@@ -209,6 +210,16 @@ def test_time_is_up_only_when_it_is_for_all_ranks():
         return ranks.solve_case(case, shards, "gd", own=own, **options).outcome
 
     assert (outcome(0, 2000), outcome(1500, 2000)) == ("iteration_limit", "time_limit")
+
+
+def test_blas_keeps_to_one_thread_whichever_thread_solves():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    case, before, during = example("gd"), counts(), []
+    case.solve()
+    ranks.solve_case(case, ranks.split("file", case.y, 2), observer=lambda _: during.extend(counts()))
+    assert (set(during), counts()) == ({1}, before)
 
 
 def spoiled(values, row, value):

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from optserve import costs
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
+from optserve.methods.distributed.cocoa import Cocoa
 from optserve.methods.first_order.subgradient import Subgradient
 from optserve.methods.parts import kinks
 from optserve.methods.second_order.interior_point import FEWEST_SCREENED, InteriorPoint
@@ -19,7 +20,7 @@ from optserve.spec import Shape, Traits
 
 _SCREENED_STEPS = 150  # Five times what hard problems take.
 _ASCENT_PASS = 2.5  # A pass in random order takes about as long as this many ordinary ones.
-_LEAST_ASCENT = 40.0  # Passes. Easy problems take nearly this many.
+_LEAST_ASCENT = 40.0  # Passes. Easy problems take nearly this many, and more with each node.
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,7 @@ def plan(traits: Traits) -> Plan:
         return Plan((Stage(Subgradient()),), "the loss is not smooth, and only its slopes are known")
     shape = traits.shape
     interior: tuple[Stage, ...] = (Stage(InteriorPoint()),)
-    if shape.nodes > 1:
-        return Plan(interior, "the loss has a kink, and interior-point steps need the fewest rounds")
-    if shape.rows >= FEWEST_SCREENED:
+    if shape.rows >= FEWEST_SCREENED and shape.nodes == 1:
         interior = (Stage(InteriorPoint(), _SCREENED_STEPS), Stage(InteriorPoint(screening=False)))
     if not traits.l2:
         return Plan(interior, "the loss has a kink and l2 is 0, which makes a linear program")
@@ -62,17 +61,20 @@ def plan(traits: Traits) -> Plan:
     passes = _interior_passes(shape) / _ASCENT_PASS
     if shape.columns > 10 * shape.rows:
         passes = max(passes, 5 * _LEAST_ASCENT)  # So few rows are seldom close to dependent.
-    if passes < _LEAST_ASCENT:
+    if passes < _LEAST_ASCENT * (1 if shape.nodes == 1 else 4 * shape.nodes):
         return Plan(interior, f"the loss has a kink, and a Gram matrix on {shape.columns:,} columns is cheap")
     reason = "the loss has a kink, and with l2 above 0 each row's dual value has a closed form"
-    return Plan((Stage(BriefSdca(passes=passes)), *interior), reason)
+    ascent = Stage(BriefSdca(passes=passes)) if shape.nodes == 1 else Stage(Cocoa(), round(passes / 2))
+    return Plan((ascent, *interior), reason)
 
 
 def _interior_passes(shape: Shape) -> float:
     """The cost of a whole solve, in passes: some 20 steps, in which a third of the rows are in play."""
     rows, width = shape.rows, shape.columns
     length = width if shape.density >= DENSE_FROM else shape.entries / rows
-    side, one_pass = min(rows, width), costs.one_pass(rows, length, width)
-    gram = max(rows, width) * costs.gram_row(side, length * side / max(width, 1), side)
+    side, nodes = shape.short_side, shape.nodes
+    one_pass = costs.shared_pass(rows, length, width, nodes)
+    gram = (rows + width - side) / nodes * costs.gram_row(side, length * side / max(width, 1), side)
     products = 8 if side <= MOST_FACTORED else 600
-    return 8 * (gram / one_pass + products) + 20 * costs.factor(min(side, MOST_FACTORED)) / one_pass
+    factor = costs.shared_factor(min(side, MOST_FACTORED), nodes)
+    return 8 * (gram / one_pass + products) + 20 * factor / one_pass
