@@ -43,7 +43,7 @@ def hosting(store: Store, count: int, *, local: bool = False) -> Iterator[Networ
 class Node:
     process: SolverProcess
     thread: threading.Thread | None = None  # While it is a rank.
-    last_rank: int = -1
+    seat: Seat | None = None  # The present one, or else the last.
     idle_since: float = 0.0
 
 
@@ -119,7 +119,7 @@ class Host:
         self._seated &= set(seats)
         for seat in seats:
             if seat not in self._seated:
-                self._seat(seat, sum(other.job_id == seat.job_id for other in seats))
+                self._seat(seat, seats)
         self._tend()
         for prefix in unwanted:
             self._store.blobs.delete(prefix)
@@ -127,16 +127,24 @@ class Host:
             time.sleep(RETRY_SECONDS)
             self._woken.set()
 
-    def _seat(self, seat: Seat, neighbours: int) -> None:
-        """A node that is still winding up its last job wakes us when it is free."""
-        if free := [node for node in self._nodes if node.thread is None]:
-            # Best is the one that was this rank before, since it may still hold the shard.
-            node = max(free, key=lambda node: (node.process.is_running, node.last_rank == seat.rank))
-            node.process.revive()
-            node.last_rank = seat.rank
-            node.thread = threading.Thread(target=self._serve, args=(node, seat, neighbours), daemon=True)
-            node.thread.start()
-            self._seated.add(seat)
+    def _seat(self, seat: Seat, seats: list[Seat]) -> None:
+        """Give the seat a node, unless the best is still winding up its last job and will wake us."""
+
+        def merit(node: Node) -> tuple[bool, ...]:
+            # One that was this rank before may still hold the shard. Of cold ones, the same few are used.
+            same_rank = node.seat is not None and node.seat.rank == seat.rank
+            return node.process.is_running, node.seat is not None, node.thread is None, same_rank
+
+        available = [node for node in self._nodes if node.thread is None or node.seat not in seats]
+        node = max(available, key=merit, default=None)
+        if node is None or node.thread is not None:
+            return
+        node.process.revive()
+        neighbours = sum(other.job_id == seat.job_id for other in seats)
+        self._seated.add(seat)
+        node.seat = seat
+        node.thread = threading.Thread(target=self._serve, args=(node, seat, neighbours), daemon=True)
+        node.thread.start()
 
     def _serve(self, node: Node, seat: Seat, neighbours: int) -> None:
         try:
