@@ -118,6 +118,7 @@ def main() -> None:
     parser.add_argument("--suites", nargs="+", choices=known, default=known)
     parser.add_argument("--tasks", nargs="+", default=[""], help="only those whose names have one of these")
     parser.add_argument("--methods", nargs="+", default=[], help="named methods to time beside auto")
+    parser.add_argument("--peers", type=int, help="only so many of each suite's, the likeliest winners")
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
     lines, ratios = [], []
@@ -129,7 +130,9 @@ def main() -> None:
             except FileNotFoundError as missing:
                 parser.error(str(missing))
             print(f"{suite}: {name}, {task.X.shape[0]:,} x {task.X.shape[1]:,}", flush=True)
-            ours, peer, theirs = race(suite, task, list(module.PEERS), options.methods, options.repeats)
+            ours, peer, theirs = race(
+                suite, task, list(module.PEERS)[: options.peers], options.methods, options.repeats
+            )
             ratios.append(theirs.seconds / ours)
             over = "" if theirs.finished else "over "
             cells = suite, name, f"{ours * 1000:,.1f}", peer, f"{over}{theirs.seconds * 1000:,.1f}"

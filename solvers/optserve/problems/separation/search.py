@@ -51,7 +51,7 @@ def _narrow(directions: Directions, x: Array, pinned: Any, units: Array, rng: Ge
     moves = [sparse.csr_array(_moves(directions, column.copy(), pinned)[None, :]) for column in basis.T]
     if not any(move.nnz for move in moves):
         return
-    involved = (abs(basis * units[:, None]) > ZERO).any(axis=1)
+    involved = abs(basis * units[:, None]).max(axis=1) > ZERO
     yield directions.lone(np.flatnonzero(involved[: design.width]))
     yield basis @ (free.T @ (x * units)[used])
     if free.shape[1] > _FEW:
