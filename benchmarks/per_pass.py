@@ -2,7 +2,7 @@
 
     python -m benchmarks.per_pass [--methods sgd saga] [--data dense sparse] [--repeats 3]
 
-Each entrant fits the same l2-logistic problem on one thread, for a fixed number of iterations. Its whole
+Each entrant fits the same l2-logistic problem on every core, for a fixed number of iterations. Its whole
 call is timed, so ours pays for its checks, its objective after every pass and its certificate. A pass
 is an epoch of a stochastic method, and otherwise one gradient or one Hessian product. The last
 column divides our time by every reading of the data instead, the objective's and the proof's included.
@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression, SGDClassifier
-from threadpoolctl import threadpool_limits
 
 import optserve
 
@@ -54,7 +53,7 @@ DATA = {
 
 def ours(method: str, X: Any, y: np.ndarray, iterations: int) -> np.ndarray:
     """The method's passes, and all readings of the data."""
-    options = {"tolerance": 0, "max_iterations": iterations, "threads": 1}
+    options = {"tolerance": 0, "max_iterations": iterations}
     result = optserve.solve(X, y, loss="logistic", l2=L2, method=method, **options)
     passes = result.iterations if method in ("sgd", "saga") else result.counters["passes"]
     return np.array([passes, sum(count for name, count in result.counters.items() if "passes" in name)])
@@ -102,12 +101,12 @@ PEERS: dict[str, tuple[str, Entrant]] = {
 
 
 def milliseconds(entrant: Entrant, X: Any, y: np.ndarray, iterations: int, repeats: int) -> Any:
-    """Of processor time for a pass, in the quickest of some calls. The first may include compiling."""
+    """For a pass, in the quickest of some calls. The first may include compiling."""
     times = []
     for _ in range(repeats + 1):
-        began = time.process_time()
+        began = time.perf_counter()
         passes = entrant(X, y, iterations)
-        times.append((time.process_time() - began) / passes)
+        times.append((time.perf_counter() - began) / passes)
     return 1000 * np.min(times, axis=0)
 
 
@@ -129,11 +128,10 @@ def main() -> None:
             if method == "bfgs" and X.shape[1] > MOST_BFGS_COLUMNS:
                 continue
             label, peer = PEERS[method]
-            with threadpool_limits(1):
-                (own, reading), other = (
-                    milliseconds(entrant, X, y, ITERATIONS[method], arguments.repeats)
-                    for entrant in (partial(ours, method), peer)
-                )
+            (own, reading), other = (
+                milliseconds(entrant, X, y, ITERATIONS[method], arguments.repeats)
+                for entrant in (partial(ours, method), peer)
+            )
             shape = f"{name}, {X.shape[0]:,} x {X.shape[1]:,}"
             times = f"{own:.2f} | {label} | {other:.2f} | {other / own:.1f} | {other / reading:.1f}"
             print(f"| {shape} | `{method}` | {times} |", flush=True)
