@@ -50,7 +50,7 @@ class Comm(ABC):
         parts = np.array_split(flat, 1 + len(flat) * self.size // _MOST_STACKED)
         return np.concatenate([self.stack(part).max(axis=0) for part in parts]).reshape(np.shape(values))
 
-    def joined(self, values: Array, lengths: Any) -> Array:
+    def joined(self, values: Any, lengths: Any) -> Array:
         """Every rank's vector, end to end, given all their lengths."""
         ends = np.cumsum(lengths).astype(np.intp)
         whole = np.zeros(ends[-1])

@@ -147,7 +147,7 @@ class Design:
         self.count_pass()
         return self.matrix.row_norms(scales)
 
-    def total(self, value: float) -> float:
+    def total(self, value: float | np.bool_) -> float:
         """The sum of a number over shards."""
         return self.comm.total(value)[0]
 

@@ -108,6 +108,6 @@ def _interval(problem: LinearProblem) -> tuple[float, Array, float]:
 def _length(problem: LinearProblem, state: BarrierState, move: _Move, share: float) -> float:
     """The whole step, or this share of the way to the nearest boundary on any shard."""
     shares = (move.rooms / state.rooms, move.multipliers / state.multipliers)
-    if not math.isfinite(fall := problem.comm.largest(-min(part.min(initial=0.0) for part in shares))):
+    if not math.isfinite(fall := float(problem.comm.largest(-min(part.min(initial=0.0) for part in shares)))):
         raise Stuck("its steps are lost in rounding")
     return float(share / max(fall, share))

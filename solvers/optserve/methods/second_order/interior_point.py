@@ -170,7 +170,7 @@ def _predicted_and_corrected(
     return predicted, dx, moves
 
 
-def _total(problem: KinkedProblem, of_groups: list[tuple[float, ...]]) -> list[float]:
+def _total(problem: KinkedProblem, of_groups: Sequence[tuple[float, ...]]) -> list[float]:
     """The first group is this shard's rows, and every rank has all of the others."""
     return list(map(sum, zip(problem.comm.total(*of_groups[0]), *of_groups[1:], strict=True)))
 

@@ -42,11 +42,12 @@ def program(problem: Problem, gains: Any, *kept: tuple[Any, Any, Any]) -> Iterat
     while not problem.late():
         answer = np.append(np.zeros(len(costs)), _OUT_OF_TIME)
         if problem.comm.rank == 0:
-            options = {"time_limit": min(seconds, problem.seconds_left())}
+            options: Any = {"time_limit": min(seconds, problem.seconds_left())}
             found = milp(costs, constraints=limits, bounds=Bounds(), options=options)
             if found.status != 1:  # Not the time limit.
-                gained = found.fun is not None and found.fun < -0.5
-                answer = np.append(found.x, _FOUND) if gained else np.full(len(answer), float(_NONE))
+                answer[-1] = _NONE
+                if found.fun is not None and found.fun < -0.5:
+                    answer[:-1], answer[-1] = found.x, _FOUND
         if (answer := problem.comm.broadcast(answer))[-1] != _OUT_OF_TIME:
             yield from [answer[:-1]] if answer[-1] == _FOUND else []
             return

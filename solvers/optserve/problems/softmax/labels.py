@@ -42,7 +42,8 @@ def encode(
     if classes != own:
         places = {label: place for place, label in enumerate(classes)}
         y = np.array([places[label] for label in own])[y]
-    if weights is not None and not (totals := comm.all_reduce(np.bincount(y, weights, len(classes)))).all():
+    totals = None if weights is None else np.bincount(y, weights, len(classes)).astype(np.float64)
+    if totals is not None and not (totals := comm.all_reduce(totals)).all():
         raise InputError(
             f"{names.role('weights')} is 0 in every row of class {classes[totals.argmin()]!r}, so its "
             "probability has no best value; remove those rows, or give them weight",
