@@ -30,6 +30,7 @@ from benchmarks.tasks import ACCURACY, Task
 from optserve import partitions, spec
 
 REPEATS = 7
+SPARK_ITERATIONS = 300
 GROWTH = 500  # The projection is for this many times the rows, so that 1,000 nodes hold what 2 did.
 LATENCIES = (10e-6, 100e-6, 1e-3)  # Of one hop.
 BANDWIDTH = 1.25e9  # Bytes a second.
@@ -153,13 +154,13 @@ def spark_rows(folder: Path, part: int) -> Iterator[tuple[float, Any]]:
 
 
 def spark(folder: Path) -> None:
-    """A first fit warms the JVM and finds how many iterations are needed. The second makes just those."""
+    """A short fit warms the JVM. A long one is then charged only for its share up to the tolerance."""
     from pyspark.ml.classification import LogisticRegression
     from pyspark.sql import SparkSession
 
     task = load(folder)
     _, goal = task.goal()
-    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+    os.environ.update(OPENBLAS_NUM_THREADS="1", PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", "6g")
     builder = builder.config("spark.ui.enabled", "false").config("spark.ui.showConsoleProgress", "false")
     with builder.getOrCreate() as session:
@@ -167,17 +168,20 @@ def spark(folder: Path) -> None:
         frame = rows.toDF(["label", "features"]).cache()
         frame.count()
         model = partial(LogisticRegression, regParam=task.l2, standardization=False, tol=0.0)
-        history = np.array(model(maxIter=1000, tol=1e-10).fit(frame).summary.objectiveHistory)
-        needed = int(np.argmax(history <= goal)) or len(history) - 1
+        model(maxIter=20).fit(frame)
         began = time.perf_counter()
-        fitted = model(maxIter=needed).fit(frame)
+        fitted = model(maxIter=SPARK_ITERATIONS).fit(frame)
         seconds, version = time.perf_counter() - began, session.version
-        reached = task.objective((fitted.coefficients.toArray(), fitted.intercept)) <= goal
+        history = np.array(fitted.summary.objectiveHistory)
+        last = task.objective((fitted.coefficients.toArray(), fitted.intercept))
+    if not math.isclose(last, history[-1], rel_tol=1e-9):
+        raise RuntimeError(f"Spark solved another problem: its objective is {history[-1]}, and ours {last}")
+    needed = int(np.argmax(history <= goal)) or len(history) - 1
+    seconds *= needed / (len(history) - 1)
     ours = on_ranks(folder, 2, "auto", REPEATS)["seconds"]
-    print(
-        f"  Spark {version}: {seconds:.1f} s for {needed} iterations{'' if reached else ', and short'}; "
-        f"auto on two ranks {ours:.3f} s ({seconds / ours:.0f}x)"
-    )
+    short = "" if last <= goal else f", which left a gap of {last / goal - 1 + ACCURACY:.1g}"
+    print(f"  Spark {version}: {seconds:.1f} s for {needed} iterations{short}")
+    print(f"  auto on two ranks: {ours:.3f} s ({seconds / ours:.0f}x)")
 
 
 def main() -> None:
