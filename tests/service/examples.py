@@ -57,7 +57,7 @@ def checkpointed(database: Database, job: Json) -> int:
     """Wait until every rank has stored a checkpoint of the same iteration, and give that."""
     sets = select(checkpoints.c.iteration).filter_by(job_id=job["id"]).group_by(checkpoints.c.iteration)
     with database.read() as db:
-        return eventually(lambda: db.scalar(sets.having(func.count() == job["nodes"])))
+        return eventually(lambda: db.execute(sets.having(func.count() == job["nodes"])).first())[0]
 
 
 def assert_one_trace(client: Client, job: Json) -> None:
