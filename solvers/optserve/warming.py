@@ -17,7 +17,7 @@ def warm_up() -> None:
 
 def steps() -> Iterator[None]:
     """`warm_up`, a small solve at a time and the commonest first, so that a server can break off."""
-    threads.split(range, 2, 10 * threads.WORK_PER_THREAD)  # Small solves would not start the threads.
+    threads.split(range, 100, 10 * threads.WORK_PER_THREAD)  # Small solves would not start the threads.
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2000, 20)) * (rng.random((2000, 20)) < 0.5 * rng.random((2000, 1)))
     X[:, 0] = np.arange(len(X)) == 0  # A rare column, which sampling must look for.
