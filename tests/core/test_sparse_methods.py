@@ -183,3 +183,12 @@ def test_copies_of_columns_hold_the_same_entries(store, ones):
     owners = copied.rows if store is kept_sparse else np.tile(np.arange(len(rows)), 4)
     found = sparse.csc_array((copied.values, owners.astype(int), copied.starts.astype(int)), expected.shape)
     assert_allclose(found.toarray(), roots[:, None] * expected)
+
+
+def test_a_coefficient_pressed_against_its_bound_does_not_delay_the_proof():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 4))
+    y = rng.poisson(np.exp(X @ [0.3, -0.3, 0.2, 0.1]))
+    result = optserve.solve(X, y, loss="poisson", lower=0)
+    assert (result.outcome, result.method, result.coefficients[1]) == ("optimal", "prox-newton", 0)
+    assert result.iterations <= 4

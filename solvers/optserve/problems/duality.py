@@ -90,10 +90,10 @@ class _Proof:
         right = self._pull()
         decrement = float(right[free] @ model.factor.solve(right[free])) / 2
         if model.variables is not None:
-            right[free] = 0.0
-            decrement += float(
-                soft(right, self.problem.thresholds) ** 2 @ (1 / self.problem.diagonal(self.point))
-            )
+            # The others count only as far as l1 and their bounds would let them move.
+            rest = self.problem.least_slope(self.point)
+            rest[free] = 0.0
+            decrement += float(rest**2 @ (1 / self.problem.diagonal(self.point)))
         if decrement * model.curvature.thinning <= self.target < self.point.objective - self.bound:
             # A sample may lack the very rows on which the loss is still falling.
             self.settled = model.curvature.rows is None
