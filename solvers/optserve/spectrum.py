@@ -8,12 +8,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy import linalg
 
-from optserve.arrays import Array, Operator
+from optserve.arrays import EPSILON, Array, Operator
 
 MOST_DENSE = 500  # Up to this size the dense solver is the first choice.
 MOST_BUILT = 2048
 _FEWEST_STEPS, _MOST_STEPS = 50, 10_000
 _HURRIED_STEPS = 4
+_LEAST_SHIFT = 1e-7  # Far below the default tolerance for curvature.
 _MISS = 1e-3  # About the chance that Lanczos overlooks an eigenvalue below the floor.
 
 
@@ -30,7 +31,31 @@ def least_dense(matrix: Array) -> Eigenpair:
     if not np.isfinite(matrix).all():
         return Eigenpair(math.nan, lambda: np.zeros(len(matrix)), decided=False)
     values, vectors = linalg.eigh(matrix, subset_by_index=(0, 0), check_finite=False)
+    noise = len(matrix) * EPSILON * float(abs(matrix).max())
+    if noise > _LEAST_SHIFT and abs(values[0]) < 100 * noise and (found := _least_by_inverse(matrix, noise)):
+        return found
     return Eigenpair(float(values[0]), lambda: vectors[:, 0])
+
+
+def _least_by_inverse(matrix: Array, noise: float) -> Eigenpair | None:
+    """For a least eigenvalue that is lost in the rounding of the largest, as beside a column of timestamps.
+
+    Cholesky's errors do not depend on the variables' scales, and the inverse's largest eigenvalue is exact
+    to nearly every digit. The diagonal is raised until there is a factor.
+    """
+    size, shift = len(matrix), _LEAST_SHIFT
+    identity = np.eye(size)
+    while shift < 1e4 * noise:
+        try:
+            factor = linalg.cho_factor(matrix + shift * identity, check_finite=False)
+        except linalg.LinAlgError:
+            shift *= 100
+            continue
+        values, vectors = linalg.eigh(
+            linalg.cho_solve(factor, identity), subset_by_index=(size - 1, size - 1)
+        )
+        return Eigenpair(1 / float(values[0]) - shift, vectors.ravel)
+    return None
 
 
 def least_by_lanczos(

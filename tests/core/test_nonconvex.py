@@ -186,3 +186,22 @@ def test_auto_gives_the_true_cause_of_a_change_of_method():
     result = saddle([0, 0])
     assert result.method == "trust-region"
     assert result.reason.endswith("the line search found no lower objective, so trust-region took over")
+
+
+def test_a_column_of_timestamps_does_not_make_a_minimum_look_like_a_saddle():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 6))
+    y = X[:, 0] > rng.logistic(size=400)
+    X[:, -1] = 1.7e9 + 1e8 * X[:, -1]
+    result = optserve.solve(X, y, loss="sigmoid_squared", l2=1e-3)
+    assert result.outcome == "stationary"
+    assert 0 < result.least_curvature < 0.01
+
+
+@pytest.mark.parametrize("least", [-0.01, 0.01])
+def test_the_least_eigenvalue_keeps_its_digits_beside_a_huge_one(least):
+    rng = np.random.default_rng(0)
+    basis = np.linalg.qr(rng.standard_normal((5, 5)))[0]
+    rest, link = basis * [least, 1, 2, 3, 4] @ basis.T, rng.standard_normal((5, 1))
+    matrix = np.block([[rest + link @ link.T, 1e10 * link], [1e10 * link.T, 1e20]])
+    assert spectrum.least_dense(matrix).value == pytest.approx(least, rel=1e-6)
