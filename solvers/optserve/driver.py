@@ -59,11 +59,13 @@ class Driver:
         self._certifying = 0.0
         self._metrics: list[Metric] = []
         self._stride = 1
+        self._start_given = False
         self._ending: Ending | None = None
         self._judge = (ByBound if problem.has_bound else ByStationarity)(problem, stop)
         problem.seconds_left, problem.stop = self._seconds_left, stop
 
     def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
+        self._start_given = start is not None
         if resume is None:
             self._begin(start)
         else:
@@ -190,12 +192,21 @@ class Driver:
                 now,
                 stage=now.stage + 1,
                 stage_start=now.iteration,
-                state=method.init(self.problem, now.best.x, self._rng),
+                state=method.init(self.problem, self._handover_point(), self._rng),
                 last_gain=now.iteration,
                 mark=now.marked(),
                 handovers=(*now.handovers, f"{cause}, so {method.name} took over"),
             )
         return None
+
+    def _handover_point(self) -> Array:
+        """The best iterate, unless a start was so poor that the default one is still better."""
+        if self._start_given and self.problem.has_bound:
+            with self._proving():
+                default = self.problem.evaluate(self.problem.start())
+            if default.objective < self.now.best.objective:
+                return default.x
+        return self.now.best.x
 
     def _limit_reached(self) -> Ending | None:
         stop = self.stop

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
+from sklearn.datasets import load_breast_cancer
 from threadpoolctl import threadpool_info
 
+import optserve
 from optserve import driver
 from optserve.matrices import DenseMatrix
 from optserve.methods.base import Method, State
@@ -135,3 +137,10 @@ print(len(compiles.buffer))
 """
     runs = [subprocess.run([sys.executable, "-c", program], capture_output=True, text=True) for _ in range(2)]
     assert runs[1].stdout == "0\n", runs[1].stderr
+
+
+@pytest.mark.parametrize("penalty", [{"l2": 1e-3}, {"l1": 1e-3}])
+def test_auto_recovers_from_a_start_that_saturates_every_row(penalty):
+    X, y = load_breast_cancer(return_X_y=True)
+    result = optserve.solve(X, y, loss="logistic", start=[100.0] * X.shape[1], **penalty)
+    assert result.outcome == "optimal"
