@@ -69,6 +69,9 @@ def solve(
     for name, value, wanted in (("names", names, spec.Names), ("resume", resume, Checkpoint)):
         if not isinstance(value, wanted | None):
             raise InputError(f"{name} must be an optserve.{wanted.__name__}, not {value!r:.40}", field=name)
+    for name, function in (("observer", observer), ("cancelled", cancelled)):
+        if not (function is None or callable(function)):
+            raise InputError(f"{name} must be a function, not {function!r:.40}", field=name)
     threads = threads if threads is None else spec.whole("threads", threads, least=1)
     solution = None if start is None else _as_solution(start)
     # A user's own functions keep their BLAS threads, since no kernel of ours runs against them.

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral, Rational, Real
 
 import numpy as np
 
@@ -45,7 +45,8 @@ def number(
 ) -> float:
     """Check that a setting is a number in this range; `above` and `below` leave its ends out."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        real: float = value  # type: ignore[assignment]
+        # A float32 would overflow when compared with the limits, and a huge int when converted.
+        real: float = value if isinstance(value, Rational) else float(value)  # type: ignore[assignment]
         if (real > least if above else real >= least) and (real < most if below else real <= most):
             return float(real)
     wanted = f"{'above' if above else 'of at least'} {least:g} and {'below' if below else 'at most'} {most:g}"

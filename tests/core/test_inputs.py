@@ -138,3 +138,14 @@ def test_the_catalog_describes_settings_that_it_accepts(method):
     taken = {problem["loss"] for problem in entry["problems"] if problem["kind"] == "linear"}
     assert entry["problems"]
     assert taken == set(catalog.losses()) if method == "auto" else taken <= set(catalog.losses())
+
+
+@pytest.mark.parametrize("field", ["observer", "cancelled"])
+def test_a_callback_must_be_a_function(field):
+    with pytest.raises(optserve.InputError, match=f"{field} must be a function"):
+        optserve.solve(X, Y, **PLAIN, **{field: True})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_float32_setting_is_taken_without_a_warning():
+    assert optserve.solve(X, Y, loss="logistic", l2=np.float32(0.5)).outcome == "optimal"

@@ -193,3 +193,16 @@ def test_the_manuals_examples_run(page):
     assert examples
     for example in examples:
         exec(example, {})
+
+
+def test_a_loss_that_cannot_be_compiled_is_refused_in_plain_words():
+    class ValueOnly(optserve.Loss):
+        name = "value_only"
+
+        @staticmethod
+        def derivatives(y, z):
+            return (z - y) ** 2
+
+    with pytest.raises(optserve.InputError, match="the loss and its two derivatives") as raised:
+        optserve.solve(np.eye(3), np.arange(3.0), loss=ValueOnly())
+    assert raised.value.field == "loss"

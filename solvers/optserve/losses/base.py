@@ -5,8 +5,11 @@ from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Literal
 
+from numba.core.errors import TypingError
+
 from optserve import pointwise
 from optserve.arrays import Array
+from optserve.errors import InputError
 from optserve.jit import formula
 from optserve.settings import Settings
 
@@ -59,7 +62,14 @@ class Loss(Settings, ABC):
 
     def loop(self) -> pointwise.Loop:
         """The compiled `derivatives`."""
-        return pointwise.bind(pointwise.derivatives_loop, self.derivatives, astuple(self))
+        try:
+            return pointwise.bind(pointwise.derivatives_loop, self.derivatives, astuple(self))
+        except TypingError as error:
+            raise InputError(
+                f"Numba cannot compile {type(self).__name__}.derivatives; it must take y, z and the loss's "
+                "settings, use only arithmetic and math, and return the loss and its two derivatives",
+                field="loss",
+            ) from error
 
     def slack_loop(self) -> pointwise.Loop:
         if self.conjugate is None:
