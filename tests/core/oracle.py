@@ -18,6 +18,8 @@ METHODS = {
 }
 # Their error falls as a power of the work, so they are not expected to prove a tight tolerance.
 ROUGH = {"subgradient", "smoothing", "sgd", "momentum", "adagrad", "rmsprop", "adam"}
+# On one rank these only repeat other methods, at some length, so they meet few problems there.
+FOR_SHARDS = {"admm", "cocoa", "distributed-svrg"}
 BINARY = {"logistic", "hinge", "squared_hinge"}
 KINKED = {"hinge", "absolute", "quantile"}
 
