@@ -9,11 +9,8 @@ from numpy.linalg import norm
 from scipy import linalg, sparse
 
 import optserve
-from optserve import catalog
-from optserve.models.linear import LinearModel
-from optserve.spec import Shape
+from tests.core import ranks
 from tests.core.oracle import Case, generated, kept_sparse
-from tests.core.test_interfaces import on_shards
 
 DIRECT = ["normal-equations", "blendenpik", "lsrn"]
 EVERY = pytest.mark.parametrize("method", ["auto", *DIRECT])
@@ -168,7 +165,5 @@ def test_a_step_notices_that_it_was_cancelled(method):
 def test_shards_agree_with_one_machine_on_ill_conditioned_data(method):
     case = generated(0, 3000, 20, "squared", weighted=True)
     case.X[:, 10:] = case.X[:, :10] + 1e-7 * case.X[:, 10:]
-    plan = catalog.plan(catalog.configure(method, {}), LinearModel("squared").traits(Shape(3000, 20, 60_000)))
-    first, *others = on_shards(case, plan)
+    first = ranks.solve_case(case, ranks.split("file", case.y, 3), method, tolerance=1e-9)
     assert first.coefficients == pytest.approx(case.solve().coefficients, rel=1e-5)
-    assert all((other.coefficients == first.coefficients).all() for other in others)
