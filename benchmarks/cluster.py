@@ -29,7 +29,7 @@ from benchmarks import datasets
 from benchmarks.tasks import ACCURACY, Task
 from optserve import partitions, spec
 
-REPEATS = 7
+REPEATS = 21  # Each with its own seed, on which the number of steps depends.
 SPARK_ITERATIONS = 300
 GROWTH = 500  # The projection is for this many times the rows, so that 1,000 nodes hold what 2 did.
 LATENCIES = (10e-6, 100e-6, 1e-3)  # Of one hop.
@@ -62,10 +62,12 @@ def as_rank(folder: Path, method: str, repeats: int) -> None:
     comm, task, runs = MpiComm(MPI.COMM_WORLD), load(folder), []
     rows = partitions.rows("random", len(task.y), comm.rank, comm.size)
     X, y = task.X[rows], task.y[rows]
-    for _ in range(1 + repeats):
+    for seed in range(1 + repeats):
         comm.total(0)
         began = time.perf_counter()
-        result = optserve.solve(X, y, loss="logistic", l2=task.l2, method=method, threads=1, comm=comm)
+        result = optserve.solve(
+            X, y, loss="logistic", l2=task.l2, method=method, seed=seed, threads=1, comm=comm
+        )
         seconds = float(comm.largest(time.perf_counter() - began))
         if result.outcome != "optimal":
             raise RuntimeError(result.message)

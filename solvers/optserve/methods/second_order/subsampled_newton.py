@@ -131,10 +131,10 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
 
     def _warmed(self, problem: FiniteSum, x: Array, rng: Generator) -> Point:
         """Solve on a sample. Each shard solves on its own part, and one round averages the answers."""
-        rows = problem.rows / _WARM_RATIO / problem.comm.size
-        if problem.quadratic or rows < max(10 * problem.size, 1500):
+        rows = problem.rows / _WARM_RATIO
+        if problem.quadratic or rows / problem.comm.size < max(10 * problem.size, 1500):
             return problem.evaluate(x)
-        sample = problem.sample(problem.rows / _WARM_RATIO, rng)
+        sample = problem.sample(rows, rng)
         if problem.comm.size == 1:
             rough, expected = self._rough(sample, rows, x, rng)
         else:
