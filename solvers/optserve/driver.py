@@ -60,6 +60,7 @@ class Driver:
         self._certifying = 0.0
         self._metrics: list[Metric] = []
         self._stride = 1
+        self._start_given = False
         self._ending: Ending | None = None
         self._judge = (ByBound if problem.has_bound else ByStationarity)(problem, stop)
         problem.seconds_left, problem.stop = self._seconds_left, stop
@@ -68,6 +69,7 @@ class Driver:
             self._link.own_limits = self._own_limits
 
     def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
+        self._start_given = start is not None
         if resume is None:
             self._begin(start)
         else:
@@ -199,7 +201,7 @@ class Driver:
                 now,
                 stage=now.stage + 1,
                 stage_start=now.iteration,
-                state=method.init(self.problem, now.best.x, self._rng),
+                state=method.init(self.problem, self._handover_point(), self._rng),
                 last_gain=now.iteration,
                 mark=now.marked(),
                 handovers=(*now.handovers, f"{cause}, so {method.name} took over"),
@@ -209,6 +211,15 @@ class Driver:
     def _own_limits(self) -> Limits:
         hurried, cancelled = self.problem.seconds_left() <= 0, bool(self._cancelled and self._cancelled())
         return Limits(hurried, cancelled, self._clock() >= (self.stop.max_seconds or math.inf))
+
+    def _handover_point(self) -> Array:
+        """The best iterate, unless a start was so poor that the default one is still better."""
+        if self._start_given and self.problem.has_bound:
+            with self._proving():
+                default = self.problem.evaluate(self.problem.start())
+            if default.objective < self.now.best.objective:
+                return default.x
+        return self.now.best.x
 
     def _limit_reached(self) -> Ending | None:
         stop = self.stop
