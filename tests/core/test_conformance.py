@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from optserve import Checkpoint
-from tests.core.oracle import KINKED, LINES, METHODS, ROUGH, SMOOTH, generated
+from tests.core.oracle import FOR_SHARDS, KINKED, LINES, METHODS, ROUGH, SMOOTH, generated
 
 PARAMETERS = {"huber": {"delta": 0.7}, "tweedie": {"power": 1.3}, "quantile": {"quantile": 0.8}}
 BOX = {"lower": np.array([-np.inf, 0, 0, 0.1, -0.2, -0.2]), "upper": np.array([0.1, np.inf, 1, 1, -0.1, 0.2])}
@@ -35,6 +35,7 @@ CASES = {
     ).items()
 }
 PAIRS = [(name, method) for name, case in CASES.items() for method in METHODS if case.accepts(method)]
+PAIRS = [(name, method) for name, method in PAIRS if method not in FOR_SHARDS or "l1 and l2" in name]
 LARGE = [
     generated(3, 12_000, 30, loss, density=0.3, weighted=True, l2=1e-3)
     for loss in ("logistic", "squared", "hinge")

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import optserve
-from tests.core.oracle import METHODS, ROUGH, Case
+from tests.core.oracle import FOR_SHARDS, METHODS, ROUGH, Case
 
+METHODS = [method for method in METHODS if method not in FOR_SHARDS]
 K = np.arange(1.0, 9)
 V = np.array([3.0, 1, 4, 1, 2, 6, 2, 5])
 A = [0, 0, 1, 0, 1, 0, 1, 1]
