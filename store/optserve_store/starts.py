@@ -77,7 +77,9 @@ def fitted(start: Start, features: FeatureNames, traits: Traits, *, counted: boo
     names = start.get("features")
     outputs: tuple[int, ...] = ()
     if not traits.scalar:
-        outputs = (traits.shape.classes if counted or np.ndim(given) != 2 else len(given),)
+        if np.ndim(given) != 2:
+            raise InputError("start's coefficients must be one list for each class", field="start")
+        outputs = (traits.shape.classes if counted else len(given),)
     given = checks.coefficients(start, (*outputs, len(features if names is None else names)))
     checks.intercept(start, outputs)
     if names is None:

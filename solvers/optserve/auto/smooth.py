@@ -111,7 +111,7 @@ def _by_hessian_price(traits: Traits) -> Plan:
 
 def _newton_stages(traits: Traits) -> tuple[Stage, ...]:
     tuned: dict[str, Any] = {"sampling": "row-norm", "adaptive": True, "memory": 10, "warm_start": True}
-    last = Stage(Newton()), Stage(Lbfgs())
+    last = Stage(Newton(), _SAMPLED_STEPS), Stage(Lbfgs()), Stage(Newton())
     if BarrierNewton().refusal(traits):
         return Stage(SubsampledNewton(**tuned), _SAMPLED_STEPS), *last
     return Stage(_Wary(**tuned), _PIECEWISE_STEPS), Stage(BarrierNewton()), *last
