@@ -21,6 +21,7 @@ from optserve.records import Record
 _FIRST_SET = 64
 _FIRST_COPY = 400
 _MOST_COPIED = 1 / 3  # Of the columns.
+_MOST_COPIED_DENSE = 1 / 8  # Sweeps copy them once more, and both copies should be small beside the data.
 _MOST_MODELS = 20  # On one copy.
 _LONG = 25  # Passes on a copy, beside which a look at the other columns costs little.
 _ROUGH = 0.1  # The share of the residual that is left where more accuracy would be wasted.
@@ -104,7 +105,8 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
             kept = (point.x != 0) | problem.free(point.x)
             room = max(_FIRST_COPY, 3 * int(np.count_nonzero(kept)))
             pool, complete = _choose(whole, point, kept, room, nearly=0.3)
-            if problem.design.intercept < len(pool) <= _MOST_COPIED * problem.size:
+            most = _MOST_COPIED_DENSE if problem.row_length >= problem.width else _MOST_COPIED
+            if problem.design.intercept < len(pool) <= most * problem.size:
                 part, share = restricted(problem, pool)
                 scope = Scope(part, whole.usual[pool], share, unproven)
                 inner = replace(point, x=point.x[pool], gradient=point.gradient[pool])
