@@ -38,7 +38,7 @@ _HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or t
 def certify(
     problem: "LinearProblem", point: "LinearPoint", hint: Hint, target: float, budget: float, rng: Generator
 ) -> Certificate:
-    proof = _Proof(problem, point, target)
+    proof = Proof(problem, point, target)
     if isinstance(hint, NewtonModel):
         if problem.quadratic:
             proof.try_gradient()  # After an exact solve this is enough, and costs no pass.
@@ -56,7 +56,7 @@ def certify(
     return Certificate(proof.bound, proof.settled or vanishing)
 
 
-class _Proof:
+class Proof:
     """The attempts at one point, and the best bound among them."""
 
     def __init__(self, problem: "LinearProblem", point: "LinearPoint", target: float) -> None:

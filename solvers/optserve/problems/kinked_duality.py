@@ -17,7 +17,7 @@ from optserve import costs
 from optserve.arrays import Array
 from optserve.problems.base import Point
 from optserve.problems.design import Design
-from optserve.problems.duality import _Proof
+from optserve.problems.duality import Proof
 from optserve.problems.linear import LinearPoint
 from optserve.problems.row_systems import MOST_FACTORED, row_system
 
@@ -166,7 +166,7 @@ class _Search:
             dual = self._balanced(dual)
         gradient, size = problem.dual_gradient(self.point.x, dual), math.sqrt(problem.mean(dual * dual))
         sloped = LinearPoint(point.x, point.objective, point.smooth, gradient, np.empty(0), 0.0, size)
-        proof = _Proof(problem, sloped, self.target)
+        proof = Proof(problem, sloped, self.target)
         proof.prove(gradient, problem.slack(self.point.residuals, dual))
         self.bound = max(self.bound, proof.bound)
         errors = abs(self._excess(gradient)[0]) / (size * problem.units + 1e-300)
