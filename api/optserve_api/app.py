@@ -7,19 +7,39 @@ from importlib.metadata import version
 from typing import Any, Literal
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from pydantic import BaseModel
 from sqlalchemy import select
 
-from optserve_api import problems
+from optserve_api import dashboard, problems
+from optserve_api.batches.routes import router as batches
 from optserve_api.catalog.routes import kinds, losses, methods
 from optserve_api.common import Services
+from optserve_api.comparisons.routes import router as comparisons
 from optserve_api.datasets.routes import router as datasets
+from optserve_api.jobs.events import router as events
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
+from optserve_api.pools.routes import router as pools
+from optserve_api.predictions.routes import router as predictions
+from optserve_api.queries.routes import router as queries
 from optserve_api.waiting import Waiters
 from optserve_store import tables
 from optserve_store.store import Store
+
+ROUTERS = (
+    datasets,
+    jobs,
+    traces,
+    events,
+    queries,
+    predictions,
+    comparisons,
+    batches,
+    pools,
+    methods,
+    losses,
+    kinds,
+)
 
 
 class Health(BaseModel):
@@ -54,10 +74,10 @@ def create_app(store: Store) -> FastAPI:
     app.state.store = store
     app.state.waiters = waiters
     problems.install(app)
-    for router in (datasets, jobs, traces, methods, losses, kinds):
+    for router in ROUTERS:
         app.include_router(router)
     app.get("/healthz", tags=["health"])(health)
-    app.get("/", include_in_schema=False)(home)
+    dashboard.install(app)
     return app
 
 
@@ -66,7 +86,3 @@ def health(store: Services) -> Health:
     with store.database.read() as db:
         db.execute(select(tables.jobs.c.id).limit(1))
     return Health()
-
-
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")

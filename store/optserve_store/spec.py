@@ -7,62 +7,18 @@ fields there are, so the library and the service refuse the same things in the s
 from collections.abc import Collection
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from optserve import InputError, catalog, partitions
 from optserve.data import FeatureNames, Roles
 from optserve.methods.base import Solver
 from optserve.models.base import Model
-from optserve.spec import Stop, choice, unknown_field, whole
+from optserve.spec import Stop, choice, whole
 from optserve_store import by_name
-from optserve_store.database import to_json
+from optserve_store.sections import HOMES, Column, Section, Whole
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
-
-Column = str | int
-
-
-def _without_point(value: object) -> object:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-# JSON has one kind of number, and many clients write a thousand as 1e3 or 1000.0.
-Whole = Annotated[int, BeforeValidator(_without_point)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, frozen=True)
-
-    @classmethod
-    def names(cls) -> Collection[str]:
-        """Every field that can stand here."""
-        return cls.model_fields.keys()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_unknown_fields(cls, given: object) -> object:
-        if not isinstance(given, dict) or given.keys() <= cls.model_fields.keys():
-            return given
-        known = cls.names()
-        for name in (name for name in given if name not in known):
-            if homes := [title for title, section in _SECTIONS.items() if name in section.names()]:
-                raise InputError(f"this field belongs in {homes[0]!r}", field=name)
-            if cls is not SolverSpec:  # The catalog knows which settings to suggest.
-                raise InputError(unknown_field(name, known), field=name)
-        return given
-
-    @property
-    def extra(self) -> dict[str, Any]:
-        """The fields that come from the catalog."""
-        return self.model_extra or {}
-
-    def _check_storable(self) -> None:
-        for name, value in self.extra.items():
-            try:
-                to_json(value)
-            except ValueError:
-                raise InputError("numbers must be finite; for none, write null", field=name) from None
 
 
 def _add_kinds(schema: dict[str, Any]) -> None:
@@ -127,6 +83,7 @@ class SolverSpec(Section):
     """A method, with its own settings beside it. `GET /v1/methods` lists them."""
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_add_methods)
+    suggests_its_own = True
 
     method: str = "auto"
     seed: Whole = 0
@@ -178,7 +135,7 @@ class StopSpec(Section):
         return Stop(tolerance, **self.model_dump(exclude={"tolerance"}))
 
 
-_SECTIONS: dict[str, type[Section]] = {"stop": StopSpec, "problem": ProblemSpec, "solver": SolverSpec}
+HOMES.update(stop=StopSpec, problem=ProblemSpec, solver=SolverSpec)
 
 
 class JobSpec(Section):

@@ -3,13 +3,19 @@
 Messages are pickled, which is sound here: both ends are this program, and nothing else can reach them.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from optserve.data import ReadOptions, Roles
 from optserve.methods.base import Solver
 from optserve.models.base import Model
 from optserve.spec import Stop
+from optserve_store.blobs import Blobs
+
+if TYPE_CHECKING:
+    from optserve_worker.child.shelf import Shelf
 
 # How often a solve reports, and a worker renews its lease and looks for a cancellation.
 BEAT_SECONDS = 0.2
@@ -124,5 +130,23 @@ class Crashed:
     cause: str
 
 
-Request = Parse | Solve
+@dataclass(frozen=True)
+class Desk:
+    """What the solver process has at hand for a request."""
+
+    setup: Setup
+    blobs: Blobs
+    shelf: "Shelf"
+    send: Callable[[Batch], None]
+    cancelled: Callable[[], bool]
+
+
+class Errand(ABC):
+    """A request that says itself how it is carried out. `run` is called in the solver process."""
+
+    @abstractmethod
+    def run(self, desk: Desk) -> Done: ...
+
+
+Request = Parse | Solve | Errand
 Reply = Batch | Ports | Pong | Done | Refused | Crashed

@@ -1,34 +1,12 @@
 """Datasets, jobs with their traces, the cluster pool, and keys."""
 
-from typing import Any
-
 import sqlalchemy as sa
 from alembic import op
 
+from optserve_migrations.parts import create_work_table
+
 revision = "0001"
 down_revision = None
-
-
-def _create_work_table(name: str, *own: sa.Column[Any]) -> None:
-    op.create_table(
-        name,
-        sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("state", sa.Text, nullable=False),
-        sa.Column("pool", sa.Text, nullable=False),
-        sa.Column("attempt", sa.Integer, nullable=False),
-        sa.Column("crashes", sa.Integer, nullable=False),
-        sa.Column("expiries", sa.Integer, nullable=False),
-        sa.Column("cancel_requested", sa.Boolean, nullable=False),
-        sa.Column("lease_expires_at", sa.Double),
-        sa.Column("created_at", sa.Double, nullable=False),
-        sa.Column("started_at", sa.Double),
-        sa.Column("ended_at", sa.Double),
-        sa.Column("error", sa.JSON),
-        sa.Column("idempotency_key", sa.Text, unique=True),
-        sa.Column("request_hash", sa.Text),
-        *own,
-    )
-    op.create_index(f"ix_{name}_state_id", name, ["state", "id"])
 
 
 def _job_id() -> sa.Column[str]:
@@ -64,7 +42,7 @@ def _create_cluster_tables() -> None:
 
 
 def upgrade() -> None:
-    _create_work_table(
+    create_work_table(
         "datasets",
         sa.Column("name", sa.Text, nullable=False),
         sa.Column("size", sa.BigInteger, nullable=False),
@@ -74,7 +52,7 @@ def upgrade() -> None:
         sa.Column("arrays", sa.Text),
         sa.Column("format_version", sa.Integer),
     )
-    _create_work_table(
+    create_work_table(
         "jobs",
         sa.Column("dataset_id", sa.Text, nullable=False),
         sa.Column("nodes", sa.Integer, nullable=False),

@@ -5,7 +5,7 @@ import os
 import queue
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,7 +18,9 @@ from optserve_worker.child.solving import solve
 from optserve_worker.protocol import (
     Cancel,
     Crashed,
+    Desk,
     Done,
+    Errand,
     Join,
     Parse,
     Ping,
@@ -70,7 +72,7 @@ def main() -> None:
         with suppress(queue.Empty):
             while True:
                 request, cancelled = inbox.get(timeout=IDLE_SECONDS)
-                outbox.send(_answer(request, setup, shelf, rank, outbox.send, cancelled))
+                outbox.send(_answer(request, Desk(setup, blobs, shelf, outbox.send, cancelled.is_set), rank))
         shelf.drop_deleted()
         rank.drop_stale()
 
@@ -107,20 +109,15 @@ def _listen(requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setu
         os._exit(0)
 
 
-def _answer(
-    request: Request,
-    setup: Setup,
-    shelf: Shelf,
-    rank: Rank,
-    send: Callable[[Reply], None],
-    cancelled: threading.Event,
-) -> Reply:
+def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
     try:
+        if isinstance(request, Errand):
+            return request.run(desk)
         if isinstance(request, Parse):
-            return Done(shelf.parse(request).to_json())
+            return Done(desk.shelf.parse(request).to_json())
         if request.share is not None:
-            return rank.solve(request, request.share, cancelled.is_set)
-        return solve(request, setup, shelf, send, cancelled.is_set)
+            return rank.solve(request, request.share, desk.cancelled)
+        return solve(request, desk)
     except InputError as error:
         return Refused(str(error))
     except MemoryError:

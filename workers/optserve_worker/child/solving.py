@@ -12,22 +12,19 @@ import optserve
 from optserve import Checkpoint, Metric, Progress, Result
 from optserve.data import Design
 from optserve_store.packing import pack
-from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
-from optserve_worker.protocol import BEAT_SECONDS, Batch, Done, Setup, Solve
+from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk, Done, Solve
 
 # Few enough that writing one batch never keeps a worker from renewing its lease.
 BATCH_METRICS = 10_000
 
 
-def solve(
-    request: Solve, setup: Setup, shelf: Shelf, send: Callable[[Batch], None], cancelled: Callable[[], bool]
-) -> Done:
-    watch = Stopwatch(request)
-    design = shelf.open(request.arrays).design(request.roles)
-    recorder = Recorder(design.features.compact(), setup.max_iterate_bytes, send)
+def solve(request: Solve, desk: Desk) -> Done:
+    watch, setup = Stopwatch(request), desk.setup
+    design = desk.shelf.open(request.arrays).design(request.roles)
+    recorder = Recorder(design.features.compact(), setup.max_iterate_bytes, desk.send)
     watch.loaded()
-    result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=cancelled)
+    result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=desk.cancelled)
     return Done(summary(request, design, result, watch), recorder.last_batch(result))
 
 

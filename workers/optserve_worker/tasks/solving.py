@@ -1,72 +1,16 @@
-"""The kinds of work. Each says what to ask of the solver process and what to store of its replies.
-
-Leases, retries and cancellation are the same for all of them, and live in `attempt`.
-"""
+"""Solving a job."""
 
 import time
-from abc import ABC, abstractmethod
-from typing import ClassVar
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, RowMapping, Select, Table
+from sqlalchemy import Connection
 
 from optserve import InputError
-from optserve.data import FORMAT_VERSION, ReadOptions
-from optserve_store import datasets, jobs, leases, starts, tables, trace
-from optserve_store.leases import Lease
+from optserve_store import jobs, leases, starts, tables, trace
 from optserve_store.spec import JobSpec
-from optserve_store.store import Store
 from optserve_store.tables import State
-from optserve_worker.protocol import Batch, Done, Parse, Request, Solve
-
-
-class Task(ABC):
-    table: ClassVar[Table]
-
-    def __init__(self, store: Store, row: RowMapping) -> None:
-        self.store = store
-        self.row = row
-        self.lease = Lease(self.table, row["id"], row["attempt"], store.settings.lease_seconds)
-
-    @staticmethod
-    @abstractmethod
-    def next_in_line(pool: str) -> Select[str]: ...
-
-    @abstractmethod
-    def request(self) -> Request:
-        """Raises InputError if the work cannot run."""
-
-    def record(self, db: Connection, batch: Batch | None) -> bool:
-        """Renew the lease and store any progress. True means that the work has been asked to stop."""
-        return leases.renew(db, self.lease)
-
-    @abstractmethod
-    def finish(self, db: Connection, done: Done) -> None: ...
-
-    def tidy(self) -> None:  # noqa: B027 (optional)
-        """Runs after the attempt, however it ended."""
-
-
-class ParseDataset(Task):
-    table = tables.datasets
-    next_in_line = staticmethod(datasets.next_in_line)
-
-    def request(self) -> Parse:
-        given = self.row["options"]
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
-        source = datasets.source_prefix(self.lease.id)
-        return Parse(source, self._arrays, self.row["name"], ReadOptions(**options))  # type: ignore[arg-type]
-
-    def finish(self, db: Connection, done: Done) -> None:
-        values = {"description": done.value, "arrays": self._arrays, "format_version": FORMAT_VERSION}
-        leases.end(db, self.lease, State.FINISHED, **values)
-
-    def tidy(self) -> None:
-        datasets.drop_unused_arrays(self.store, self.lease.id, self.lease.attempt)
-
-    @property
-    def _arrays(self) -> str:
-        return datasets.arrays_prefix(self.lease.id, self.lease.attempt)
+from optserve_worker.protocol import Batch, Done, Solve
+from optserve_worker.tasks.base import Task
 
 
 class SolveJob(Task):
@@ -133,7 +77,3 @@ class SolveJob(Task):
             trace.add_labels(db, self.lease.id, batch.labels)
         trace.add_metrics(db, self.lease.id, batch.metrics)
         trace.add_iterates(db, self.lease.id, batch.iterates)
-
-
-# In order of precedence: jobs wait for datasets, and parsing is short.
-TASKS: tuple[type[Task], ...] = (ParseDataset, SolveJob)

@@ -1,0 +1,3 @@
+from optserve_api.routing import resource
+
+router = resource("comparisons")
