@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from optserve import records
 from optserve.arrays import Array
 from optserve.methods.base import State
+from optserve.problems.brackets import Bracket
 from optserve.records import Record
 
 
@@ -43,6 +44,7 @@ class Checkpoint(Record):
     least_gradient: float = math.inf  # With no bound: the least norm so far.
     next_test: float = 0.0  # With no bound: the passes at which the curvature may be tested again.
     communication: float = 0.0  # The share of `seconds` that went to rounds.
+    ends: tuple[Bracket, ...] = ()  # Of a bracket: the iterates with the best objective and the best bound.
 
     def marked(self) -> Mark:
         return Mark(self.iteration, self.best.objective, self.lower_bound, self.least_gradient)

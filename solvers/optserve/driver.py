@@ -13,11 +13,12 @@ from optserve.arrays import Array
 from optserve.checkpoints import Best, Checkpoint, Mark
 from optserve.clock import Clock
 from optserve.errors import InputError
-from optserve.judges import LEAST_BUDGET, ByBound, ByStationarity, Ending
+from optserve.judges import LEAST_BUDGET, Ending, judge_of
 from optserve.link import Limits, Link
 from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
 from optserve.problems.base import Point, Problem, Undecided
+from optserve.problems.brackets import Bracketed
 from optserve.results import Metric, Outcome, Result
 from optserve.spec import Stop
 
@@ -62,8 +63,10 @@ class Driver:
         self._stride = 1
         self._start_given = False
         self._ending: Ending | None = None
-        self._judge = (ByBound if problem.has_bound else ByStationarity)(problem, stop)
+        self._judge = judge_of(problem, stop)
         problem.seconds_left, problem.stop = self._seconds_left, stop
+        if isinstance(problem, Bracketed):
+            problem.verifying = self._proving
         self._link = problem.comm if isinstance(problem.comm, Link) else None
         if self._link:
             self._link.own_limits = self._own_limits
@@ -158,12 +161,14 @@ class Driver:
                         metric,
                         self.plan.stages[now.stage].method.name,
                         self.now,
-                        lambda: self.problem.solution(point.x),
+                        lambda: self._judge.solution(point),
                     )
                 )
 
     def _judge_best(self, budget: float, *, final: bool = False) -> Ending | None:
         now, point = self.now, self.now.state.iterate
+        if now.ends:  # Both were exact when they were accepted.
+            return None
         with self._proving():
             if not isinstance(point, Point) or now.best.iteration != now.iteration:
                 point = self.problem.evaluate(now.best.x)
@@ -174,9 +179,11 @@ class Driver:
         """End so, unless a last look at the best iterate shows that it is the answer."""
         self._ending = self._judge_best(budget, final=final) or ending
 
-    def _review(self, patience: int) -> None:
+    def _review(self, patience: int | None) -> None:
         """Raise Stuck if the run has all but stopped improving."""
         now, mark = self.now, self.now.mark
+        if patience is None:
+            return
         if now.iteration - now.last_gain >= patience:
             raise Stuck(f"{patience} steps brought no improvement")
         if now.iteration - mark.iteration < max(_FIRST_REVIEW, mark.iteration - now.stage_start):
@@ -260,10 +267,11 @@ class Driver:
     def _result(self, outcome: Outcome, cause: str) -> Result:
         now, best, found = self.now, self.now.best, self._judge.findings(self.now)
         told = f"{cause}; {found.sentence}." if cause else f"{found.sentence.capitalize()}."
+        solution, warnings = self._judge.answer(now)
         return Result(
             outcome=outcome,
             message=cause if outcome == "unbounded" else told,
-            warnings=[*self.problem.warnings(best.x), *now.state.warnings],
+            warnings=[*warnings, *now.state.warnings],
             objective=self.problem.baseline + best.objective,
             lower_bound=found.lower_bound,
             gap=found.gap,
@@ -276,7 +284,7 @@ class Driver:
             device=self.problem.device,
             nodes=self.problem.comm.size,
             counters=dict(self.problem.work.counts),
-            solution=self.problem.solution(best.x),
+            solution=solution,
             # A bound holds for every iterate, so early ones are graded by the best that was found.
             metrics=[replace(metric, lower_bound=found.lower_bound) for metric in self._metrics],
             timings=self._timings(),

@@ -5,11 +5,13 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numpy.random import Generator
 
 from optserve.checkpoints import Best, Checkpoint
 from optserve.problems.base import Hint, Point, Problem, Undecided
+from optserve.problems.brackets import Bracket, Bracketed
 from optserve.results import Outcome, relative_gap
 from optserve.spec import Stop
 from optserve.spectrum import Eigenpair
@@ -56,6 +58,14 @@ class Judge(ABC):
     @abstractmethod
     def findings(self, now: Checkpoint) -> Findings:
         """For the result, after a verdict that ended the run or a call of `best`."""
+
+    def solution(self, point: Point) -> dict[str, Any]:
+        """An iterate in the user's terms."""
+        return self.problem.solution(point.x)
+
+    def answer(self, now: Checkpoint) -> tuple[dict[str, Any], list[str]]:
+        """The result's solution, and the warnings about it."""
+        return self.problem.solution(now.best.x), self.problem.warnings(now.best.x)
 
 
 class ByBound(Judge):
@@ -105,6 +115,27 @@ class ByBound(Judge):
         gap = relative_gap(objective, bound, self.problem.scale(objective))
         sentence = f"the proven gap is {gap:.2g}, against a tolerance of {self.stop.tolerance:g}"
         return Findings(sentence, self.problem.baseline + bound, gap)
+
+
+class ByBracket(ByBound):
+    """Each iterate comes with its own bound, so there is nothing left to prove."""
+
+    problem: Bracketed[Any]
+
+    def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
+        assert isinstance(point, Bracket)
+        upper, lower = now.ends or (point, point)
+        if point.lower_bound > now.lower_bound:
+            lower, now = point, replace(now, lower_bound=point.lower_bound, last_gain=now.iteration)
+        now = replace(now, ends=(point if point.objective < upper.objective else upper, lower))
+        gap = relative_gap(now.best.objective, now.lower_bound, self.problem.scale(now.best.objective))
+        return now, ("optimal", "") if gap <= self.stop.tolerance else None
+
+    def solution(self, point: Point) -> dict[str, Any]:
+        return self.problem.answer(point, point)
+
+    def answer(self, now: Checkpoint) -> tuple[dict[str, Any], list[str]]:
+        return self.problem.answer(*now.ends), self.problem.remarks(*now.ends)
 
 
 class ByStationarity(Judge):
@@ -169,6 +200,12 @@ class ByStationarity(Judge):
         if norm <= stop.gradient_tolerance and least.value < -stop.curvature_tolerance:
             sentence += "; that is a saddle point, so try trust-region or arc, or another start"
         return Findings(sentence, None, None, _finite(norm), _finite(least.value))
+
+
+def judge_of(problem: Problem, stop: Stop) -> Judge:
+    if isinstance(problem, Bracketed):
+        return ByBracket(problem, stop)
+    return (ByBound if problem.has_bound else ByStationarity)(problem, stop)
 
 
 def _conclusion(

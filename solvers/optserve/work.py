@@ -29,6 +29,21 @@ class Work:
             self.counts["passes"] += passes
             self.counts["entries_read"] += round(entries)
 
+    def read_entries(self, entries: float, whole: float) -> None:
+        """Like `read`, for so many entries on all ranks together, out of the `whole` data's."""
+        passes, read = (
+            ("certificate_passes", "verification_entries")
+            if self.is_certifying
+            else ("passes", "entries_read")
+        )
+        self.counts[passes] += entries / max(whole, 1)
+        self.counts[read] = self.counts.get(read, 0) + round(entries)
+
+    def prepare(self, entries: float) -> None:
+        """What is read once, before a method's loop: for norms, scales and copies."""
+        self.counts["preparation_entries"] = self.counts.get("preparation_entries", 0) + round(entries)
+        self.counts.setdefault("verification_entries", 0)
+
     def count(self, name: str, times: int = 1) -> None:
         if not self.is_certifying:
             self.counts[name] += times

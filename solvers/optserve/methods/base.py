@@ -9,6 +9,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods.needs import Need
 from optserve.problems.base import Hint, Point, Problem
+from optserve.problems.brackets import BracketTraits
 from optserve.records import Record
 from optserve.settings import Settings
 from optserve.spec import Stop, Traits
@@ -57,8 +58,18 @@ S = TypeVar("S", bound=State)
 class Method(Solver, ABC, Generic[P, S]):
     """An algorithm. It never decides when to stop, and never changes a state that it was given."""
 
-    # Steps without a better objective or bound, after which the run has stalled.
-    patience: ClassVar[int] = 5
+    # Steps without a better objective or bound, after which the run has stalled. With None, only the
+    # method itself can tell.
+    patience: ClassVar[int | None] = 5
+    # The bracketed kinds that it is for. With none, it is for every problem that has a gradient.
+    kinds: ClassVar[tuple[str, ...]] = ()
+
+    def refusal(self, traits: Traits) -> str | None:
+        if self.kinds and traits.kind not in self.kinds:
+            return f"is for the kind {' or '.join(self.kinds)}, not for {traits.kind}"
+        if not self.kinds and isinstance(traits, BracketTraits):
+            return f"needs a gradient, which the kind {traits.kind} does not have"
+        return super().refusal(traits)
 
     @abstractmethod
     def init(self, problem: P, x: Array, rng: Generator) -> S: ...
