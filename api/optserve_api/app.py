@@ -68,6 +68,7 @@ def create_app(store: Store) -> FastAPI:
         summary="Upload a problem, get a proven optimum back.",
         version=version("optserve"),
         lifespan=lifespan,
+        docs_url=None,  # The dashboard serves them, from this server alone.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )

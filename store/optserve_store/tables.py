@@ -166,3 +166,24 @@ keys = Table(
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
 )
+
+# Browsers that are signed in, and the tickets of sign-in links. `key_id` is null for OPTSERVE_API_KEY.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    Column("key_id", Text),
+    Column("is_ticket", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+# The workers of the other pools than the cluster. They are listed only to be shown.
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("pool", Text, nullable=False),
+    Column("slots", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
