@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from optserve.comm import Comm
+from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.problems.base import Problem
 from optserve.settings import Settings
@@ -47,3 +48,10 @@ class Model(Settings, ABC):
         comm: Comm | None = None,
     ) -> Problem:
         """Check the data and bind it. With a `comm`, these are one rank's rows."""
+
+    def predict(self, solution: Mapping[str, Any], X: Any, offset: Any = None) -> dict[str, Any]:
+        """Arrays with an entry for each row: `predictions`, and perhaps `probabilities` or `scores`.
+
+        X is an array or a CSR matrix with the fit's columns.
+        """
+        raise InputError(f"a solution of the kind {self.name} makes no predictions", field="kind")

@@ -1,5 +1,6 @@
 """The multilayer perceptron, as it is asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -8,9 +9,11 @@ from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.models.base import Model
+from optserve.predicting.outputs import labels
 from optserve.problems.base import Problem
 from optserve.problems.mlp import mlp_problem
 from optserve.problems.mlp.activations import ACTIVATIONS
+from optserve.problems.mlp.prediction import outputs
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
 
@@ -86,6 +89,12 @@ class MlpModel(Model):
         if offset is not None:
             raise InputError("an mlp takes no offset; give it as a feature instead", field="offset")
         return mlp_problem(matrix, y, self, weights, names or Names(), comm or Alone())
+
+    def predict(self, solution: Mapping[str, Any], X: Any, offset: Any = None) -> dict[str, Any]:
+        found = outputs(solution, X)
+        if self.task == "classifier":
+            return {"predictions": labels(solution["classes"], found.argmax(axis=1)), "probabilities": found}
+        return {"predictions": found[:, 0] if self.task == "regressor" else found}
 
 
 def _variables(widths: tuple[int, ...]) -> int:

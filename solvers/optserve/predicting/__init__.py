@@ -1,0 +1,1 @@
+"""Using a fitted model: predictions, and exports that need no optserve."""
