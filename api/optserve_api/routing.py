@@ -1,6 +1,5 @@
 """What holds for every /v1 route: a key, no unknown parameters, and a bounded body."""
 
-import hmac
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from typing import Any
 
@@ -14,11 +13,12 @@ from pydantic_core import from_json
 from optserve import InputError
 from optserve.spec import unknown_field
 from optserve_api.problems import MEDIA_TYPE
-from optserve_store import keys
+from optserve_store import keys, sessions
 from optserve_store.settings import MIB
 from optserve_store.store import Store
 
 MAX_JSON_BYTES = 8 * MIB
+UNKNOWN_KEY = "this key is unknown or revoked; `optserve keys create` makes a new one"
 
 _bearer = HTTPBearer(auto_error=False)
 _PROBLEM = {
@@ -97,19 +97,26 @@ class JsonRequest(BoundedRequest):
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
 
 
-async def _authenticate(store: Store, request: Request) -> None:
+async def presented(request: Request) -> str:
+    """The key or the session's token that came with a request."""
     credentials = await _bearer(request)
     if credentials is None:
-        raise _unauthorized("send the header `Authorization: Bearer KEY`")
-    secret, first = credentials.credentials, store.settings.api_key
-    if first and hmac.compare_digest(keys.digest(secret), keys.digest(first.get_secret_value())):
-        return
-    if not await run_in_threadpool(keys.is_valid, store.database, secret):
-        raise _unauthorized("this key is unknown or revoked; `optserve keys create` makes a new one")
+        raise unauthorized("send the header `Authorization: Bearer KEY`")
+    return credentials.credentials
 
 
-def _unauthorized(detail: str) -> HTTPException:
+def unauthorized(detail: str) -> HTTPException:
     return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+async def _authenticate(store: Store, request: Request) -> None:
+    secret = await presented(request)
+    if not keys.is_first(store.settings, secret) and not await run_in_threadpool(_is_stored, store, secret):
+        raise unauthorized(UNKNOWN_KEY)
+
+
+def _is_stored(store: Store, secret: str) -> bool:
+    return keys.is_valid(store.database, secret) or sessions.is_valid(store, secret)
 
 
 def _query_names(dependant: Dependant) -> Iterator[str]:

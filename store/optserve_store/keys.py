@@ -1,6 +1,7 @@
 """API keys. Only digests are stored; a key is 256 random bits, so a fast hash is enough."""
 
 import hashlib
+import hmac
 import secrets
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from sqlalchemy import func, insert, select, update
 
 from optserve_store import rows
 from optserve_store.database import Database, Now
+from optserve_store.settings import Settings
 from optserve_store.tables import keys
 
 
@@ -36,10 +38,21 @@ def create(database: Database, name: str) -> tuple[str, str]:
     return id, secret
 
 
-def is_valid(database: Database, secret: str) -> bool:
+def is_first(settings: Settings, secret: str) -> bool:
+    """Whether this is OPTSERVE_API_KEY, which is not stored."""
+    first = settings.api_key
+    return first is not None and hmac.compare_digest(digest(secret), digest(first.get_secret_value()))
+
+
+def id_of(database: Database, secret: str) -> str | None:
+    """The id of the stored key with this secret, unless it is revoked."""
     query = select(keys.c.id).where(keys.c.sha256 == digest(secret), keys.c.revoked_at.is_(None))
     with database.read() as db:
-        return db.execute(query).first() is not None
+        return db.execute(query).scalar()
+
+
+def is_valid(database: Database, secret: str) -> bool:
+    return id_of(database, secret) is not None
 
 
 def list_all(database: Database) -> list[Key]:

@@ -9,6 +9,7 @@ from celery.worker import WorkController
 from optserve_store.broker import EMBEDDED_URL, WAKE_TASK, celery_app, queue_name
 from optserve_store.store import Store
 from optserve_worker import rescuer
+from optserve_worker.heartbeat import beating
 from optserve_worker.slots import Slots
 
 
@@ -20,7 +21,8 @@ def running(store: Store, pool: str) -> Iterator[None]:
         # Daemons: the consumer holds only wake-up calls, so there is nothing to wait for at exit.
         threading.Thread(target=_consumer(slots).start, name="optserve-celery", daemon=True).start()
         threading.Thread(target=rescuer.patrol, args=(slots,), name="optserve-rescuer", daemon=True).start()
-        yield
+        with beating(store, pool):
+            yield
     finally:
         slots.stop()
 

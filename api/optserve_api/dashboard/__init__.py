@@ -1,12 +1,11 @@
-"""The dashboard."""
+"""The dashboard: plain files in `static/`, which call `/v1` as any client does."""
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+
+from optserve_api.dashboard import pages, session
 
 
 def install(app: FastAPI) -> None:
-    app.get("/", include_in_schema=False)(home)
-
-
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")
+    for router in (pages.router, session.router):
+        app.include_router(router)
+    app.mount("/static", pages.OwnFiles(directory=pages.STATIC))

@@ -1,1 +1,1 @@
-"""Pools."""
+"""Pools: their workers and their queues."""

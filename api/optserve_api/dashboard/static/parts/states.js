@@ -1,0 +1,24 @@
+// What a page shows while it has nothing else: loading, empty and failed.
+
+import { h } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+
+export const loading = () => h(".stack", { role: "status", "aria-label": "Loading" }, h(".bone"), h(".bone"), h(".bone"));
+
+export const blank = (title, text, ...actions) =>
+  h(".blank", h("h2", title), h("p", text), actions.length > 0 && h(".row", actions));
+
+export const notice = (tone, title, text) =>
+  h(`p.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, title && h("strong", title, " "), text);
+
+export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note", sentence(text)));
+
+export function failure(error, section, retry) {
+  if (error.status === undefined) console.error(error);
+  const missing = error.status === 404;
+  const action = missing
+    ? h("a.button", { href: `/${section}` }, `All ${section}`)
+    : h("button.button", { onclick: retry }, "Try again");
+  const title = missing ? "Not found" : "This page could not be shown";
+  return h("section.card", { role: "alert" }, blank(title, `${sentence(error.message)}.`, action));
+}
