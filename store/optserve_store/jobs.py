@@ -1,14 +1,27 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, RowMapping, Select, case, delete, update
+from sqlalchemy import Connection, RowMapping, Select, delete, insert, select
 
 from optserve import InputError
 from optserve.data import Description
-from optserve_store import cluster, datasets, leases, planning, rows, salvage, starts, trace
+from optserve_store import (
+    cancelling,
+    cluster,
+    datasets,
+    leases,
+    planning,
+    rows,
+    salvage,
+    starts,
+    trace,
+    webhooks,
+)
+from optserve_store import tags as tagging
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound
@@ -17,7 +30,7 @@ from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.spec import SPEC_VERSION, JobSpec
 from optserve_store.starts import Start
 from optserve_store.store import Store
-from optserve_store.tables import UNFINISHED, State, jobs
+from optserve_store.tables import State, jobs
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,15 @@ class Job(Work):
     def lower_bound(self) -> float | None:
         """The best bound proven so far."""
         return (self.result or self.progress or {}).get("lower_bound")
+
+
+class Glance(NamedTuple):
+    """Enough of a job to tell whether it has moved on."""
+
+    id: str
+    state: State
+    attempt: int
+    progress: dict[str, Any] | None
 
 
 def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Dataset, Planned | None]:
@@ -100,7 +122,25 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
     check_nodes(store, spec)
     id, start = rows.new_id("job"), start_of(store, spec)
     check(store, spec, start)
-    values = {
+    values = _columns(spec)
+    along = partial(_accompany, id=id, spec=spec, start=start, tags=tagging.of_spec(values["spec"]))
+    job = Job(**rows.create(store.database, jobs, once, along, id=id, **values))
+    if job.pool == cluster.POOL:
+        return replace(job, waiting=shortage(store, spec))
+    store.broker.wake(job.pool)
+    return job
+
+
+def add(db: Connection, spec: JobSpec, start: Start | None, tags: Iterable[str] = (), **columns: Any) -> str:
+    """Queue a checked job as part of a larger transaction, and give its id. The caller wakes its pool."""
+    values = {"id": rows.new_id("job"), **_columns(spec), **columns}
+    db.execute(insert(jobs).values(created_at=Now()), values)
+    _accompany(db, values["id"], spec, start, [*tagging.of_spec(values["spec"]), *tags])
+    return str(values["id"])
+
+
+def _columns(spec: JobSpec) -> dict[str, Any]:
+    return {
         "dataset_id": spec.dataset,
         "pool": spec.pool,
         "nodes": spec.nodes,
@@ -108,17 +148,14 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
         "spec_version": SPEC_VERSION,
     }
 
-    def along(db: Connection) -> None:
-        if start is not None:
-            starts.save(db, id, start)
-        if spec.pool == cluster.POOL:
-            announce(db, cluster.POOL)
 
-    job = Job(**rows.create(store.database, jobs, once, along, id=id, **values))
-    if job.pool == cluster.POOL:
-        return replace(job, waiting=shortage(store, spec))
-    store.broker.wake(job.pool)
-    return job
+def _accompany(db: Connection, id: str, spec: JobSpec, start: Start | None, tags: Iterable[str]) -> None:
+    """Write what goes with a new job's row."""
+    tagging.add(db, id, tags)
+    if start is not None:
+        starts.save(db, id, start)
+    if spec.pool == cluster.POOL:
+        announce(db, cluster.POOL)
 
 
 def get(store: Store, id: str) -> Job:
@@ -139,30 +176,31 @@ def _job(db: Connection, row: RowMapping) -> Job:
     return job
 
 
-def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Job]:
-    """Newest first, among those whose columns have the given values."""
-    filters = [jobs.c[column] == value for column, value in equal.items() if value is not None]
+def glance(db: Connection, ids: Sequence[str]) -> dict[str, Glance]:
+    query = select(*(jobs.c[name] for name in Glance._fields)).where(rows.among(db, jobs.c.id, ids))
+    return {row[0]: Glance(*row) for row in db.execute(query)}
+
+
+def page(store: Store, limit: int, after: str | None, facts: Iterable[tuple[str, str]] = ()) -> Page[Job]:
+    """Newest first, among those of which all the facts hold, such as ("loss", "huber")."""
+    filters = [_filter(*fact) for fact in facts]
     with store.database.read() as db:
-        found = [_job(db, row) for row in rows.newest_first(db, jobs, limit, after, *filters)]
+        chosen = [jobs.c.id.in_(tagging.newest(db, filters, after).limit(limit + 1))] if filters else []
+        found = [_job(db, row) for row in rows.newest_first(db, jobs, limit, after, *chosen)]
     return Page.cut(found, limit, lambda job: job.id)
+
+
+def _filter(name: str, value: str) -> tagging.Filter:
+    # A job may be cancelled with no result, and so with no tag for its outcome.
+    if name == "state" or (name, value) == ("outcome", State.CANCELLED):
+        return jobs.c.state, value
+    return (jobs.c.dataset_id, value) if name == "dataset" else tagging.filter_by(name, value)
 
 
 def cancel(store: Store, id: str) -> Job:
     """End a queued job, ask a running one to stop, and leave one that has ended as it is."""
-    queued = jobs.c.state == State.QUEUED
-    statement = (
-        update(jobs)
-        .where(jobs.c.id == id, jobs.c.state.in_(UNFINISHED))
-        .values(
-            cancel_requested=True,
-            state=case((queued, State.CANCELLED), else_=jobs.c.state),
-            ended_at=case((queued, Now())),
-        )
-    )
     with store.database.write() as db:
-        find(db, id)
-        db.execute(statement)
-        announce(db, id)
+        cancelling.request(db, jobs, id)
         return find(db, id)
 
 
@@ -171,6 +209,7 @@ def remove(store: Store, id: str) -> None:
     with store.database.write() as db:
         find(db, id)
         db.execute(delete(jobs).where(jobs.c.id == id))
+        webhooks.forget(db, id)
         announce(db, id)
 
 

@@ -10,7 +10,21 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Table, bindparam, insert, select
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    Executable,
+    RowMapping,
+    Table,
+    any_,
+    bindparam,
+    func,
+    insert,
+    literal,
+    literal_column,
+    select,
+)
 from sqlalchemy.exc import IntegrityError
 
 from optserve import InputError
@@ -103,6 +117,13 @@ def newest_first(
     """One row more than `limit`, for `Page.cut`."""
     query = select(table).where(*filters).order_by(table.c.id.desc()).limit(limit + 1)
     return db.execute(query.where(table.c.id < after) if after else query).mappings().all()
+
+
+def among(db: Connection, column: ColumnElement[Any], values: Sequence[object]) -> ColumnElement[bool]:
+    """`column IN values`, with one parameter however many values there are."""
+    if db.dialect.name == "sqlite":
+        return column.in_(select(literal_column("value")).select_from(func.json_each(json.dumps(values))))
+    return column == any_(literal(values, ARRAY(column.type)))
 
 
 def replay(database: Database, table: Table, once: Idempotency | None) -> RowMapping | None:

@@ -10,8 +10,8 @@ from sqlalchemy.exc import OperationalError
 from optserve.results import relative_gap
 from optserve_store import packing
 from optserve_store.database import to_json
-from optserve_store.rows import Page
-from optserve_store.tables import iterates, labels, metrics
+from optserve_store.rows import Page, among
+from optserve_store.tables import iterates, jobs, labels, metrics
 
 # iteration, seconds, objective, scale, counters. Plain tuples, because they come by the million.
 MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
@@ -77,9 +77,19 @@ def thinned_metrics(db: Connection, job_id: str, max_points: int, after: int) ->
     first = after + 1
     if last is None or last < first:
         return Page([], None)
-    wanted = {first + (last - first) * i // (max_points - 1) for i in range(max_points)}
-    query = select(metrics).where(metrics.c.job_id == job_id, metrics.c.iteration.in_(wanted))
-    return Page(list(db.execute(query.order_by(metrics.c.iteration))), None)
+    count = min(max_points, last - first + 1)
+    wanted = [first + (last - first) * i // max(1, count - 1) for i in range(count)]
+    return Page(metrics_at(db, job_id, wanted), None)
+
+
+def metrics_at(
+    db: Connection, job_id: str, iterations: Sequence[int], attempt: int | None = None
+) -> list[Row[Any]]:
+    """With an `attempt`, there are none once the job has gone on to another."""
+    query = select(metrics).where(metrics.c.job_id == job_id, among(db, metrics.c.iteration, iterations))
+    if attempt is not None:
+        query = query.where(select(jobs.c.attempt).filter_by(id=job_id).scalar_subquery() == attempt)
+    return list(db.execute(query.order_by(metrics.c.iteration)).all())
 
 
 def iterates_page(db: Connection, job_id: str, limit: int, after: int) -> Page[int]:
@@ -116,6 +126,10 @@ def metric(db: Connection, job_id: str, iteration: int) -> Row[Any] | None:
 
 
 def gap(metric: Row[Any], lower_bound: float | None) -> float | None:
-    if lower_bound is None or metric.objective is None or not metric.scale:
+    return gap_of(metric.objective, metric.scale, lower_bound)
+
+
+def gap_of(objective: float | None, scale: float | None, lower_bound: float | None) -> float | None:
+    if lower_bound is None or objective is None or not scale:
         return None
-    return relative_gap(metric.objective, lower_bound, metric.scale)
+    return relative_gap(objective, lower_bound, scale)

@@ -3,20 +3,25 @@ from typing import Annotated
 
 from fastapi import Query, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
 
-from optserve_api.common import After, Id, IdempotencyKey, Items, Limit, Services
+from optserve.results import Outcome
+from optserve_api.common import After, Id, IdempotencyKey, Items, Label, Limit, Services
 from optserve_api.jobs.schemas import JobReply, Validation
 from optserve_api.routing import resource
 from optserve_api.waiting import Wait
-from optserve_store import datasets, jobs
+from optserve_store import datasets, jobs, webhooks
 from optserve_store.errors import Conflict
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
+from optserve_store.tags import MOST_LABELS
 
 router = resource("jobs")
 
 # A job waits for its dataset, so checking one does too: for this long, unless the request says otherwise.
 PARSING_SECONDS = 30.0
+
+Selector = Annotated[str, Field(max_length=320, pattern=r"^[^\x00]*$")]
 
 
 @router.post("", status_code=201, responses={200: {"model": Validation, "description": "Only validated."}})
@@ -50,11 +55,32 @@ def list_jobs(
     store: Services,
     state: State | None = None,
     dataset: Annotated[Id | None, Query()] = None,
+    outcome: Outcome | None = None,
+    method: Annotated[Label | None, Query(description="The one that was asked for, or that ran.")] = None,
+    kind: Annotated[Label | None, Query()] = None,
+    loss: Annotated[Label | None, Query()] = None,
+    pool: Annotated[Label | None, Query()] = None,
+    label: Annotated[
+        list[Selector] | None,
+        Query(
+            max_length=MOST_LABELS, description="`name=value`, or `name` for any value. Repeat it for more."
+        ),
+    ] = None,
     limit: Limit = 100,
     after: After = None,
 ) -> Items[JobReply]:
-    """Newest first."""
-    page = jobs.page(store, limit, after, state=state, dataset_id=dataset)
+    """Newest first, among those that pass every filter."""
+    given = {
+        "state": state,
+        "dataset": dataset,
+        "outcome": outcome,
+        "method": method,
+        "kind": kind,
+        "loss": loss,
+        "pool": pool,
+    }
+    facts = [(name, value) for name, value in given.items() if value is not None]
+    page = jobs.page(store, limit, after, [*facts, *(("label", each) for each in label or ())])
     return Items(items=[JobReply.of(job) for job in page.items], next=page.next)
 
 

@@ -64,6 +64,7 @@ class JobReply(BaseModel):
     nodes: int
     partition: str = Field("random", description="How the rows are divided among the nodes.")
     relatedness: bool = False
+    labels: dict[str, str] = {}
     waiting: str | None = Field(
         description="While it asks for more nodes than the cluster has, this says so."
     )
@@ -121,9 +122,9 @@ class Metric(BaseModel):
     objective: float | None = Field(description="Null where the method overflowed.")
     gap: float | None = Field(description="Against the best lower bound that the job has proven so far.")
 
-    @classmethod
-    def of(cls, row: Row[Any], lower_bound: float | None) -> Self:
-        gap = trace.gap(row, lower_bound)
-        return cls(
-            iteration=row.iteration, seconds=row.seconds, objective=row.objective, gap=gap, **row.counters
-        )
+
+def metric_item(row: Row[Any], lower_bound: float | None) -> dict[str, Any]:
+    """A `Metric` as plain data: they come by the thousand, and a model takes several times as long."""
+    _, iteration, seconds, objective, scale, counters = row
+    gap = trace.gap_of(objective, scale, lower_bound)
+    return {"iteration": iteration, "seconds": seconds, "objective": objective, "gap": gap, **counters}

@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Path, Query, Request, Response
+from pydantic_core import to_json
 
+from optserve_api import etags
 from optserve_api.common import AFTER, Items, Services
-from optserve_api.jobs.schemas import Metric, Solution
+from optserve_api.jobs.schemas import Metric, Solution, metric_item
 from optserve_api.routing import resource
 from optserve_api.waiting import Wait
 from optserve_store import jobs, trace
@@ -19,8 +21,11 @@ Limit = Annotated[int, Query(ge=1, le=MOST_POINTS)]
 After = Annotated[int, Query(ge=-1, le=LAST_ITERATION, description=AFTER)]
 
 
-async def _job(id: str, wait: Wait) -> jobs.Job:
-    return await wait.read(jobs.get, id)
+async def _job(id: str, request: Request, wait: Wait) -> jobs.Job:
+    job = await wait.read(jobs.get, id)
+    # A trace changes only in a transaction that changes one of these.
+    etags.declare(request, (job.attempt, job.state, job.progress))
+    return job
 
 
 Job = Annotated[jobs.Job, Depends(_job)]
@@ -32,7 +37,7 @@ def read_solution(job: Job, store: Services) -> Solution:
     return Solution(**jobs.solution(store, job))
 
 
-@router.get("/{id}/metrics")
+@router.get("/{id}/metrics", response_model=Items[Metric])
 def list_metrics(
     job: Job,
     store: Services,
@@ -41,14 +46,16 @@ def list_metrics(
     ] = None,
     limit: Limit = MOST_POINTS,
     after: After = -1,
-) -> Items[Metric]:
+) -> Response:
     """One item for each iteration, from 0. They can be read while the job runs."""
     with store.database.read() as db:
         if max_points is None:
             page = trace.metrics_page(db, job.id, limit, after)
         else:
             page = trace.thinned_metrics(db, job.id, min(max_points, MOST_POINTS), after)
-    return Items(items=[Metric.of(row, job.lower_bound) for row in page.items], next=page.next)
+    bound = job.lower_bound
+    reply = {"items": [metric_item(row, bound) for row in page.items], "next": page.next}
+    return Response(to_json(reply, inf_nan_mode="null"), media_type="application/json")
 
 
 @router.get("/{id}/iterates")

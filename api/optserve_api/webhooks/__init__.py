@@ -1,0 +1,1 @@
+"""Webhooks: sending them, and seeing how that went."""
