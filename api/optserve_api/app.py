@@ -16,13 +16,17 @@ from optserve_api.catalog.routes import kinds, losses, methods
 from optserve_api.common import Services
 from optserve_api.comparisons.routes import router as comparisons
 from optserve_api.datasets.routes import router as datasets
+from optserve_api.etags import ETags
 from optserve_api.jobs.events import router as events
+from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
 from optserve_api.pools.routes import router as pools
 from optserve_api.predictions.routes import router as predictions
 from optserve_api.queries.routes import router as queries
 from optserve_api.waiting import Waiters
+from optserve_api.webhooks.routes import router as webhooks
+from optserve_api.webhooks.sending import send_forever
 from optserve_store import tables
 from optserve_store.store import Store
 
@@ -35,6 +39,7 @@ ROUTERS = (
     predictions,
     comparisons,
     batches,
+    webhooks,
     pools,
     methods,
     losses,
@@ -56,12 +61,15 @@ class Api(FastAPI):
 
 def create_app(store: Store) -> FastAPI:
     waiters = Waiters()
+    feeds = Feeds(store, waiters)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        listening = asyncio.create_task(store.database.changes.listen(waiters.notify))
+        chores = store.database.changes.listen(waiters.notify), feeds.run(), send_forever(store)
+        tasks = [asyncio.create_task(chore) for chore in chores]
         yield
-        listening.cancel()
+        for task in tasks:
+            task.cancel()
 
     app = Api(
         title="optserve",
@@ -74,6 +82,8 @@ def create_app(store: Store) -> FastAPI:
     )
     app.state.store = store
     app.state.waiters = waiters
+    app.state.feeds = feeds
+    app.add_middleware(ETags)
     problems.install(app)
     for router in ROUTERS:
         app.include_router(router)

@@ -120,6 +120,7 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
     if (row := rows.replay(store.database, jobs, once)) is not None:
         return get(store, row["id"])
     check_nodes(store, spec)
+    webhooks.check(store.settings, spec.webhook)
     id, start = rows.new_id("job"), start_of(store, spec)
     check(store, spec, start)
     values = _columns(spec)
@@ -152,6 +153,7 @@ def _columns(spec: JobSpec) -> dict[str, Any]:
 def _accompany(db: Connection, id: str, spec: JobSpec, start: Start | None, tags: Iterable[str]) -> None:
     """Write what goes with a new job's row."""
     tagging.add(db, id, tags)
+    webhooks.add(db, id, spec.webhook)
     if start is not None:
         starts.save(db, id, start)
     if spec.pool == cluster.POOL:

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
     cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
+    webhook_hosts: str = ""  # Each `host` or `host:port`, with commas between.
 
     max_nodes: int = Field(default=1024, ge=0, lt=2**31)
     node_seconds: float = Field(default=5.0, ge=1, le=3600)

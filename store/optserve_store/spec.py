@@ -16,6 +16,8 @@ from optserve.models.base import Model
 from optserve.spec import Stop, choice, whole
 from optserve_store import by_name
 from optserve_store.sections import HOMES, Column, Section, Whole
+from optserve_store.tags import Labels
+from optserve_store.webhooks import WebhookSpec
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
@@ -151,6 +153,8 @@ class JobSpec(Section):
         json_schema_extra={"enum": list(partitions.NAMES)},
     )
     relatedness: bool = Field(False, description="Whether to measure how alike the shards are at the answer.")
+    labels: Labels = Field(default_factory=dict)
+    webhook: WebhookSpec | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -168,7 +172,7 @@ class JobSpec(Section):
 
     def stored(self) -> dict[str, Any]:
         """With defaults filled in, and without the values of a start, which are kept apart."""
-        document = self.model_dump(exclude={"solver": {"start"}})
+        document = self.model_dump(exclude={"solver": {"start"}, "webhook": True})
         start = self.solver.start
         document["problem"] = {"kind": None, **self.problem.to_model().defaults(), **document["problem"]}
         document["solver"]["start"] = start if start is None or "job" in start else {"given": True}

@@ -36,6 +36,7 @@ async def create_job(
     """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
     if validate_only:
         jobs.check_nodes(store, spec)
+        webhooks.check(store.settings, spec.webhook)
         start = await run_in_threadpool(jobs.start_of, store, spec)
         _, planned = await run_in_threadpool(jobs.check, store, spec, start)
         if planned is None:

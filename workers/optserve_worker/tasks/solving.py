@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from optserve import InputError
-from optserve_store import jobs, leases, starts, tables, trace
+from optserve_store import jobs, leases, starts, tables, tags, trace
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
 from optserve_worker.protocol import Batch, Done, Solve
@@ -57,7 +57,9 @@ class SolveJob(Task):
     def record(self, db: Connection, batch: Batch | None) -> bool:
         if batch is None:
             return super().record(db, batch)
-        cancel_requested = leases.renew(db, self.lease, progress=batch.progress)
+        # Streams of events must know which attempt the trace is from.
+        progress = batch.progress and batch.progress | {"attempt": self.lease.attempt}
+        cancel_requested = leases.renew(db, self.lease, progress=progress)
         self._store_trace(db, batch)
         return cancel_requested
 
@@ -68,6 +70,7 @@ class SolveJob(Task):
         # A resumed solve may end before it has made an iteration of its own.
         progress = {"progress": done.batch.progress} if done.batch.progress else {}
         leases.end(db, self.lease, state, result=result, **progress)
+        tags.add_result(db, self.row, result)
         # The last batch holds the returned iterate, which an earlier one may have stored already.
         trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
         self._store_trace(db, done.batch)
