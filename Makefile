@@ -9,7 +9,7 @@ run: .venv/installed-cluster
 	$(BIN)/optserve serve --demo $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -12,6 +12,8 @@ settings.load_profile("seeded")
 
 def pytest_sessionfinish(session):
     """CI installs every service that a test can need, so there a skip is a failure."""
+    if hasattr(session.config, "workerinput"):  # Only the first process sees every report.
+        return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("OPTSERVE_TEST_NO_SKIPS") and reporter.stats.get("skipped"):
         reporter.write_line("\nOPTSERVE_TEST_NO_SKIPS is set, and tests were skipped.", red=True)

@@ -21,7 +21,7 @@ HEALTHY = {"rescue_seconds": 3600, "max_upload_bytes": MAX_UPLOAD_BYTES}
 embedded_only = pytest.mark.parametrize("stack", ["embedded"], indirect=True)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def postgres() -> Iterator[Postgres]:
     with closing(Postgres()) as server:
         yield server
@@ -37,13 +37,13 @@ def started(folder: Path, postgres: Postgres | None, **settings: object) -> Iter
     assert not any(secret in log for secret in [KEY, *(s.password for s in (postgres, stack.redis) if s)])
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def embedded(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
     with started(tmp_path_factory.mktemp("embedded"), None, **HEALTHY) as stack:
         yield stack
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def deployed(tmp_path_factory: pytest.TempPathFactory, postgres: Postgres) -> Iterator[Stack]:
     with started(tmp_path_factory.mktemp("deployed"), postgres, **HEALTHY) as stack:
         yield stack
