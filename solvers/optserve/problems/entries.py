@@ -1,0 +1,46 @@
+"""Checks data that is only a matrix, with no target, weights or offset."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from optserve.errors import InputError
+from optserve.spec import Names
+
+LARGEST = 1e100  # Sums of squares stay finite.
+_CHUNK = 2**16  # Entries that stay in cache between two looks.
+
+
+def refuse_roles(kind: str, **roles: Any) -> None:
+    for role, value in roles.items():
+        if value is not None:
+            raise InputError(f"the kind {kind} takes no {role}; leave it out", field=role)
+
+
+def largest_entry(values: Any, field: str = "X", names: Names | None = None) -> float:
+    """The greatest absolute value in an array or a sparse matrix. NaN and huge entries are refused."""
+    if not values.shape[1]:
+        raise InputError(f"{field} has no columns", field=field)
+    flat, largest = values.data if sparse.issparse(values) else values.ravel(order="K"), 0.0
+    for first in range(0, len(flat), _CHUNK):
+        chunk = flat[first : first + _CHUNK]
+        size = max(float(chunk.max()), -float(chunk.min()))
+        if not size <= LARGEST:
+            raise _out_of_range(values, field, names or Names())
+        largest = max(largest, size)
+    return largest
+
+
+def _out_of_range(values: Any, field: str, names: Names) -> InputError:
+    if sparse.issparse(values):
+        stored = values.tocoo()
+        at = np.argmin(abs(stored.data) <= np.float64(LARGEST))
+        row, column = stored.row[at], stored.col[at]
+    else:
+        row, column = divmod(np.argmin(abs(values) <= np.float64(LARGEST)), values.shape[1])
+    return InputError(
+        f"{field} has {values[row, column]} in row {row}, column {names.feature(int(column))} (rows count "
+        f"from 0); entries must be finite and at most {LARGEST:g} in size",
+        field=field,
+    )
