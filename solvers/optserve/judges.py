@@ -135,7 +135,8 @@ class ByBracket(ByBound):
         return self.problem.answer(point, point)
 
     def answer(self, now: Checkpoint) -> tuple[dict[str, Any], list[str]]:
-        return self.problem.answer(*now.ends), self.problem.remarks(*now.ends)
+        solution = self.problem.answer(*now.ends) | self.problem.appendix(*now.ends)
+        return solution, self.problem.remarks(*now.ends)
 
 
 class ByStationarity(Judge):

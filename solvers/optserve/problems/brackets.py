@@ -46,6 +46,10 @@ class Bracketed(Problem, Generic[B]):
     def answer(self, upper: B, lower: B) -> dict[str, Any]:
         """The solution that attains the one's objective and the other's bound. It must not communicate."""
 
+    def appendix(self, upper: B, lower: B) -> dict[str, Any]:
+        """What the final solution has and iterates do not. Every rank is asked, so it may communicate."""
+        return {}
+
     def remarks(self, upper: B, lower: B) -> list[str]:
         """What a user should know about that answer."""
         return []

@@ -1,0 +1,1 @@
+"""Balls, margins and support vector machines, as one quadratic program over the simplex."""

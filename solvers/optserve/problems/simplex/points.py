@@ -1,0 +1,244 @@
+"""The rows of a simplex problem: in memory or streamed, on one rank or on several.
+
+Rows are numbered through all ranks in turn, and every rank asks for the same ones.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from optserve import threads
+from optserve.arrays import Array
+from optserve.comm import Comm
+from optserve.matrices import DenseMatrix, Matrix, SparseMatrix
+
+Rows = NDArray[np.intp]
+
+_SAMPLE = 64
+_FAR = 100.0  # Times its spread: a sparse column that is this far from 0 is worth filling in.
+_MISS = 30  # The time of a read that misses the cache, in multiply-adds.
+
+
+def middle(X: Any) -> Array:
+    """A point among the rows. Measured from it, a distant cloud keeps its digits."""
+    some = X[:: -(-X.shape[0] // _SAMPLE)].astype(np.float64)
+    low, high, mean = some.min(axis=0), some.max(axis=0), some.sum(axis=0) / some.shape[0]
+    if sparse.issparse(X):
+        low, high, mean = low.toarray().ravel(), high.toarray().ravel(), np.asarray(mean).ravel()
+    # Clipping makes a constant column exactly zero.
+    mean = np.minimum(np.maximum(mean, low), high)
+    useful = abs(mean) > _FAR * (high - low) if sparse.issparse(X) else True
+    return np.where(useful & (abs(mean) <= 1e100), mean, 0.0)
+
+
+def translated(X: Any, origin: Array) -> Any:
+    """X less the origin, in float64 and in the same storage."""
+    if not sparse.issparse(X):
+        return X - origin
+    X = sparse.csr_array(X, dtype=np.float64)
+    if not origin.any():
+        return X
+    return X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(origin[None])
+
+
+def squared_norms(X: Any) -> Array:
+    return np.asarray(X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X))
+
+
+def inner_products(X: Any, others: Any) -> Array:
+    products = X @ others.T
+    return products.toarray() if sparse.issparse(products) else products  # type: ignore[no-any-return]
+
+
+@dataclass
+class Block:
+    """Consecutive rows, measured from an origin. A vector that is None is all 0, or for `signs` all 1."""
+
+    first: int
+    given: Matrix
+    origin: Array
+    linear: Array | None = None
+    signs: Array | None = None
+    ridge: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.given)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        source = self.given.source()
+        if not self.origin.any():
+            return self.given
+        if sparse.issparse(source):
+            return SparseMatrix(translated(source[self.given.rows], self.origin))
+        moved = DenseMatrix(source, self.origin)
+        moved.rows = self.given.rows
+        return moved
+
+    @cached_property
+    def squares(self) -> Array:
+        return self.matrix.row_norms(np.ones(self.given.width))
+
+    @cached_property
+    def classes(self) -> tuple[Rows, Rows]:
+        """The places of the rows with sign -1, and of those with +1."""
+        assert self.signs is not None
+        return np.flatnonzero(self.signs < 0), np.flatnonzero(self.signs > 0)
+
+    @cached_property
+    def by_column(self) -> Any:
+        """A copy, for sparse rows."""
+        return sparse.csc_array(self.matrix.source()[self.matrix.rows], dtype=np.float64)
+
+    def own(self, rows: Rows) -> tuple[slice, Rows]:
+        """Which of these rising rows are here, and their places."""
+        which = slice(*rows.searchsorted((self.first, self.first + len(self))))
+        return which, rows[which] - self.first
+
+    def data(self, places: Rows | slice) -> Any:
+        """A copy of some rows, as the user gave them."""
+        return self.given.source()[self.given.rows[places]]
+
+    def facts(self, places: Rows) -> Array:
+        """Their linear terms, signs and ridges."""
+        facts = np.zeros((3, len(places)))
+        facts[1] = 1.0
+        for line, vector in enumerate((self.linear, self.signs, self.ridge)):
+            if vector is not None:
+                facts[line] = vector[places]
+        return facts
+
+    def signed(self, values: Array, places: Rows | slice = slice(None)) -> Array:
+        return values if self.signs is None else values * self.signs[places]
+
+    def column(self, j: int) -> tuple[Array, int]:
+        """A new vector, and how many entries were read for it."""
+        source, column = self.given.source(), np.zeros(len(self))
+        if sparse.issparse(source):
+            stored = slice(*self.by_column.indptr[j : j + 2])
+            column[self.by_column.indices[stored]] = self.by_column.data[stored]
+            return column, stored.stop - stored.start
+
+        def part(start: int, stop: int) -> None:
+            rows: Any = slice(start, stop) if len(self) == len(source) else self.given.rows[start:stop]
+            np.subtract(source[rows, j], self.origin[j], out=column[start:stop])
+
+        threads.split(part, len(self), _MISS * len(self))
+        return column, len(self)
+
+    def alone(self, row: int) -> "Block":
+        """A copy of one row."""
+        place = np.array([row - self.first])
+        data = self.data(place)
+        given = SparseMatrix(data) if sparse.issparse(data) else DenseMatrix(data)
+        return Block(row, given, self.origin, *self.facts(place))
+
+
+@dataclass(frozen=True)
+class Subset:
+    """A few rows, which every rank has."""
+
+    rows: Rows
+    data: Any  # Measured from the origin.
+    linear: Array
+    signs: Array
+    ridge: Array
+
+
+class Points:
+    """One block, in memory."""
+
+    streamed = False
+
+    def __init__(
+        self, blocks: Callable[[], Iterable[Block]], origin: Array, sizes: Array, comm: Comm
+    ) -> None:
+        """`sizes` has each rank's rows and entries, and whether it is sparse."""
+        self._blocks, self.origin, self.comm, self.work = blocks, origin, comm, comm.work()
+        self.lengths = sizes[:, 0].astype(np.intp)
+        self.count, self.entries = int(self.lengths.sum()), float(sizes[:, 1].sum())
+        self.width, self.row_length, self.sparse = len(origin), self.entries / self.count, sizes[:, 2].any()
+
+    @cached_property
+    def block(self) -> Block:
+        (block,) = self._blocks()
+        return block
+
+    def blocks(self) -> Iterable[Block]:
+        """Whoever reads them counts the entries."""
+        return (self.block,)
+
+    def read(self, entries: float) -> None:
+        self.work.read_entries(entries, self.entries)
+
+    def remember(self, block: Block, rows: Callable[[], Rows]) -> None:
+        """Note, during a pass, that the next step will ask for some of these rows."""
+
+    def combine(self, rows: Rows, weights: Array) -> Array:
+        """The weighted sum of the signed rows."""
+        total = np.zeros(self.width)
+        for block in self._holding(rows):
+            which, places = block.own(rows)
+            if len(places):
+                part = (
+                    block.matrix if len(places) == len(block) else block.matrix.take(places.astype(np.uint32))
+                )
+                total += part.transposed_product(block.signed(weights[which], places))[:-1]
+        return self.comm.all_reduce(total)
+
+    def fetch(self, rows: Rows, *, as_given: bool = False) -> Subset:
+        facts, parts, first = np.zeros((3, len(rows))), [], len(rows)
+        for block in self._holding(rows):
+            which, places = block.own(rows)
+            facts[:, which], first = block.facts(places), min(first, which.start)
+            parts.append(block.data(places))
+        data = parts[0] if len(parts) == self.comm.size == 1 else self._shared(parts, first, len(rows))
+        origin = np.zeros(self.width) if as_given else self.origin
+        return Subset(rows, translated(data, origin), *self.comm.all_reduce(facts))
+
+    def _holding(self, rows: Rows) -> Iterable[Block]:
+        self.read(len(rows) * self.row_length)
+        return self.blocks()
+
+    def _shared(self, parts: list[Any], first: int, count: int) -> Any:
+        """All ranks' parts, given ours and where they begin."""
+        if not self.sparse:
+            data = np.zeros((count, self.width))
+            for part in parts:
+                data[first : first + part.shape[0]] = part.toarray() if sparse.issparse(part) else part
+                first += part.shape[0]
+            return self.comm.all_reduce(data)
+        own = sparse.vstack([sparse.csr_array(part) for part in parts or [(0, self.width)]], format="coo")
+        triples = np.column_stack([own.row + first, own.col, own.data]).ravel()
+        rows, columns, values = self.comm.joined(triples, self.comm.stack(len(triples))).reshape(-1, 3).T
+        return sparse.csr_array(
+            (values, (rows.astype(np.intp), columns.astype(np.intp))), (count, self.width)
+        )
+
+
+class StreamedPoints(Points):
+    """Between passes it holds only the few rows that the next step needs."""
+
+    streamed = True
+
+    @cached_property
+    def _kept(self) -> dict[int, Block]:
+        return {}
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self._blocks()
+
+    def remember(self, block: Block, rows: Callable[[], Rows]) -> None:
+        self._kept = {row: self._kept.get(row) or block.alone(row) for row in rows().tolist()}
+
+    def _holding(self, rows: Rows) -> Iterable[Block]:
+        kept = [block for row, block in sorted(self._kept.items()) if row in rows]
+        if self.comm.total(len(kept))[0] == len(rows):
+            return kept
+        self.read(self.entries)
+        return self.blocks()
