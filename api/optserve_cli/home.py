@@ -2,13 +2,16 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from pydantic import SecretStr
 from sqlalchemy import URL
 
+from optserve_client import local
 from optserve_migrations import require_current
 from optserve_store import keys
 from optserve_store.broker import EMBEDDED_URL
@@ -16,11 +19,13 @@ from optserve_store.database import Database
 from optserve_store.errors import SetupError
 from optserve_store.settings import Settings
 
+LOCK_TRIES = 10
+
 
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
-        self.key_file = self.path / "api-key"
+        self.key_file = self.path / local.KEY_FILE
         self.database_file = self.path / "optserve.db"
         self.database_url = URL.create("sqlite", database=str(self.database_file)).render_as_string()
 
@@ -33,8 +38,9 @@ class Home:
                 # A folder that already holds other things may be shared, and is not ours to close.
                 if not any(self.path.iterdir()):
                     self.path.chmod(0o700)
-                lock = stack.enter_context((self.path / "lock").open("w"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock = stack.enter_context((self.path / local.LOCK_FILE).open("a"))
+                _take(lock)
+                lock.truncate(0)
             except BlockingIOError:
                 raise SetupError(
                     f"another `optserve serve` is using {self.path}; stop it, or choose another --home"
@@ -42,6 +48,10 @@ class Home:
             except OSError as error:
                 raise SetupError(f"cannot use {self.path}: {error.strerror}; choose another --home") from None
             yield
+
+    def publish(self, url: str) -> None:
+        """Tell the clients on this machine where the server is."""
+        (self.path / local.LOCK_FILE).write_text(url)
 
     def complete(self, given: Settings) -> Settings:
         """The settings, with embedded defaults for those that are not set."""
@@ -62,6 +72,15 @@ class Home:
                 key = keys.generate()
                 file.write(f"{key}\n")
         return key
+
+
+def _take(lock: IO[str]) -> None:
+    # A client that looks for a server holds the lock for a moment.
+    for _ in range(LOCK_TRIES - 1):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def open_database(path: Path) -> Database:

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import typer
 
+from optserve_api.dashboard.links import sign_in_link
 from optserve_api.server import Server, listen
 from optserve_cli.demo import run_demo
 from optserve_cli.home import Home
+from optserve_client import local
 from optserve_migrations import require_current, upgrade
 from optserve_store import cluster
 from optserve_store.settings import Settings
@@ -45,7 +47,8 @@ def serve(host: str, port: int, path: Path, demo: bool) -> None:
         ranks = hosting(store, _local_nodes(given), local=True) if has_ranks else nullcontext()
         with running(store, "cpu"), ranks:
             server, url = Server(store), _address(listener)
-            _greet(url, home, key_is_given=given.api_key is not None)
+            home.publish(url)
+            _greet(store, url, home, key_is_given=given.api_key is not None)
             if demo:
                 threading.Thread(
                     target=run_demo, args=(url, *settings.require("api_key")), daemon=True
@@ -101,11 +104,14 @@ def _address(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _greet(url: str, home: Home, *, key_is_given: bool) -> None:
+def _greet(store: Store, url: str, home: Home, *, key_is_given: bool) -> None:
     # The key itself is never printed, since this output often ends up in a log.
     key = "$OPTSERVE_API_KEY" if key_is_given else f"$(cat {shlex.quote(str(home.key_file))})"
+    elsewhere = "" if home.path == local.home(None).resolve() else f" --home {shlex.quote(str(home.path))}"
     typer.echo(
         f"optserve is at {url} (API reference: {url}/docs). Ctrl-C stops it.\n"
+        f"Open the dashboard (the link signs you in, once): {sign_in_link(store, url)}\n"
         f"The API key is in {'OPTSERVE_API_KEY' if key_is_given else home.key_file}. Try:\n\n"
+        f"  optserve submit FILE --loss logistic --l2 1e-4{elsewhere}\n"
         f'  curl -H "Authorization: Bearer {key}" {url}/v1/jobs\n'
     )

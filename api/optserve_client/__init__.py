@@ -1,1 +1,46 @@
-"""The Python client."""
+"""The Python client of an optserve server. It speaks only HTTP.
+
+from optserve_client import Client
+
+job = Client().solve("a9a.gz", loss="logistic", l2=1e-4)
+job.result.outcome, job.solution().coefficients
+"""
+
+from optserve_client.client import Client
+from optserve_client.connection import Event
+from optserve_client.datasets import Dataset
+from optserve_client.errors import (
+    Conflict,
+    Failed,
+    InvalidInput,
+    NotFound,
+    OptserveError,
+    Refused,
+    StillRunning,
+    Unauthorized,
+    Unreachable,
+)
+from optserve_client.jobs import Job, Neighbors, Prediction, Predictions
+from optserve_client.replies import Metric, Result, Solution
+
+__all__ = [
+    "Client",
+    "Conflict",
+    "Dataset",
+    "Event",
+    "Failed",
+    "InvalidInput",
+    "Job",
+    "Metric",
+    "Neighbors",
+    "NotFound",
+    "OptserveError",
+    "Prediction",
+    "Predictions",
+    "Refused",
+    "Result",
+    "Solution",
+    "StillRunning",
+    "Unauthorized",
+    "Unreachable",
+]

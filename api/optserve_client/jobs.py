@@ -1,0 +1,127 @@
+"""A job, and all that can be had from one."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from optserve_client import datasets, files
+from optserve_client.connection import Event, Json
+from optserve_client.replies import Metric, Reply, Result, Solution, Work, pages
+
+# How long a request may take that a worker has to answer.
+WORKER_SECONDS = 600.0
+# Of one query: its numbers, which keeps it within the limit of a body, and the server's other limits.
+QUERY_NUMBERS, QUERY_POINTS, QUERY_ANSWERS = 250_000, 10_000, 1_000_000
+
+
+class Predictions(Reply):
+    predictions: list[Any]
+    probabilities: list[Any]
+    scores: list[Any]
+    classes: list[Any]
+    warnings: list[str]
+
+
+class Neighbors(Reply):
+    indices: list[list[int]]
+    distances: list[list[float]]
+
+
+class Output(Work):
+    """Work that writes a file."""
+
+    def download(self, to: str | os.PathLike[str]) -> Path:
+        """Wait for the file, and save it."""
+        return self._connection.download(self.wait()._path("/output"), to)
+
+
+class Prediction(Output):
+    route = "/v1/predictions"
+
+    rows: int | None
+    warnings: list[str]
+
+
+class Job(Work):
+    route = "/v1/jobs"
+
+    attempt: int
+    dataset: str
+    problem: Json
+    solver: Json
+    stop: Json
+    labels: dict[str, str]
+    progress: Json | None
+
+    def __repr__(self) -> str:
+        return f"Job(id={self.id!r}, state={self.state!r}, result={self.result!r})"
+
+    @property
+    def result(self) -> Result | None:
+        """None until the job has ended, and if it failed or was cancelled before it began."""
+        return self.json["result"] and Result(self.json["result"])  # type: ignore[no-any-return]
+
+    @property
+    def converged(self) -> bool:
+        return self.result is not None and self.result.converged
+
+    def events(self, after: str | None = None) -> Iterator[Event]:
+        """Its progress as it happens, from the start or after the event with this id. It updates this object."""
+        for event in self._connection.events(self._path("/events"), after):
+            if event.name in ("job", "end"):
+                self.json = event.data
+            yield event
+
+    def solution(self) -> Solution:
+        """The best iterate, once the job has ended."""
+        return Solution(self.wait()._call("GET", "/solution"))
+
+    def metrics(self, max_points: int | None = None) -> list[Metric]:
+        """Every iteration so far, or this many with the first and the last."""
+        return [
+            Metric(item) for item in pages(self._connection, self._path("/metrics"), max_points=max_points)
+        ]
+
+    def iterates(self) -> list[int]:
+        """The iterations whose iterates are stored."""
+        return list(pages(self._connection, self._path("/iterates")))
+
+    def iterate(self, iteration: int) -> Solution:
+        return Solution(self._call("GET", f"/iterates/{iteration:d}"))
+
+    def predict(self, data: Any, *, read: Mapping[str, Any] | None = None, **fields: Any) -> Predictions:
+        """For a list of rows, each {column: value}, or for anything that `Client.upload` takes."""
+        if (
+            isinstance(data, Sequence)
+            and not isinstance(data, str | bytes)
+            and all(isinstance(row, Mapping) for row in data)
+        ):
+            source: Json = {"rows": data}
+        else:
+            source = {"dataset": datasets.upload(self._connection, data, {}, read or {}).wait().id}
+        return Predictions(self.wait()._call("POST", "/predict", body=source | fields, wait=WORKER_SECONDS))
+
+    def predict_file(self, data: Any, *, read: Mapping[str, Any] | None = None, **fields: Any) -> Prediction:
+        """Queue predictions for any number of rows, which a worker writes as CSV or Parquet."""
+        dataset = datasets.upload(self._connection, data, {}, read or {}).wait()
+        body = {"job": self.wait().id, "dataset": dataset.id, **fields}
+        return Prediction(self._connection, self._connection.call("POST", Prediction.route, body=body))
+
+    def export(self, format: str = "json", **query: Any) -> bytes:
+        """The model as self-contained JSON, as a SQL expression, or as Parquet."""
+        path = self.wait()._path("/export")
+        return self._connection.send("GET", path, query={"format": format, **query}).content
+
+    def query(self, points: Any, k: int = 1) -> Neighbors:
+        """The k nearest sites to each point, for a job of the kind `neighbors`. Many are sent in pieces."""
+        points = files.matrix(points)
+        size = max(1, min(QUERY_POINTS, QUERY_NUMBERS // max(1, points.shape[1]), QUERY_ANSWERS // max(1, k)))
+        found: Json = {"indices": [], "distances": []}
+        for start in range(0, points.shape[0], size):
+            piece = points[start : start + size]
+            body = {"points": piece.toarray() if hasattr(piece, "toarray") else piece, "k": k}
+            reply = self.wait()._call("POST", "/query", body=body, wait=WORKER_SECONDS)
+            for name, values in found.items():
+                values += reply[name]
+        return Neighbors(found)
