@@ -76,10 +76,9 @@ class SimplexModel(Model):
 
 @dataclass(frozen=True)
 class SimplexQpModel(SimplexModel):
-    """The minimum of y.p + |X'p|^2 over weights p of at least 0 that sum to 1. With no target, y is 0."""
+    """The minimum of y.p + |X'p|^2 over weights p of at least 0 that sum to 1. In the library y may be left out."""
 
     name = "simplex_qp"
-    optional_target = True
 
     stream: bool = setting(False, "boolean", _STREAM)
 

@@ -8,9 +8,12 @@ from numpy.random import Generator
 
 from optserve.arrays import Array
 from optserve.methods.base import Method
+from optserve.methods.games.primal_dual import PrimalDualGame
+from optserve.methods.games.sublinear import SublinearGame
 from optserve.methods.geometry.weighing import Weighing
 from optserve.models.geometry import KINDS, SimplexTraits
 from optserve.problems.base import Problem
+from optserve.problems.game import Game
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -31,14 +34,14 @@ def _few_if_lifted(traits: Traits) -> str | None:
 @dataclass(frozen=True)
 class _Twin(Method[Problem, Any]):
     pools = ("cpu", "cluster")
-    kinds = KINDS
+    kinds = (*KINDS, "game")
     default_tolerance = 0.05
     patience = None
 
     step_size: float | None = setting(
         None,
         "number",
-        "The weights' learning rate, on data scaled to 1; by default it suits the number of steps.",
+        "The learning rate, on data scaled to 1; by default it suits the tolerance.",
         exclusiveMinimum=0,
         maximum=1e6,
     )
@@ -62,15 +65,18 @@ class _Twin(Method[Problem, Any]):
 
 @dataclass(frozen=True)
 class PrimalDual(_Twin):
-    """Multiplicative weights with exact products, which read all the data in each step.
+    """The deterministic twin of `sublinear`, whose exact products read all the data in each step.
 
-    It is the deterministic twin of `sublinear`, and takes about as many steps: 1 / tolerance^2.
+    Over the simplex it is the same multiplicative weights, and takes about as many steps. For a game it
+    is the primal-dual hybrid gradient method.
     """
 
     name = "primal-dual"
     needs = (_in_memory, _few_if_lifted)
 
     def _form(self, problem: Problem) -> Method[Any, Any]:
+        if isinstance(problem, Game):
+            return PrimalDualGame(self.step_size)
         return Weighing(False, self.steps, self.step_size)
 
 
@@ -100,5 +106,7 @@ class Sublinear(_Twin):
     )
 
     def _form(self, problem: Problem) -> Method[Any, Any]:
+        if isinstance(problem, Game):
+            return SublinearGame(self.step_size)
         estimated = self.kernel_columns == "estimated"
         return Weighing(True, self.steps, self.step_size, self.move_probability, estimated)
