@@ -97,6 +97,16 @@ jobs = _work_table(
     Index(None, "dataset_id", "id"),
 )
 
+predictions = _work_table(
+    "predictions",
+    Column("job_id", Text, nullable=False),
+    Column("dataset_id", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("counts", Document),
+    Column("output", Text),
+    Column("output_bytes", BigInteger),
+)
+
 metrics = Table(
     "metrics",
     metadata,
@@ -117,8 +127,14 @@ iterates = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# What all iterates of a job have in common, such as the names of the features.
-labels = Table("labels", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
+# What all iterates of a job have in common: the names of the features, and how they are made from columns.
+labels = Table(
+    "labels",
+    metadata,
+    _job_id(),
+    Column("data", LargeBinary, nullable=False),
+    Column("encoder", LargeBinary),
+)
 
 # A job's own copy of its starting point. It is apart from the job's row, which listings read.
 starts = Table("starts", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
