@@ -2,10 +2,10 @@
 
 from fastapi import FastAPI
 
-from optserve_api.dashboard import pages, session
+from optserve_api.dashboard import excerpts, pages, points, session
 
 
 def install(app: FastAPI) -> None:
-    for router in (pages.router, session.router):
+    for router in (pages.router, session.router, excerpts.router, points.router):
         app.include_router(router)
     app.mount("/static", pages.OwnFiles(directory=pages.STATIC))

@@ -1,6 +1,6 @@
 // Chooses the page for an address. Each page is a module whose default export takes a view and gives elements.
 
-import { remove } from "./lib/api.js";
+import { address, remove } from "./lib/api.js";
 import { fill } from "./lib/dom.js";
 import { forget, token } from "./lib/session.js";
 import signInPage, { signIn } from "./pages/sign-in.js";
@@ -21,8 +21,8 @@ const top = document.querySelector(".top");
 let leaving = new AbortController();
 let shown = null;
 
-function go(address) {
-  history.pushState(null, "", address);
+function go(target) {
+  history.pushState(null, "", target);
   return show({ moved: true });
 }
 
@@ -37,6 +37,10 @@ async function show({ moved = false, notice = null } = {}) {
     go,
     query: new URLSearchParams(location.search),
     reload: () => show(),
+    /** Keeps the page's choices in its address, so that a reload or a copied link shows the same. */
+    remember(query) {
+      history.replaceState(null, "", (shown = address(location.pathname, query)));
+    },
     title: (text) => signal.aborted || (document.title = `${text} · optserve`),
     fail(error) {
       if (signal.aborted) return;

@@ -26,6 +26,7 @@ export async function catalog() {
     kinds,
     losses,
     methods,
+    schema: (name) => inline(openapi.components.schemas[name]),
     body: (path) => creating(path).requestBody.content["application/json"].schema,
     parameters: (path) => creating(path).parameters.filter((parameter) => parameter.in === "query"),
   });

@@ -1,7 +1,7 @@
 // Buttons, choices and dialogs.
 
 import { download, post, remove } from "../lib/api.js";
-import { h, uniqueId } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 
 /** Resolves to whether `action` was chosen. Without one, the dialog only informs. */
@@ -47,11 +47,11 @@ export const deleteButton = (view, section, noun, consequence) =>
 
 export const downloadButton = (label, path, query, name) => action(label, () => download(path, query, name), ".small");
 
-/** A few choices side by side, each `[value, text]`. They are radio buttons, so the arrow keys move among them. */
+/** A few choices side by side, each `[value, text]`. They are radio buttons, so the arrow keys move among them.
+ *  The label must be the only one of its kind on the page. */
 export function segments(label, choices, chosen, choose) {
-  const name = uniqueId();
   const option = ([value, text]) =>
-    h("label", h("input", { type: "radio", name, checked: value === chosen, onchange: () => choose(value) }), text);
+    h("label", h("input", { type: "radio", name: label, "aria-label": text, checked: value === chosen, onchange: () => choose(value) }), text);
   return h(".segments", { role: "radiogroup", "aria-label": label }, choices.map(option));
 }
 

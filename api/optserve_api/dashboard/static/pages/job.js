@@ -1,0 +1,107 @@
+import { get } from "../lib/api.js";
+import { learnNames, nameOf } from "../lib/datasets.js";
+import { h, refill } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { follow, hasEnded } from "../lib/live.js";
+import { cancelButton, deleteButton, downloadButton } from "../parts/controls.js";
+import { convergence } from "../parts/convergence.js";
+import { methodOf, penalties, status, titleOf } from "../parts/jobs.js";
+import { card, entries, facts, heading, tags } from "../parts/layout.js";
+import { neighbors } from "../parts/neighbors.js";
+import { plane } from "../parts/plane.js";
+import { scrubber } from "../parts/scrubber.js";
+import { solution } from "../parts/solution.js";
+import { timings } from "../parts/timings.js";
+import { keyFigures, verdict } from "../parts/verdict.js";
+
+const EXPORTS = { json: "JSON", sql: "SQL", parquet: "Parquet" };
+
+function head(view, job) {
+  const again = (section, text) => h("a.button", { href: `/${section}/new?job=${job.id}` }, text);
+  return heading(titleOf(job), {
+    within: "jobs",
+    id: job.id,
+    status: status(job),
+    about: [methodOf(job), penalties(job.problem) && ` · ${penalties(job.problem)}`, " ", tags(job.labels)],
+    actions: [
+      again("comparisons", "Compare methods"),
+      again("jobs", "Edit a copy"),
+      hasEnded(job) ? deleteButton(view, "jobs", "job", "Its solution, metrics and iterates go with it.") : cancelButton(`/v1/jobs/${job.id}`),
+    ],
+  });
+}
+
+function run(job) {
+  const { reason, counters, device, relatedness } = job.result ?? {};
+  return card("The run", {},
+    reason && h("p.soft", format.sentence(reason)),
+    facts([
+      ["Method", methodOf(job)],
+      ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
+      device && device !== job.pool && ["Device", device],
+      ...entries({ ...counters, relatedness: relatedness ?? null }),
+      ["Submitted", format.moment(job.created_at)],
+    ]));
+}
+
+function request({ dataset, problem, solver: { method, ...settings }, stop }) {
+  const { gradient_tolerance, curvature_tolerance, ...limits } = stop;
+  const link = h("a", { href: `/datasets/${dataset}` }, nameOf(dataset));
+  return card("The request", {}, facts([["Dataset", link], ...entries(problem), ...entries(settings), ...entries(limits)]));
+}
+
+function downloads(job) {
+  const path = `/v1/jobs/${job.id}`;
+  const exported = ([kind, label]) => downloadButton(label, `${path}/export`, { format: kind }, `${job.id}.${kind}`);
+  const model = job.problem.kind === "linear";
+  return card("Export", { about: model && "A model that predicts without this server." },
+    h(".row", model ? Object.entries(EXPORTS).map(exported) : downloadButton("Solution as JSON", `${path}/solution`, {}, `${job.id}.json`)));
+}
+
+/** The panels that follow the run. */
+function panels(view, { problem }) {
+  if (problem.kind === "neighbors") {
+    const [index, finder] = [solution(view, () => {}), neighbors(view)];
+    async function update(job) {
+      finder.hidden = !job.result?.converged;
+      if (!finder.hidden) await index.show(null);
+    }
+    return { elements: [index.element, finder], update };
+  }
+  const [curve, picture] = [convergence(view), plane(view)];
+  const named = solution(view, ({ iteration, has_points }) => {
+    if (!has_points) return;
+    if (picture.element.hidden) picture.element.append(slider.element);
+    return picture.show(iteration);
+  });
+  const slider = scrubber(view, (iteration) => {
+    curve.mark(iteration);
+    return named.show(iteration);
+  });
+  curve.element.append(slider.element);
+
+  async function update(job) {
+    curve.element.hidden = hasEnded(job) && !job.result && !job.progress;
+    await Promise.all([curve.update(job), slider.update(job)]);
+  }
+  return { elements: [picture.element, curve.element, named.element], update };
+}
+
+export default async function jobPage(view) {
+  const path = `/v1/jobs/${view.id}`;
+  const first = await get(path);
+  await learnNames([first.dataset]);
+  view.title(titleOf(first));
+  const [top, news, numbers, side] = [h("div"), h(".stack", { role: "status" }), h(".stack"), h(".stack")];
+  const { elements, update } = panels(view, first);
+
+  await follow(view, path, first, (job) => {
+    const graded = job.problem.kind !== "neighbors" && (job.result || !hasEnded(job));
+    refill(top, head(view, job));
+    refill(news, verdict(job));
+    refill(numbers, graded && keyFigures(job));
+    refill(side, job.result && timings(job.result.timings), run(job), job.result && downloads(job), request(job));
+    return update(job);
+  });
+  return [top, news, numbers, h(".split", h(".stack", elements), side)];
+}

@@ -1,0 +1,73 @@
+// A job's gap or objective, or any other figure of its metrics, along its run.
+
+import { get } from "../lib/api.js";
+import { h, refill } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { axis, curve, paint, plot, rule } from "../lib/plot.js";
+import { segments } from "./controls.js";
+import { card } from "./layout.js";
+
+const MOST_POINTS = 400;
+const ROUNDING = 1e-16; // Where a gap of 0 is drawn.
+
+/** What a curve can be drawn against. */
+export const AXES = {
+  iteration: "Iterations",
+  seconds: "Seconds",
+  passes: "Data passes",
+  prox_calls: "Prox calls",
+  entries_read: "Entries read",
+  rounds: "Rounds",
+};
+
+export function convergence(view) {
+  const chart = plot(view, "The job's convergence");
+  const [upright, across] = [h("span"), h("span")];
+  const chosen = { x: "iteration", y: null };
+  let [job, metrics, marked] = [null, [], null];
+
+  const has = (name) => metrics.some((metric) => metric[name] !== null && metric[name] !== undefined);
+  const measure = () => chosen.y ?? (has("gap") ? "gap" : "objective");
+
+  function figure() {
+    const [x, y] = [chosen.x, measure()];
+    const height = (metric) => (y === "gap" && metric.gap !== null ? Math.max(metric.gap, ROUNDING) : metric[y]);
+    const heights = metrics.map(height).filter((value) => value !== null);
+    const logarithmic = y === "gap" || Math.min(...heights) > 0 && Math.max(...heights) > 20 * Math.min(...heights);
+    const traces = [curve(AXES[x].toLowerCase(), metrics.map((metric) => metric[x]), metrics.map(height))];
+    const mark = metrics.findLast((metric) => marked !== null && metric.iteration <= marked);
+    if (mark) {
+      const marker = { size: 11, color: paint("card"), line: { color: paint("accent"), width: 2.5 } };
+      traces.push({ x: [mark[x]], y: [height(mark)], mode: "markers", marker, hoverinfo: "skip" });
+    }
+    const { tolerance } = job.stop;
+    const shapes = y === "gap" && tolerance > 0 ? [rule(`tolerance ${format.gap(tolerance)}`, { y: tolerance })] : [];
+    const yaxis = axis(y === "gap" ? "Proven relative gap" : "Objective", { type: logarithmic ? "log" : "linear" });
+    return { traces, layout: { xaxis: axis(AXES[x]), yaxis, shapes, uirevision: x + y } };
+  }
+
+  const choose = (side) => (name) => {
+    chosen[side] = name;
+    chart.draw(figure);
+  };
+
+  async function update(now) {
+    job = now;
+    metrics = (await get(`/v1/jobs/${job.id}/metrics`, { query: { max_points: MOST_POINTS }, signal: view.signal })).items;
+    if (!metrics.length) {
+      return chart.say(job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.");
+    }
+    const measures = [["gap", "Gap"], ["objective", "Objective"]];
+    const moving = Object.entries(AXES).filter(([name]) => name === chosen.x || metrics.at(-1)[name] > 0);
+    refill(upright, has("gap") && segments("Vertical axis", measures, measure(), choose("y")));
+    refill(across, moving.length > 1 && segments("Horizontal axis", moving, chosen.x, choose("x")));
+    chart.draw(figure);
+  }
+
+  function mark(iteration) {
+    marked = iteration;
+    if (metrics.length) chart.draw(figure);
+  }
+
+  return { element: card("Convergence", { tools: [upright, across] }, chart.element), update, mark };
+}

@@ -1,0 +1,65 @@
+// Sends a file, with the readers' options, and opens the page of its dataset.
+
+import { field } from "../forms/fields.js";
+import { upload } from "../lib/api.js";
+import { catalog } from "../lib/catalog.js";
+import { fill, h } from "../lib/dom.js";
+import { bytes, sentence } from "../lib/format.js";
+import { more } from "./controls.js";
+import { notice } from "./states.js";
+
+// The file that was sent last, so that it can be read again in another way without being chosen again.
+export const sent = { id: null, file: null };
+
+/** The inputs for every override of the readers' guesses. */
+export async function overrides(options, columns = []) {
+  const place = { object: options, columns, changed() {} };
+  const rules = (await catalog()).parameters("/v1/datasets").filter(({ name }) => name !== "name");
+  return h(".fields", rules.map(({ name, schema }) => field(place, name, schema)));
+}
+
+/** `send` takes a file, and shows its progress or the refusal in `element`. */
+export function sender(view, options) {
+  const element = h(".stack");
+
+  async function send(file) {
+    const bar = h("progress", { value: 0, "aria-label": "Sent so far" });
+    fill(element, h(".row.spread", h("span", `Sending ${file.name}, ${bytes(file.size)}`), bar));
+    try {
+      const { id } = await upload(file, options, (share) => (bar.value = share));
+      Object.assign(sent, { id, file });
+      if (!view.signal.aborted) view.go(`/datasets/${id}`);
+    } catch (error) {
+      fill(element, notice("bad", "The file was not taken.", sentence(error.message)));
+    }
+  }
+
+  return { element, send };
+}
+
+export function dropZone(send, title, text) {
+  function chosen({ target }) {
+    const [file] = target.files;
+    target.value = "";
+    if (file) send(file);
+  }
+
+  const over = (on) => (event) => {
+    event.preventDefault();
+    zone.classList.toggle("over", on);
+    if (event.dataTransfer.files.length && event.type === "drop") send(event.dataTransfer.files[0]);
+  };
+  const zone = h("label.drop", { ondragover: over(true), ondragleave: over(false), ondrop: over(false) },
+    h("input.unseen", { type: "file", onchange: chosen }), h("strong", title), h("small", text));
+  return zone;
+}
+
+export async function uploader(view) {
+  const options = {};
+  const { element, send } = sender(view, options);
+  const formats = "CSV, Parquet, Arrow, xlsx, JSON Lines, LIBSVM, npy, npz or MatrixMarket, compressed or not.";
+  return h("section.card", { "aria-label": "Upload" },
+    dropZone(send, "Drop a file here, or choose one", formats),
+    element,
+    more("Say how to read it", false, await overrides(options)));
+}

@@ -1,0 +1,48 @@
+// How good a job's answer is, in words and in figures.
+
+import * as format from "../lib/format.js";
+import { solveSeconds, standing } from "./jobs.js";
+import { figures, toneOf } from "./layout.js";
+import { notice, warnings } from "./states.js";
+
+const HEADLINES = {
+  optimal: "Proven optimal.",
+  stationary: "A stationary point.",
+  unbounded: "There is no minimum.",
+  diverged: "The method diverged.",
+};
+
+// What the objective and the lower bound are, where they have names of their own.
+const ENDS = {
+  enclosing_ball: ["Radius", "Radius at least"],
+  max_margin: ["Margin at most", "Margin at least"],
+  game: ["Value at most", "Value at least"],
+};
+
+export function verdict({ state, error, waiting, result, attempt }) {
+  const outcome = result && notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", format.sentence(result.message));
+  return [
+    error && notice("bad", "The job could not run.", format.sentence(error)),
+    waiting && notice("warn", "Waiting for nodes.", format.sentence(waiting)),
+    state === "cancelled" && !result && notice("quiet", "Cancelled", "before it had stored an iterate."),
+    attempt > 1 && notice("quiet", `Attempt ${attempt}.`, "An earlier one was cut short, and the job went back to the queue."),
+    outcome,
+    warnings(result?.warnings),
+  ];
+}
+
+export function keyFigures(job) {
+  const now = standing(job);
+  const [upper, lower] = ENDS[job.problem.kind] ?? ["Objective", "Lower bound"];
+  const proven = (now.gradient_norm ?? null) === null;
+  return figures([
+    proven
+      ? ["Proven gap", format.gap(now.gap), `tolerance ${format.gap(job.stop.tolerance)}`]
+      : ["Gradient norm", format.gap(now.gradient_norm), "not convex, so there is no bound"],
+    [upper, format.number(now.objective, 8), job.result ? "of the best iterate" : "of the latest iterate"],
+    proven
+      ? [lower, format.number(now.lower_bound, 8), "no answer can pass it"]
+      : ["Least curvature", format.number(now.least_curvature, 3), "the Hessian's least eigenvalue"],
+    ["Solve time", format.seconds(solveSeconds(job)), format.plural(now.iterations ?? now.iteration ?? 0, "iteration")],
+  ]);
+}
