@@ -37,6 +37,7 @@ class Loss(Entry):
 
 
 class Kind(Entry):
+    target: bool = Field(description="Whether any of its variants is fitted to a target.")
     variants: list[dict[str, Any]] = Field(description="As they are named in a method's `problems`.")
     fields: dict[str, Any] = Field(description="The JSON schema of what may stand beside `kind`.")
 
@@ -75,4 +76,6 @@ def list_kinds() -> Items[Kind]:
 @kinds.get("/{name}")
 def read_kind(name: str) -> Kind:
     entry = catalog.describe_kind(_known("kind", name, catalog.kinds()))
-    return Kind.model_validate(entry | {"fields": by_name.widened(entry["fields"])})
+    models = (catalog.model(name, keywords) for _, keywords in catalog.kinds()[name].examples())
+    target = any(model.target is not None for model in models)
+    return Kind.model_validate(entry | {"target": target, "fields": by_name.widened(entry["fields"])})

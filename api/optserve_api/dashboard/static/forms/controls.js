@@ -6,7 +6,7 @@ import { select } from "../parts/controls.js";
 
 /** The forms that a value may take, other than null. */
 export const options = (rule) =>
-  (rule.anyOf?.flatMap(options) ?? [rule.type].flat().map((type) => ({ ...rule, type }))).filter(({ type }) => type !== "null");
+  (rule.anyOf && !rule.type ? rule.anyOf.flatMap(options) : [rule.type].flat().map((type) => ({ ...rule, type }))).filter(({ type }) => type !== "null");
 
 const types = (rule) => [...new Set(options(rule).map(({ type }) => type))].sort().join(" ");
 const isColumn = (rule) => types(rule) === "integer string";

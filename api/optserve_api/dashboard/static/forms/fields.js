@@ -15,6 +15,9 @@ export function keepOnly(object, names) {
   for (const name of Object.keys(object)) if (!names.includes(name)) delete object[name];
 }
 
+/** The schema of an object, also where something else may stand in its place. */
+export const sectionOf = (rule) => options(rule).find((option) => option.properties);
+
 export const hasAny = (object, rules) => Object.keys(rules).some((name) => object[name] !== undefined);
 
 /**
@@ -31,7 +34,7 @@ export function field(place, name, rule) {
     place.changed(name);
   }
 
-  const section = options(rule).find((option) => option.properties);
+  const section = sectionOf(rule);
   const help = h("small", { id: `${id}-help` }, prose(rule.description ?? section?.description));
   const attributes = { id, "data-field": path, "aria-describedby": help.id, required: rule.needed };
   if (section) return optionalSection({ ...place, path }, section, place.object[name], set, attributes, label, help);

@@ -22,7 +22,7 @@ export function problemFields(known, schema, place) {
   const own = { ...place, changed };
 
   function changed(name) {
-    if (name === "kind" && !kind().target) delete problem.target;
+    if (name === "kind") problem.target = kind().target ? (problem.target ?? place.columns.at(-1)) : undefined;
     if (name === "kind" || name === "loss") draw(name);
     place.changed(name);
   }

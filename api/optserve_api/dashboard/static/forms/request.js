@@ -9,41 +9,13 @@ import { latest, pause } from "../lib/live.js";
 import { more } from "../parts/controls.js";
 import { card, heading } from "../parts/layout.js";
 import { blank, notice, warnings } from "../parts/states.js";
-import { options } from "./controls.js";
-import { fields, hasAny, omit, pick } from "./fields.js";
+import { copied } from "./copying.js";
+import { fields, hasAny, omit, pick, sectionOf } from "./fields.js";
 import { guess, problemFields } from "./problem.js";
 import { snippets } from "./snippets.js";
 
 const TYPING_SECONDS = 0.35;
 const LIMITS = ["tolerance", "max_seconds", "max_iterations"];
-
-/** The schema of an object, also where it may be null. */
-export const sectionOf = (rule) => (rule.properties ? rule : options(rule).find((option) => option.properties));
-
-/** A copy without what is null or the default, such as a stored request has filled in. */
-function changedFrom(object, ...schemas) {
-  const rules = Object.assign({}, ...schemas.map((schema) => schema?.properties));
-  const stated = ([name, value]) => name in rules && value !== null && JSON.stringify(value) !== JSON.stringify(rules[name].default ?? {});
-  return Object.fromEntries(Object.entries(object).filter(stated));
-}
-
-/** The request of the job or comparison that the address names, to begin from. */
-async function copied(view, known, schema) {
-  const section = ["job", "comparison"].find((name) => view.query.has(name));
-  if (!section) return {};
-  const source = await get(`/v1/${section}s/${encodeURIComponent(view.query.get(section))}`);
-  const solver = (given) => {
-    const start = given.start?.job ? given.start : null;
-    const rules = [known.schema("SolverSpec"), schema.properties.solvers && options(schema.properties.solvers)[0].items].filter(Boolean).map(sectionOf);
-    return { ...changedFrom({ ...given, start }, ...rules, known.methods.get(given.method)?.settings), method: given.method };
-  };
-  return {
-    ...changedFrom(source, { properties: omit(schema.properties, ["webhook", "jobs", "datasets"]) }),
-    problem: changedFrom(source.problem, sectionOf(schema.properties.problem), known.kinds.get(source.problem.kind).fields),
-    stop: changedFrom(source.stop, sectionOf(schema.properties.stop)),
-    ...(schema.properties.solvers ? { solvers: (source.solvers ?? [source.solver]).map(solver) } : { solver: solver(source.solver) }),
-  };
-}
 
 /**
  * A `route` has the `section` that it adds to, the `noun` and `verb` for that, its Python, and `own`, which makes
@@ -54,7 +26,7 @@ export async function requestForm(view, route) {
   view.title(title);
   const [known, recent] = await Promise.all([catalog(), recentDatasets()]);
   const schema = known.body(path);
-  const spec = { dataset: null, problem: null, ...(await copied(view, known, schema)) };
+  const spec = { dataset: null, problem: null, ...(await copied(view.query, known, schema)) };
   const datasets = recent.items.filter(({ state }) => state !== "failed");
   const wanted = view.query.get("dataset") ?? spec.dataset;
   if (wanted && !datasets.some(({ id }) => id === wanted)) datasets.unshift(await get(`/v1/datasets/${encodeURIComponent(wanted)}`));
@@ -67,7 +39,7 @@ export async function requestForm(view, route) {
   const [cards, answer, code] = [h(".stack"), h(".stack", { "aria-live": "polite" }), snippets({ ...route, path })];
   const button = h("button.button.primary.whole", route.verb);
   const body = () => Object.fromEntries(Object.entries(spec).filter(([, value]) => JSON.stringify(value) !== "{}"));
-  let own = null;
+  let [own, chosen] = [null, spec.dataset];
 
   function blame(error) {
     for (const input of cards.querySelectorAll("[data-field]")) input.ariaInvalid = input.dataset.field === error?.field ? "true" : null;
@@ -99,8 +71,8 @@ export async function requestForm(view, route) {
 
   async function choose(id) {
     const dataset = await get(`/v1/datasets/${id}`, { wait: 30, signal: view.signal });
-    if (id !== spec.dataset) spec.problem = guess(dataset);
-    spec.dataset = id;
+    if (id !== chosen) spec.problem = guess(dataset);
+    spec.dataset = chosen = id;
     const columns = dataset.table.map((column) => column.name);
     const place = (object, path) => ({ object, path, columns, changed });
     const stopRules = sectionOf(schema.properties.stop).properties;

@@ -50,7 +50,7 @@ export function snippets(route) {
   let [write, body] = [curl, {}];
 
   function show(given = body) {
-    body = given;
+    body = JSON.parse(JSON.stringify(given));
     fill(code, write(route, body));
     fill(copy, "Copy");
   }

@@ -6,6 +6,16 @@ const SERIES = 8;
 const CONFIG = { displayModeBar: false, showTips: false };
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
+/** What a curve can be drawn against. */
+export const AXES = {
+  seconds: "Seconds",
+  iterations: "Iterations",
+  passes: "Data passes",
+  prox_calls: "Prox calls",
+  entries_read: "Entries read",
+  rounds: "Rounds",
+};
+
 let loading = null;
 
 function plotly() {

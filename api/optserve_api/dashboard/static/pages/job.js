@@ -52,10 +52,10 @@ function request({ dataset, problem, solver: { method, ...settings }, stop }) {
 
 function downloads(job) {
   const path = `/v1/jobs/${job.id}`;
-  const exported = ([kind, label]) => downloadButton(label, `${path}/export`, { format: kind }, `${job.id}.${kind}`);
+  const exported = ([kind, label]) => downloadButton(label, `${path}/export`, () => ({ format: kind }), `${job.id}.${kind}`);
   const model = job.problem.kind === "linear";
   return card("Export", { about: model && "A model that predicts without this server." },
-    h(".row", model ? Object.entries(EXPORTS).map(exported) : downloadButton("Solution as JSON", `${path}/solution`, {}, `${job.id}.json`)));
+    h(".row", model ? Object.entries(EXPORTS).map(exported) : downloadButton("Solution as JSON", `${path}/solution`, () => ({}), `${job.id}.json`)));
 }
 
 /** The panels that follow the run. */

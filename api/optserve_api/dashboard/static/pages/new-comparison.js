@@ -1,6 +1,6 @@
 import { options } from "../forms/controls.js";
-import { fields, pick } from "../forms/fields.js";
-import { requestForm, sectionOf } from "../forms/request.js";
+import { fields, pick, sectionOf } from "../forms/fields.js";
+import { requestForm } from "../forms/request.js";
 import { solverFields, takes } from "../forms/solver.js";
 import { titleOf } from "../lib/datasets.js";
 import { fill, h } from "../lib/dom.js";

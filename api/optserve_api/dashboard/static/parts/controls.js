@@ -45,7 +45,8 @@ export const deleteButton = (view, section, noun, consequence) =>
     view.go(`/${section}`);
   }, ".bad");
 
-export const downloadButton = (label, path, query, name) => action(label, () => download(path, query, name), ".small");
+/** `query` is a function, so that it has the choices of the moment. */
+export const downloadButton = (label, path, query, name) => action(label, () => download(path, query(), name), ".small");
 
 /** A few choices side by side, each `[value, text]`. They are radio buttons, so the arrow keys move among them.
  *  The label must be the only one of its kind on the page. */

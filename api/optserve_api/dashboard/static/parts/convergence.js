@@ -3,27 +3,17 @@
 import { get } from "../lib/api.js";
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { axis, curve, paint, plot, rule } from "../lib/plot.js";
+import { AXES, axis, curve, paint, plot, rule } from "../lib/plot.js";
 import { segments } from "./controls.js";
 import { card } from "./layout.js";
 
 const MOST_POINTS = 400;
 const ROUNDING = 1e-16; // Where a gap of 0 is drawn.
 
-/** What a curve can be drawn against. */
-export const AXES = {
-  iteration: "Iterations",
-  seconds: "Seconds",
-  passes: "Data passes",
-  prox_calls: "Prox calls",
-  entries_read: "Entries read",
-  rounds: "Rounds",
-};
-
 export function convergence(view) {
   const chart = plot(view, "The job's convergence");
   const [upright, across] = [h("span"), h("span")];
-  const chosen = { x: "iteration", y: null };
+  const chosen = { x: "iterations", y: null };
   let [job, metrics, marked] = [null, [], null];
 
   const has = (name) => metrics.some((metric) => metric[name] !== null && metric[name] !== undefined);
@@ -53,7 +43,8 @@ export function convergence(view) {
 
   async function update(now) {
     job = now;
-    metrics = (await get(`/v1/jobs/${job.id}/metrics`, { query: { max_points: MOST_POINTS }, signal: view.signal })).items;
+    const { items } = await get(`/v1/jobs/${job.id}/metrics`, { query: { max_points: MOST_POINTS }, signal: view.signal });
+    metrics = items.map((metric) => ({ ...metric, iterations: metric.iteration }));
     if (!metrics.length) {
       return chart.say(job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.");
     }

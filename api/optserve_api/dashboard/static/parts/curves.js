@@ -2,17 +2,9 @@
 
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { axis, curve, rule, seriesColour } from "../lib/plot.js";
+import { AXES, axis, curve, rule, seriesColour } from "../lib/plot.js";
 import { swatch } from "./layout.js";
 
-export const AXES = {
-  seconds: "Seconds",
-  iterations: "Iterations",
-  passes: "Data passes",
-  prox_calls: "Prox calls",
-  entries_read: "Entries read",
-  rounds: "Rounds",
-};
 export const MEASURES = { gap: "Relative gap", suboptimality: "Suboptimality", objective: "Objective" };
 
 /** Buttons that name the curves, and hide or show each. `hidden` is the set of hidden labels. */

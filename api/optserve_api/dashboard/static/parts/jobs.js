@@ -8,6 +8,9 @@ import { badge, tags, when } from "./layout.js";
 export const problemName = ({ kind, loss }) => (loss ? format.words(loss) : kind === "mlp" ? "MLP" : format.words(kind));
 export const titleOf = ({ problem, dataset }) => `${problemName(problem)} on ${nameOf(dataset)}`;
 
+export const comparisonTitle = ({ name, problem, datasets }) =>
+  name ?? `${problemName(problem)} on ${datasets.length > 1 ? `${datasets.length} datasets` : datasets[0].name}`;
+
 export const penalties = (problem) =>
   ["l2", "l1"].filter((name) => problem[name]).map((name) => `${name} = ${format.number(problem[name])}`).join(", ");
 

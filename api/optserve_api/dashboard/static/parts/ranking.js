@@ -43,7 +43,7 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
     median !== null && h("div", h("i", { style: { width: `max(3px, ${(100 * median) / (most || 1)}%)`, "--colour": colourOf(label) } }));
   const reasons = ({ outcomes }) =>
     Object.entries(outcomes).map(([outcome, count], _, all) => h("div", badge(outcome), all.length > 1 && h("span.soft", ` × ${count}`)));
-  const name = ({ label }) => [swatch(colourOf(label)), jobOf(label) ? h("a.main", { href: `/jobs/${jobOf(label)}` }, label) : h("b", label)];
+  const name = ({ label }) => [swatch(colourOf(label)), h("a.main", { href: `/jobs/${jobOf(label)}` }, label)];
 
   return table("Ranking", [
     ["#", (item) => item.rank, ".rank"],

@@ -1,0 +1,99 @@
+// The body of a comparison's page: every view of its findings, under one choice of axis, accuracy and dataset.
+
+import { get } from "../lib/api.js";
+import { h, refill } from "../lib/dom.js";
+import * as format from "../lib/format.js";
+import { hasEnded, latest } from "../lib/live.js";
+import { AXES, plot, seriesColour } from "../lib/plot.js";
+import { downloadButton, segments, select } from "./controls.js";
+import { MEASURES, curvesFigure, legend, profileFigure } from "./curves.js";
+import { card } from "./layout.js";
+import { conclusion, effortTable, rankingTable } from "./ranking.js";
+
+function exporter(path, id, chosen, several) {
+  const words = {};
+  const input = (name, label) =>
+    h(".field", h("label", { for: name }, label), h("input.input", { id: name, maxlength: 255, placeholder: "the usual", oninput: ({ target }) => (words[name] = target.value) }));
+  const file = (label, part, format, query = () => ({})) =>
+    downloadButton(label, `${path}/${part}`, () => ({ format, ...query() }), `${id}${part === "export" ? "" : `-${part}`}.${format}`);
+  const ranked = () => ({ by: chosen.by, accuracy: chosen.accuracy });
+  return card("Export", { about: "Plots are saved along the axes chosen above, and styled for a paper." },
+    h(".fields", input("title", "Title"), input("x_label", "Horizontal label"), input("y_label", "Vertical label")),
+    h(".row",
+      file("Curves as SVG", "curves", "svg", () => ({ ...words, by: chosen.by, y: chosen.y, log_x: chosen.logX, dataset: chosen.dataset })),
+      several && file("Profile as SVG", "profile", "svg", () => ({ ...words, ...ranked() })),
+      file("Ranking as CSV", "ranking", "csv", ranked),
+      file("Curves as CSV", "curves", "csv"),
+      file("Runs as CSV", "export", "csv"),
+      file("Everything as JSON", "export", "json")));
+}
+
+export function findings(view, { id, labels, datasets, accuracies, tolerance }) {
+  const path = `/v1/comparisons/${id}`;
+  const several = datasets.length > 1;
+  const chosen = { by: "seconds", accuracy: tolerance, dataset: datasets[0].name, measure: "gap", logX: false, hidden: new Set() };
+  const colourOf = (label) => seriesColour(labels.indexOf(label));
+  const chart = plot(view, "Each solver's convergence", { tall: true });
+  const profileChart = several && plot(view, "The performance profile");
+  const [verdict, axes, measures, key] = [h(".stack"), h("span"), h("span"), h(".row.legend")];
+  const [ranking, efforts] = [h(".ruled"), h(".ruled")];
+  let [comparison, curves, profile] = [null, [], null];
+
+  const proven = () => comparison.datasets.find(({ name }) => name === chosen.dataset).lower_bound !== null;
+
+  function drawPlots() {
+    const own = curves.filter(({ dataset, iterations }) => dataset === chosen.dataset && iterations.length);
+    chosen.y = proven() ? chosen.measure : "objective";
+    refill(measures, proven() && segments("Vertical axis", Object.entries(MEASURES), chosen.measure, choose("measure")));
+    if (own.length) chart.draw(() => curvesFigure(own, labels, chosen));
+    else chart.say(hasEnded(comparison) ? "No run left a curve." : "Waiting for the first run. A method's first run compiles its kernels, which is not timed.");
+    if (profile) profileChart.draw(() => profileFigure(profile, labels, chosen.hidden));
+  }
+
+  const jobOf = (label) => comparison.runs.find((run) => run.label === label && run.dataset === chosen.dataset).job;
+
+  const draw = latest(async () => {
+    const options = { query: { by: chosen.by, accuracy: chosen.accuracy }, signal: view.signal };
+    const [all, steps] = await Promise.all([get(`${path}/ranking`, options), several && get(`${path}/profile`, options)]);
+    const own = { ...all, items: all.items.filter(({ dataset }) => dataset === chosen.dataset) };
+    profile = steps;
+    refill(axes, segments("Cost", comparison.axes.map((name) => [name, AXES[name]]), chosen.by, choose("by")));
+    refill(verdict, comparison.state === "finished" && conclusion(own, proven()));
+    refill(ranking, rankingTable(own, colourOf, jobOf));
+    effortCard.hidden = !proven();
+    refill(efforts, effortTable(own, chosen.accuracy, colourOf));
+    drawPlots();
+  });
+
+  const choose = (name) => (value) => {
+    chosen[name] = value;
+    draw().catch(view.fail);
+  };
+
+  async function update(now) {
+    curves = (await get(`${path}/curves`, { signal: view.signal })).items;
+    comparison = now;
+    await draw();
+  }
+
+  const labelled = (text, control) => h("label.row", h("span.soft", text), control);
+  const bar = h(".row.spread.toolbar",
+    h(".row", h("span.soft", "Cost in"), axes),
+    h(".row.spread",
+      several && labelled("Dataset", select({}, datasets.map(({ name }) => [name, name]), chosen.dataset, choose("dataset"))),
+      labelled("Rank at a gap of", select({}, accuracies.map((each) => [each, format.gap(each)]), tolerance, choose("accuracy")))));
+  const logarithmic = h("label.check.soft", h("input", { type: "checkbox", onchange: ({ target }) => choose("logX")(target.checked) }), "Log cost");
+  const effortCard = card("What each accuracy cost", { about: "The median over seeds. The least of each column is marked.", flush: true }, efforts);
+  legend(key, labels, chosen.hidden, drawPlots);
+
+  const elements = [
+    verdict,
+    bar,
+    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [logarithmic, measures] }, chart.element, key),
+    card("Ranking", { flush: true }, ranking),
+    effortCard,
+    several && card("Performance profile", { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." }, profileChart.element),
+    exporter(path, id, chosen, several),
+  ];
+  return { elements, update };
+}
