@@ -12,6 +12,7 @@ from optserve.results import Metric, Result
 from optserve.settings import setting
 from optserve.solving import solve
 from optserve.spec import Names, Traits
+from optserve.streams import Stream
 from optserve.warming import warm_up
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Progress",
     "Result",
     "State",
+    "Stream",
     "Stuck",
     "Traits",
     "needs",

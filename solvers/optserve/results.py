@@ -84,6 +84,18 @@ class Result:
         return intercept if intercept.ndim else float(intercept)
 
     @property
+    def center(self) -> Array:
+        return self._part("center")  # type: ignore[no-any-return]
+
+    @property
+    def radius(self) -> float:
+        return float(self._part("radius"))
+
+    @property
+    def margin(self) -> float:
+        return float(self._part("margin"))
+
+    @property
     def classes(self) -> list[Any] | None:
         """The labels in order; for a binary loss, those that count as -1 and as +1."""
         return self.solution.get("classes")

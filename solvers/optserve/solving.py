@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from optserve import catalog, spec
+from optserve import catalog, spec, streams
 from optserve import threads as threading
 from optserve.checkpoints import Checkpoint
 from optserve.clock import Clock
@@ -18,7 +18,7 @@ from optserve.comm import Comm
 from optserve.driver import Driver, Progress
 from optserve.errors import InputError
 from optserve.link import Link
-from optserve.matrices import Matrix, as_matrix
+from optserve.matrices import Matrix
 from optserve.methods.base import Solver
 from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
@@ -77,6 +77,7 @@ def solve(
     if is_own and (link or relatedness):
         raise InputError("a problem of your own has no rows to share among nodes", field="nodes")
     relatedness = spec.flag("relatedness", relatedness)
+    X, fields = streams.requested(X, fields)
     model = None if is_own else catalog.model(kind, fields)
     chosen, seed = catalog.configure(method, settings), spec.whole("seed", seed)
     tolerance = chosen.default_tolerance if tolerance is None else tolerance
@@ -120,7 +121,7 @@ def solve(
 
 
 def _whole(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
-    matrix = as_matrix(X)
+    matrix = streams.as_rows(X)
     if names and names.features is not None and len(names.features) != matrix.width:
         raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
     return matrix, spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from optserve.auto import kinked, least_squares, nonconvex, proximal, smooth, softmax
+from optserve.auto import geometry, kinked, least_squares, nonconvex, proximal, smooth, softmax
 from optserve.methods.base import Solver
+from optserve.models.geometry import SimplexTraits
 from optserve.plans import Plan
 from optserve.settings import setting
 from optserve.spec import Traits
@@ -25,6 +26,8 @@ class Auto(Solver):
     )
 
     def plan(self, traits: Traits) -> Plan:
+        if isinstance(traits, SimplexTraits):
+            return geometry.plan(traits)
         if traits.kind != "linear" or not traits.convex:
             return nonconvex.plan(traits)
         if not traits.smooth:
