@@ -1,0 +1,1 @@
+"""Grades of solutions that were fitted elsewhere."""

@@ -1,0 +1,45 @@
+"""The reference solve, which is run only for the lower bound that it proves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.random import Generator
+
+from optserve.arrays import Array
+from optserve.methods.base import Method, State, Stuck
+from optserve.models.base import Model
+from optserve.models.linear import LinearModel
+from optserve.problems.base import Problem
+from optserve.spec import Shape, Traits
+
+FINE = 1e-11  # About the least gap that rounding lets most problems prove.
+_LEAST_SECONDS = 60.0
+
+
+def limits(tolerance: float, max_seconds: float | None) -> dict[str, Any]:
+    """Its `stop`, for runs that have these: twice their digits, in a tenth of their time."""
+    return {
+        "tolerance": min(max(tolerance**2, FINE), tolerance / 1000),
+        "max_seconds": max_seconds and max(max_seconds / 10, _LEAST_SECONDS),
+    }
+
+
+def has_bound(model: Model) -> bool:
+    """Whether there is a bound to prove, which does not depend on the data."""
+    return model.loss.convex if isinstance(model, LinearModel) else model.traits(Shape(100, 2, 200)).convex
+
+
+@dataclass(frozen=True)
+class Stay(Method[Problem, State]):
+    """Stays at the start. With no iterations, it shows what the problem itself says of that point."""
+
+    name = "stay"
+
+    def refusal(self, traits: Traits) -> None:
+        return None
+
+    def init(self, problem: Problem, x: Array, rng: Generator) -> State:
+        return State(x)
+
+    def step(self, problem: Problem, state: State, rng: Generator) -> State:
+        raise Stuck("it takes no steps")

@@ -1,0 +1,117 @@
+"""Grades: the objective and the proven gap of a solution that was fitted elsewhere."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import (
+    Column,
+    Connection,
+    ForeignKey,
+    LargeBinary,
+    Select,
+    Table,
+    Text,
+    delete,
+    exists,
+    insert,
+    select,
+)
+
+from optserve.comparing import given, grading
+from optserve.comparing.lineup import blaming
+from optserve_store import jobs, leases, packing, rows, starts
+from optserve_store.changes import announce
+from optserve_store.rows import Idempotency, Page, Work
+from optserve_store.sections import Section
+from optserve_store.spec import JobSpec, ProblemSpec
+from optserve_store.starts import Start
+from optserve_store.store import Store
+from optserve_store.tables import UNFINISHED, Document, datasets, metadata, work_table
+
+grades = work_table(
+    "grades",
+    Column("dataset_id", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("result", Document),
+)
+
+# Apart from the grade's row, which listings read.
+points = Table(
+    "graded_points",
+    metadata,
+    Column("grade_id", Text, ForeignKey("grades.id", ondelete="CASCADE"), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+
+class GradeSpec(Section):
+    dataset: str
+    problem: ProblemSpec
+    solution: dict[str, Any] = Field(
+        description="Shaped like a job's solution. `coefficients` may also be an object, by column name."
+    )
+    max_seconds: float | None = Field(
+        grading.SECONDS, gt=0, le=1e100, description="For the solve that proves the bound."
+    )
+
+
+@dataclass(frozen=True)
+class Grade(Work):
+    dataset_id: str
+    spec: dict[str, Any]
+    result: dict[str, Any] | None
+
+
+def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) -> Grade:
+    once = Idempotency.of(idempotency_key, spec.model_dump())
+    if (row := rows.replay(store.database, grades, once)) is not None:
+        return Grade(**row)
+    id, job = rows.new_id("grade"), JobSpec.model_validate({"dataset": spec.dataset, "problem": spec.problem})
+    with blaming("problem"):
+        grading.check_kind(spec.problem.kind)
+    with given.checking():
+        point = starts.of(given.shaped(spec.solution))
+        # The shape of a linear model's coefficients needs no data to check. The worker checks the rest.
+        is_linear = spec.problem.kind == "linear"
+        jobs.check(
+            store, job, {key: point[key] for key in point.keys() - {"intercept"}} if is_linear else None
+        )
+
+    def along(db: Connection) -> None:
+        db.execute(insert(points), {"grade_id": id, "data": packing.pack(point)})
+
+    stored = {"dataset": spec.dataset, "problem": job.stored()["problem"], "max_seconds": spec.max_seconds}
+    row = rows.create(store.database, grades, once, along, id=id, dataset_id=spec.dataset, spec=stored)
+    store.broker.wake(row["pool"])
+    return Grade(**row)
+
+
+def point(db: Connection, id: str) -> Start | None:
+    data = db.scalar(select(points.c.data).filter_by(grade_id=id))
+    return None if data is None else packing.unpack(data)
+
+
+def get(store: Store, id: str) -> Grade:
+    with store.database.read() as db:
+        return Grade(**rows.find(db, grades, id))
+
+
+def page(store: Store, limit: int, after: str | None) -> Page[Grade]:
+    with store.database.read() as db:
+        found = [Grade(**row) for row in rows.newest_first(db, grades, limit, after)]
+    return Page.cut(found, limit, lambda grade: grade.id)
+
+
+def remove(store: Store, id: str) -> None:
+    with store.database.write() as db:
+        rows.find(db, grades, id)
+        db.execute(delete(grades).filter_by(id=id))
+        announce(db, id)
+
+
+@cache
+def next_in_line(pool: str) -> Select[str]:
+    parsing = exists().where(datasets.c.id == grades.c.dataset_id, datasets.c.state.in_(UNFINISHED))
+    return leases.next_in_line(grades, pool, ~parsing)
