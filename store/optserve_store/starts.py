@@ -20,6 +20,7 @@ from optserve_store.tables import starts
 Start = dict[str, Any]  # Shaped like a solution, with arrays for its numbers.
 
 _LABELS = ("features", "classes")
+_BESIDE = ("iteration", "standard_errors", "intercept_standard_error", "references")
 _LINEAR = ("coefficients", "intercept", *_LABELS)
 
 
@@ -34,10 +35,8 @@ def load(db: Connection, job_id: str) -> Start | None:
 
 def of(solution: dict[str, Any]) -> Start:
     """Check a solution, as a request gives it or as it was stored. Coefficients may be given by name."""
-    parts = {key: value for key, value in solution.items() if key != "iteration" and value is not None}
-    if isinstance(named := parts.get("coefficients"), dict):
-        parts |= {"features": list(named), "coefficients": list(named.values())}
-    return {key: _part(key, part) for key, part in parts.items()}
+    parts = checks.by_name(solution).items()
+    return {key: _part(key, part) for key, part in parts if key not in _BESIDE and part is not None}
 
 
 def _part(key: str, part: Any) -> Any:
@@ -80,28 +79,20 @@ def fitted(start: Start, features: FeatureNames, traits: Traits, *, counted: boo
         if np.ndim(given) != 2:
             raise InputError("start's coefficients must be one list for each class", field="start")
         outputs = (traits.shape.classes if counted else len(given),)
-    given = checks.coefficients(start, (*outputs, len(features if names is None else names)))
     checks.intercept(start, outputs)
-    if names is None:
-        return start, []
-    places = features.locate(names)
-    shared = places >= 0
-    if not (count := int(shared.sum())):
-        raise InputError(f"start has none of the job's {features.listing()}", field="start")
-    coefficients = np.zeros((*outputs, len(features)))
-    coefficients[..., places[shared]] = given[..., shared]
-    warnings = []
-    if count < len(names):
-        first = str(names[shared.argmin()])
-        warnings.append(f"left out {len(names) - count:,} of the start's features, such as {first!r}")
-    if count < len(features):
-        warnings.append(f"the start lacks {len(features) - count:,} of the features, which start at 0")
+    if not features.exact and names is not None:
+        checks.coefficients(start, (*outputs, len(names)))
+    if not features.exact:
+        return start, []  # Only the data can tell the features, so the solve matches them.
+    coefficients, warnings = checks.matched(start, features, outputs)
     kept = {key: value for key, value in start.items() if key != "features"}
     return kept | {"coefficients": coefficients}, warnings
 
 
 def _check_whole(start: Start, features: FeatureNames, traits: Traits, counted: bool) -> None:
     """Only a linear model has a part for each feature that can be moved or left out."""
+    if not features.exact:
+        return
     names = start.get("features")
     if names is not None and not np.array_equal(features.locate(names), np.arange(len(features))):
         raise InputError(f"start must have, in this order, the job's {features.listing()}", field="start")

@@ -53,7 +53,7 @@ def test_rows_with_no_target_are_left_out_before_means_are_taken(table: Dataset)
         ({"target": "age", "features": ("w", "age")}, "features", "both target and features"),
         ({"target": "age", "features": ("w", 3)}, "features", "twice"),
         ({"target": "age", "features": ()}, "features", "no column is left"),
-        ({"target": "age"}, "features", "add to exclude: 'town', 'bought'"),
+        ({"supervised": False, "exclude": ["void"]}, "features", "'town' holds text"),
         ({"target": "age", "features": ("void",)}, "features", "add to exclude: 'void'"),
         ({"target": "age", "weights": "town"}, "weights", "text such as 'Ayr'"),
         ({"target": "age", "weights": "gaps"}, "weights", "1 missing"),

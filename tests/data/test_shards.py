@@ -11,6 +11,7 @@ from obstore.store import MemoryStore, S3Store
 from scipy import sparse
 
 from optserve import partitions
+from optserve.comm import Alone
 from optserve.data import Dataset, Roles, ingest, layout
 from optserve.data.ranges import Ranges
 from optserve.data.shards import shard
@@ -59,14 +60,15 @@ def test_shards_divide_the_design(case, partition, tmp_path, monkeypatch):
 
     for rank in range(3):
         choose = chooser(partition, rank, 3)
-        part, rows = shard(Ranges.of_folder(folder), roles, choose, np.asarray)
+        part, rows = shard(Ranges.of_folder(folder), roles, choose, Alone())
 
         own = choose(len(whole.y), partial(np.asarray, whole.y))
         assert np.array_equal(dense(part), dense(whole)[own])
         for name in ("y", "weights", "offset"):
             expected = getattr(whole, name)
             assert np.array_equal(getattr(part, name), expected if expected is None else expected[own])
-        assert (part.features, part.warnings) == (whole.features, whole.warnings)
+        assert part.features == whole.features
+        assert part.counts.rows_without_target == whole.counts.rows_without_target
         seen += rows.tolist()
     assert sorted(seen) == [row for row in range(61) if case != "table" or Y[row] != 1]
 
@@ -80,7 +82,7 @@ def test_a_rank_fetches_only_its_own_stretch_from_a_bucket(tmp_path, monkeypatch
     read = blobs.read
     monkeypatch.setattr(blobs, "read", lambda *where: fetched.append(read(*where)) or fetched[-1])
 
-    part, _ = shard(blobs.ranges("arrays"), Roles(), chooser("file", 1, 4), np.asarray)
+    part, _ = shard(blobs.ranges("arrays"), Roles(), chooser("file", 1, 4), Alone())
 
     assert np.array_equal(part.X, values[1000:2000])
     assert sum(map(len, fetched)) < values.nbytes / 3
@@ -102,7 +104,7 @@ def test_neither_parsing_nor_a_rank_holds_the_whole_dataset(density, tmp_path, m
         folder = stored(ingest_once, content)
         parsing = tracemalloc.get_traced_memory()[1]
         tracemalloc.reset_peak()
-        shard(Ranges.of_folder(folder), Roles(supervised=False), chooser("random", 0, 4), np.asarray)
+        shard(Ranges.of_folder(folder), Roles(supervised=False), chooser("random", 0, 4), Alone())
         reading = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -3,19 +3,24 @@
 Importing this package is cheap: the parsers, and Numba and DuckDB with them, load on first use.
 """
 
-from optserve.data.dataset import Dataset, Design, FeatureNames
+from optserve.data.dataset import Dataset
 from optserve.data.description import Column, Description
+from optserve.data.design import Design
+from optserve.data.encoding.counts import Counts
+from optserve.data.encoding.encoder import Encoder
 from optserve.data.ingestion import ingest, read
 from optserve.data.layout import FORMAT_VERSION
 from optserve.data.options import Limits, ReadOptions
-from optserve.data.roles import Roles, Selection, check_roles
+from optserve.data.roles import FeatureNames, Roles, Selection, check_roles
 
 __all__ = [
     "FORMAT_VERSION",
     "Column",
+    "Counts",
     "Dataset",
     "Description",
     "Design",
+    "Encoder",
     "FeatureNames",
     "Limits",
     "ReadOptions",

@@ -1,41 +1,49 @@
 """One rank's rows of a stored dataset, read without ever holding the others'."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from optserve.data import dataset, layout
-from optserve.data.dataset import Design, FeatureNames, Matrix, Positions, Source, Total
+from optserve.comm import Comm
+from optserve.data import layout
+from optserve.data.assembly import Assembly, Texts, column, features
+from optserve.data.design import Design, Matrix
 from optserve.data.ranges import Ranges, Rows
-from optserve.data.roles import Roles, Selection, check_roles
+from optserve.data.roles import Roles, Source, check_roles
+from optserve.features import Numbers
 
 # Takes the number of rows in the fit and a function that gives their targets; returns ours, rising.
 Choose = Callable[[int, Callable[[], NDArray[Any]]], NDArray[Any]]
 
 
-def shard(stored: Ranges, roles: Roles, choose: Choose, total: Total) -> tuple[Design, Rows]:
+def shard(stored: Ranges, roles: Roles, choose: Choose, comm: Comm) -> tuple[Design, Rows]:
     """The chosen rows of `Dataset.design`, and their numbers in the dataset.
 
-    Every rank must call this, since `total` sums over all of them to find the means of columns.
+    Every rank must call this, since they learn the means and the levels together.
     """
-    description = stored.description
-    selection = check_roles(description, roles)
-    rows = np.asarray(choose(selection.rows, partial(_all_targets, stored, selection)), np.intp)
-    if selection.rows < description.rows:
-        rows = _among_all(stored, selection, rows)
-    sources = {selection.target, selection.weights, selection.offset, selection.exposure}
+    comm = getattr(comm, "__self__", comm)
+    description, texts = stored.description, Texts(stored.description, stored.slice)
+    assembly = Assembly(description, roles, check_roles(description, roles), texts)
+    required = (features(block, assembly.required) for block in _every_block(stored))
+    kept, counts = assembly.complete(required if len(assembly.required) else [])
+
+    def targets() -> NDArray[Any]:
+        y = _whole_vector(stored, assembly.sources["target"])
+        return texts.decoded(assembly.sources["target"], y if kept is None else y[kept])
+
+    rows = np.asarray(choose(description.rows if kept is None else int(kept.sum()), targets), np.intp)
+    rows = rows if kept is None else np.flatnonzero(kept)[rows]
+    sources = assembly.sources.values()
     vectors: dict[Source, NDArray[Any]] = {s: stored.take(s, rows) for s in sources if isinstance(s, str)}
     columns = {source: np.empty(len(rows)) for source in sources if isinstance(source, int)}
-    X = _gather(stored, rows, FeatureNames(description, selection).positions, columns)
-    vector = (vectors | columns).__getitem__
-    return dataset.assemble(description, selection, X, rows, vector, stored.slice, total), rows
+    X = _gather(stored, rows, assembly.positions, columns)
+    return assembly.design(X, (vectors | columns).__getitem__, rows, counts, comm), rows
 
 
-def _gather(stored: Ranges, rows: Rows, positions: Positions, columns: dict[int, NDArray[Any]]) -> Matrix:
+def _gather(stored: Ranges, rows: Rows, positions: Numbers, columns: dict[int, NDArray[Any]]) -> Matrix:
     """The features of these rows. The further `columns` are filled in on the way."""
     shape, is_dense = (len(rows), len(positions)), stored.description.storage == "dense"
     X = np.empty(shape if is_dense else 0)
@@ -45,8 +53,8 @@ def _gather(stored: Ranges, rows: Rows, positions: Positions, columns: dict[int,
     for block in stored.blocks(rows):
         start, done = done, done + block.shape[0]
         for position, values in columns.items():
-            values[start:done] = dataset.column(block, position)
-        if isinstance(part := dataset.features(block, positions), np.ndarray):
+            values[start:done] = column(block, position)
+        if isinstance(part := features(block, positions), np.ndarray):
             X[start:done] = part
         else:
             indptr[start : done + 1] = indptr[start] + part.indptr
@@ -55,28 +63,13 @@ def _gather(stored: Ranges, rows: Rows, positions: Positions, columns: dict[int,
     return X if is_dense else csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), shape)
 
 
-def _target_blocks(stored: Ranges, target: Source | None) -> Iterator[NDArray[Any]]:
-    assert target is not None
+def _every_block(stored: Ranges) -> Iterator[Matrix]:
     for part in layout.blocks(stored.description.rows):
-        if isinstance(target, str):
-            yield stored.slice(target, part.start, part.stop)
-        else:
-            yield from (dataset.column(rows, target) for rows in stored.blocks(np.r_[part]))
+        yield from stored.blocks(np.r_[part])
 
 
-def _all_targets(stored: Ranges, selection: Selection) -> NDArray[Any]:
-    y = np.concatenate(list(_target_blocks(stored, selection.target)))
-    if selection.rows < len(y):
-        y = y[~np.isnan(y)]
-    return dataset.decoded(stored.description, selection.target, y, stored.slice)
-
-
-def _among_all(stored: Ranges, selection: Selection, places: Rows) -> Rows:
-    """The numbers of the rows that have these places among those with a target."""
-    rows, seen, first = np.empty_like(places), 0, 0
-    for y in _target_blocks(stored, selection.target):
-        present = first + np.flatnonzero(~np.isnan(y))
-        ours = slice(*np.searchsorted(places, [seen, seen + len(present)]))
-        rows[ours] = present[places[ours] - seen]
-        seen, first = seen + len(present), first + len(y)
-    return rows
+def _whole_vector(stored: Ranges, source: Source | None) -> NDArray[Any]:
+    assert source is not None
+    if isinstance(source, str):
+        return stored.take(source, np.arange(stored.description.rows))
+    return np.concatenate([column(block, source) for block in _every_block(stored)])

@@ -24,6 +24,7 @@ class Loss(Settings, ABC):
 
     # Two labels reach the formulas as -1 and +1.
     target: ClassVar[Literal["numbers", "binary", "classes"]] = "numbers"
+    link_name: ClassVar[Literal["identity", "log", "logit"]] = "identity"  # z is this of a prediction.
     convex: ClassVar[bool] = True
     smooth: ClassVar[bool] = True  # It has a first derivative everywhere.
     quadratic: ClassVar[bool] = False

@@ -11,6 +11,7 @@ class Logistic(Loss):
 
     name = "logistic"
     target = "binary"
+    link_name = "logit"
     attained = False
     most_curvature = 0.25
 
@@ -57,6 +58,7 @@ class SigmoidSquared(Loss):
 
     name = "sigmoid_squared"
     target = "binary"
+    link_name = "logit"
     convex = False
     attained = False
     most_curvature = 0.1541

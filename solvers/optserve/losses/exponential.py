@@ -14,6 +14,7 @@ from optserve.settings import setting
 
 
 class LogLink(Loss):
+    link_name = "log"
     attained = False
 
     def link(self, mean: float) -> float:

@@ -8,6 +8,7 @@ class Softmax(Loss):
 
     name = "softmax"
     target = "classes"
+    link_name = "logit"
     attained = False
     most_curvature = 0.5
 

@@ -1,7 +1,7 @@
 """The linear model, as it is asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -10,9 +10,11 @@ import numpy as np
 from optserve import registry, spec
 from optserve.comm import Comm
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.losses.base import Loss
 from optserve.matrices import Matrix
 from optserve.models.base import Model
+from optserve.predicting import outputs
 from optserve.problems import box
 from optserve.problems.base import Problem
 from optserve.problems.inputs import linear_problem
@@ -20,7 +22,12 @@ from optserve.problems.softmax import softmax_problem
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
 
-_BOUND = {"anyOf": [{"type": ["number", "null"]}, {"type": "array", "items": {"type": ["number", "null"]}}]}
+_VALUE = {"type": ["number", "null"]}
+_LISTED = [{"type": "array", "items": _VALUE}, {"type": "object", "additionalProperties": _VALUE}]
+_BOUND = {"anyOf": [_VALUE, *_LISTED]}
+
+# The fields that take {name: value}, and what each has for a feature that is not named.
+BY_NAME = {"lower": -np.inf, "upper": np.inf}
 
 
 @cache
@@ -41,16 +48,22 @@ class LinearModel(Model):
     positive_label: str | float | None = setting(
         None, None, "Of two classes, the one taken as +1; by default the one that sorts last."
     )
-    lower: Any = setting(None, None, "The least value of every coefficient, or of each in a list.", **_BOUND)
+    lower: Any = setting(
+        None, None, "The least value of every coefficient, or of each in a list or by name.", **_BOUND
+    )
     upper: Any = setting(
-        None, None, "The largest value of every coefficient, or of each in a list.", **_BOUND
+        None, None, "The largest value of every coefficient, or of each in a list or by name.", **_BOUND
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "loss", _loss(self.loss, {}))
-        for name, bound in zip(("lower", "upper"), box.checked(self.lower, self.upper), strict=True):
-            object.__setattr__(self, name, bound)
+        named = {
+            key: _named(key, given) for key in BY_NAME if isinstance(given := getattr(self, key), Mapping)
+        }
+        bounds = box.checked(*(None if key in named else getattr(self, key) for key in ("lower", "upper")))
+        for name, value in (dict(zip(("lower", "upper"), bounds, strict=True)) | named).items():
+            object.__setattr__(self, name, value)
         label = self.positive_label
         if label is not None and self.target != "binary":
             raise InputError(
@@ -77,6 +90,12 @@ class LinearModel(Model):
     @property
     def target(self) -> str:
         return self.loss.target
+
+    def on(self, features: Features) -> Self:
+        """With the values that were given by name set out as lists."""
+        named = {key: given for key in BY_NAME if isinstance(given := getattr(self, key), dict)}
+        listed: dict[str, Any] = {key: features.spread(key, named[key], BY_NAME[key]) for key in named}
+        return replace(self, **listed) if listed else self
 
     def traits(self, shape: Shape) -> Traits:
         loss = self.loss
@@ -108,7 +127,19 @@ class LinearModel(Model):
         comm: Comm | None = None,
     ) -> Problem:
         build = softmax_problem if self.target == "classes" else linear_problem
-        return build(matrix, y, self, weights=weights, offset=offset, names=names, comm=comm)
+        model = self.on(Features.of(names and names.features, matrix.width))
+        return build(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
+
+    def predict(self, solution: Mapping[str, Any], X: Any, offset: Any = None) -> dict[str, Any]:
+        return outputs.linear(self.loss, solution, X, offset)
+
+
+def _named(field: str, given: Mapping[Any, Any]) -> dict[str, float] | None:
+    least = -1e100 if field in ("lower", "upper") else 0.0
+    kept = {
+        str(name): value for name, value in given.items() if value not in (None, BY_NAME[field]) or not least
+    }
+    return {name: spec.number(field, value, least=least) for name, value in kept.items()} or None
 
 
 def _loss(given: Any, parameters: Mapping[str, Any]) -> Loss:

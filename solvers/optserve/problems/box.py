@@ -56,7 +56,7 @@ def _side(name: str, given: Any, free: float) -> Array | None:
 
 def check_length(lower: Array | None, upper: Array | None, features: int) -> None:
     for name, side in (("lower", lower), ("upper", upper)):
-        if side is not None and side.ndim and len(side) != features:
+        if isinstance(side, np.ndarray) and side.ndim and len(side) != features:
             raise InputError(f"{name} has {len(side)} values, but there are {features} features", field=name)
 
 

@@ -13,6 +13,7 @@ from numpy.random import Generator
 
 from optserve import costs, pointwise
 from optserve.arrays import Array, Indices
+from optserve.features import Features
 from optserve.losses.base import Loss
 from optserve.matrices import Targets
 from optserve.problems import duality, rounding, separation, starts
@@ -62,6 +63,7 @@ class LinearProblem(FiniteSum):
         self._use_rows(design, targets)
         self.column_noise = rounding.column_noise(design.columns, self.rows)
         self._typical: Array | None = None
+        self._of_start: list[str] = []
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
@@ -116,7 +118,9 @@ class LinearProblem(FiniteSum):
         x = self.start()
         classes, theirs = self.presentation.classes, solution.get("classes")
         sign = -1 if classes and isinstance(theirs, list) and theirs == classes[::-1] else 1
-        x[: self.width] = sign * starts.coefficients(solution, (self.width,))
+        features = Features.of(self.presentation.names.features, self.width)
+        w, self._of_start = starts.matched(solution, features)
+        x[: self.width] = sign * w
         x = self.box.clip(x) if self.box else x
         if self.design.intercept and (given := starts.intercept(solution, ())) is not None:
             x[-1] += sign * given - self.presentation.origin - self.design.bias(x)
@@ -226,9 +230,10 @@ class LinearProblem(FiniteSum):
     def warnings(self, x: Array) -> list[str]:
         columns, sizes = self.design.columns, abs(x[: self.width])
         if rounding.intercept_noise(columns, sizes) ** 2 <= 1e-8 * self.null_objective:
-            return []
+            return self._of_start
         name = self.presentation.names.feature(int((columns.levels * sizes).argmax()))
-        return [f"Column {name} lies so far from zero that predictions lose digits; subtract its mean."]
+        warning = f"Column {name} lies so far from zero that predictions lose digits; subtract its mean."
+        return [*self._of_start, warning]
 
     def scale(self, objective: float) -> float:
         return max(objective, FLOOR * self.null_objective, sys.float_info.min)

@@ -7,7 +7,40 @@ import numpy as np
 
 from optserve.arrays import Array
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.matrices import numbers
+
+
+def by_name(solution: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Coefficients that are given as {name: value} become a list, with their `features` beside it."""
+    if not isinstance(named := solution.get("coefficients"), Mapping):
+        return solution
+    return {
+        **solution,
+        "features": list(map(str, named)),
+        "coefficients": np.transpose(numbers(list(named.values()), "start's coefficients", "start")),
+    }
+
+
+def matched(
+    solution: Mapping[str, Any], features: Features, outputs: tuple[int, ...] = ()
+) -> tuple[Array, list[str]]:
+    """The coefficients on these features, matched by name if the start has names; and warnings."""
+    solution = by_name(solution)
+    if (names := solution.get("features")) is None:
+        return coefficients(solution, (*outputs, len(features))), []
+    given, places = coefficients(solution, (*outputs, len(names))), features.locate(names)
+    shared = places >= 0
+    if not (count := int(shared.sum())) and len(features):
+        raise InputError(f"start has none of the job's {features.listing()}", field="start")
+    values, warnings = np.zeros((*outputs, len(features))), []
+    values[..., places[shared]] = given[..., shared]
+    if count < len(names):
+        first = str(names[shared.argmin()])
+        warnings.append(f"left out {len(names) - count:,} of the start's features, such as {first!r}")
+    if count < len(features):
+        warnings.append(f"the start lacks {len(features) - count:,} of the features, which start at 0")
+    return values, warnings
 
 
 def coefficients(solution: Mapping[str, Any], shape: tuple[int, ...]) -> Array:

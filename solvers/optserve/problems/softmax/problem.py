@@ -20,6 +20,7 @@ from scipy.linalg import blas
 from optserve.arrays import Array, Indices, Operator
 from optserve.errors import InputError
 from optserve.factors import cholesky, factorise
+from optserve.features import Features
 from optserve.losses.base import Loss
 from optserve.matrices import Targets, blocks
 from optserve.matrices.passes import Kernel
@@ -69,6 +70,7 @@ class SoftmaxProblem(FiniteSum):
         # Not cached properties, whose lock would keep ranks that are threads out of the same round.
         self._typical: Array | None = None
         self._lone: list[int] | None = None
+        self._of_start: list[str] = []
         own = np.bincount(targets.y.astype(np.intp), targets.weights, self.classes)
         shares = self.comm.all_reduce(own.astype(np.float64)) / self.total_weight
         self._levels = np.log(shares) if design.intercept else np.full(self.classes, -math.log(self.classes))
@@ -107,12 +109,17 @@ class SoftmaxProblem(FiniteSum):
         """Coefficients are moved into their bounds. With no intercepts given, the mean row is fitted."""
         if solution.get("classes") is not None and list(solution["classes"]) != self.labels:
             raise InputError("start was fitted to other classes than those of the target", field="start")
-        x, given = self.start(), starts.coefficients(solution, (self.classes, self.width)).T
+        features = Features.of(self.names.features, self.width)
+        W, self._of_start = starts.matched(solution, features, (self.classes,))
+        x, given = self.start(), W.T
         x[: self.penalised] = (centred(given) if self.balanced else given).ravel()
         x = self.inside(x)
         if self.design.intercept and (levels := starts.intercept(solution, (self.classes,))) is not None:
             x[self.penalised :] = centred(x[self.penalised :] + levels - self.intercepts(self.table(x)))
         return x
+
+    def warnings(self, x: Array) -> list[str]:
+        return self._of_start
 
     def evaluate(self, x: Array) -> SoftmaxPoint:
         curvatures = np.empty(len(self.design))

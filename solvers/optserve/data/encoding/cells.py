@@ -1,0 +1,113 @@
+"""Some rows of a table, by column name, whether they were stored or were given in memory."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import Array
+from optserve.data.words import MISSING_WORDS, PADDING, TRUTH_WORDS
+from optserve.errors import InputError
+
+_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+
+
+def as_number(cell: object, gaps: Sequence[str] = MISSING_WORDS) -> float | None:
+    """What a cell stands for, however it is written: a number, NaN for a gap, or None for a word."""
+    word = "" if cell is None else str(cell).strip(PADDING).lower()
+    if word in ("", "nan", "<na>", *gaps) or (isinstance(cell, float) and word.removesuffix(".0") in gaps):
+        return math.nan
+    return float(word) if _NUMERAL.fullmatch(word) else TRUTH_WORDS.get(word)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """NaN is a gap. A column that has `levels` holds their positions."""
+
+    values: Array
+    places: Mapping[str, int]
+    levels: Mapping[str, Sequence[Any]]
+    rows: range | NDArray[np.intp]  # What messages call them.
+    gaps: Sequence[str] = MISSING_WORDS
+
+    @classmethod
+    def of(
+        cls, columns: Mapping[str, Any], names: Sequence[str], count: int, gaps: Sequence[str] = MISSING_WORDS
+    ) -> Self:
+        """`gaps` are the words for a missing cell, in lower case."""
+        values, levels = np.empty((count, len(names))), {}
+        for place, name in enumerate(names):
+            values[:, place], found = _coded(name, columns[name], count)
+            if found is not None:
+                levels[name] = found
+            elif gaps != MISSING_WORDS:
+                values[np.isin(values[:, place], cls.numbers_among(gaps)), place] = np.nan
+        return cls(values, {name: place for place, name in enumerate(names)}, levels, range(count), gaps)
+
+    @staticmethod
+    def numbers_among(gaps: Sequence[str]) -> list[float]:
+        """Such as -999."""
+        return [float(word) for word in gaps if _NUMERAL.fullmatch(word) and math.isfinite(float(word))]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        return replace(self, values=self.values[rows], rows=np.asarray(self.rows)[rows])
+
+    def column(self, name: str) -> Array:
+        return self.values[:, self.places[name]]
+
+    def codes(self, name: str) -> tuple[NDArray[np.intp], list[int]]:
+        """Of a column with levels: each row's, with a gap after the last; and those that occur."""
+        codes = np.fmin(self.column(name), len(self.levels[name])).astype(np.intp)
+        return codes, np.flatnonzero(np.bincount(codes)).tolist()
+
+    def numbers(self, name: str) -> Array:
+        if name not in self.levels:
+            return self.column(name)
+        levels, (codes, present) = self.levels[name], self.codes(name)
+        table = np.full(len(levels) + 1, np.nan)
+        for code in (code for code in present if code < len(levels)):
+            if (number := as_number(levels[code], self.gaps)) is None or math.isinf(number):
+                raise self.fault(name, codes == code, f"{levels[code]!r:.60}", "it must be a finite number")
+            table[code] = number
+        return table[codes]
+
+    def matrix(self, names: Sequence[str]) -> Array:
+        """These columns as numbers. It may be `values` itself, so it must not be changed."""
+        places = [self.places[name] for name in names]
+        text = [at for at, name in enumerate(names) if name in self.levels]
+        if not text and places == list(range(self.values.shape[1])):
+            return self.values
+        X = self.values.take(places, axis=1)
+        for at in text:
+            X[:, at] = self.numbers(names[at])
+        return X
+
+    def fault(
+        self, name: str, bad: NDArray[np.bool_], value: str, advice: str, field: str = "rows"
+    ) -> InputError:
+        row = self.rows[int(bad.argmax())]
+        return InputError(f"{name!r} is {value} in row {row} (rows count from 0); {advice}", field=field)
+
+
+def _coded(name: str, given: Any, count: int) -> tuple[Any, list[Any] | None]:
+    if len(given) != count:
+        raise InputError(f"column {name!r} has {len(given):,} values, and another {count:,}", field="rows")
+    if not isinstance(given, list | tuple):
+        array = np.asarray(given)
+        if array.dtype.kind in "iuf" and array.ndim == 1 and not np.isinf(array).any():
+            return array, None
+        given = array.tolist()
+    elif all(type(cell) is float and not math.isinf(cell) for cell in given):
+        return given, None
+    levels: dict[Any, int] = {}
+    try:
+        return [levels.setdefault(cell, len(levels)) for cell in given], list(levels)
+    except TypeError:
+        raise InputError(f"column {name!r} must hold one number or text in each row", field="rows") from None

@@ -1,0 +1,307 @@
+"""The encoder makes a fitted model's features from other rows, by column name."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve import spec
+from optserve.arrays import Array
+from optserve.data import layout
+from optserve.data.design import Design, Matrix, Rows, logged
+from optserve.data.encoding import sql
+from optserve.data.encoding.cells import Cells
+from optserve.data.encoding.counts import Counts
+from optserve.data.encoding.factors import KINDS, UNSEEN, Categorical, Factor, Levels, label
+from optserve.data.encoding.inputs import Inputs
+from optserve.data.encoding.terms import Term
+from optserve.data.options import LARGEST_INDEX
+from optserve.errors import InputError
+from optserve.features import Features, listing
+
+if TYPE_CHECKING:
+    from optserve.data.dataset import Dataset
+
+Unseen = Literal["zero", "refuse"]
+UNSEEN_RULES = ("zero", "refuse")
+
+
+@dataclass(frozen=True)
+class Encoder(ABC):
+    """All that was learnt from the training rows. Its own fields name the columns that had these roles.
+
+    A gap in a numeric column takes the training mean. A level that the training rows lack has none of
+    its column's features, like the reference level, unless `unseen` is "refuse". Both are counted.
+    """
+
+    target: str | None
+    weights: str | None
+    offset: str | None
+    exposure: str | None
+
+    @property
+    @abstractmethod
+    def features(self) -> Features: ...
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[str]:
+        """The columns that the features are made from."""
+
+    def encode(self, columns: Mapping[str, Any], unseen: Unseen = "zero", count: int | None = None) -> Design:
+        """X and the offset, from a sequence of values for each column. Other columns are ignored.
+
+        `count` is the number of rows, which is needed only if no column is given.
+        """
+        count = next((len(columns[name]) for name in columns), count or 0)
+        roles = [name for name in (self.offset, self.exposure) if name is not None]
+        self._require([name for name in roles if name not in columns])
+        X, counts = self._given(columns, count, _refusing(unseen))
+        cells = Cells.of(columns, roles, count)
+        offset = self._offset({name: cells.numbers(name) for name in roles}, cells.rows)
+        return Design(X, None, None, offset, self, counts, counts.warnings(), cells.rows)
+
+    def design(
+        self,
+        dataset: "Dataset",
+        rows: slice | Rows | None = None,
+        unseen: Unseen = "zero",
+        *,
+        target: bool = False,
+    ) -> Design:
+        """X and the offset for some rows of another dataset.
+
+        With `target`, also y and any weights, and the rows that have no target are left out.
+        """
+        chosen, y, weights = dataset.rows(rows), None, None
+        wanted = (self.offset, self.exposure, self.target if target else None)
+        self._require([name for name in wanted if name is not None and dataset.source(name) is None])
+        count = len(chosen)
+        if target and self.target is not None:
+            chosen, y = dataset.targets(self.target, chosen)
+            if self.weights is not None and dataset.source(self.weights) is not None:
+                weights = dataset.numbers(self.weights, chosen)
+        X, counts = self._stored(dataset, chosen, _refusing(unseen))
+        counts = replace(counts, rows_without_target=count - len(chosen))
+        offset = self._offset(
+            {name: dataset.numbers(name, chosen) for name in wanted[:2] if name is not None}, chosen
+        )
+        return Design(X, y, weights, offset, self, counts, counts.warnings(self.target), chosen)
+
+    @abstractmethod
+    def addends(self, coefficients: Array) -> list[str]:
+        """SQL for each term's share of x.w, leaving out those that are 0. A categorical is one CASE."""
+
+    def sql(self, coefficients: Array, intercept: float = 0.0) -> str:
+        """SQL for the linear predictor, with the offset and the exposure."""
+        offset = sql.ZERO if self.offset is None else sql.double(sql.name(self.offset))
+        exposure = sql.ZERO if self.exposure is None else f"LN({sql.double(sql.name(self.exposure))})"
+        addends = self.addends(np.asarray(coefficients, np.float64))
+        return sql.double(sql.total([sql.number(intercept), *addends, offset, exposure]))
+
+    def feature_sql(self, position: int) -> str:
+        return sql.double(sql.total(self.addends(np.eye(1, len(self.features), position)[0])))
+
+    def to_json(self) -> dict[str, Any]:
+        return {role: getattr(self, role) for role in ("target", "weights", "offset", "exposure")}
+
+    @staticmethod
+    def from_json(document: Mapping[str, Any]) -> "Encoder":
+        from optserve.data.encoding.matrix import MatrixEncoder
+
+        parts = dict(document)
+        if parts.pop("kind") == "matrix":
+            return MatrixEncoder(**parts)
+        factors = {
+            factor["name"]: KINDS[factor["kind"]](**{key: factor[key] for key in factor if key != "kind"})
+            for factor in parts.pop("factors")
+        }
+        terms = [
+            Term([factors[name] for name in term["factors"]], term["keys"]) for term in parts.pop("terms")
+        ]
+        reading = Inputs(parts.pop("means"), parts.pop("booleans"), tuple(parts.pop("gaps")))
+        return TableEncoder(**parts, reading=reading, terms=terms)
+
+    @abstractmethod
+    def _given(self, columns: Mapping[str, Any], count: int, refuse: bool) -> tuple[Matrix, Counts]: ...
+
+    @abstractmethod
+    def _stored(self, dataset: "Dataset", rows: Rows, refuse: bool) -> tuple[Matrix, Counts]: ...
+
+    def _require(self, absent: Sequence[str]) -> None:
+        if absent:
+            hint = "; for a rate, give an exposure of 1" if self.exposure in absent else ""
+            raise InputError(
+                f"the model needs columns that are not given: {listing(absent)}{hint}", field="rows"
+            )
+
+    def _offset(self, vectors: Mapping[str, Array], rows: Rows) -> Array | None:
+        for name, values in vectors.items():
+            if (gaps := np.isnan(values)).any():
+                row = rows[int(gaps.argmax())]
+                message = f"{name!r} is missing in row {row} (rows count from 0); an offset or an exposure "
+                raise InputError(message + "needs a number in every row", field="rows")
+        offset, exposure = (None if name is None else vectors[name] for name in (self.offset, self.exposure))
+        return logged(offset, exposure, self.exposure, rows)
+
+
+def _refusing(unseen: str) -> bool:
+    return spec.choice("unseen", unseen, UNSEEN_RULES) == "refuse"
+
+
+@dataclass(frozen=True)
+class TableEncoder(Encoder):
+    """`references` has each categorical's reference level, if it has one."""
+
+    reading: Inputs
+    references: dict[str, str]
+    terms: Sequence[Term]
+
+    @cached_property
+    def features(self) -> Features:
+        parts = zip(self.terms, self._starts, strict=False)
+        groups = [(term.name, term.columns, range(start, start + term.width)) for term, start in parts]
+        return Features(_distinct([name for term in self.terms for name in term.labels()]), groups)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(column for term in self.terms for column in term.columns))
+
+    def addends(self, coefficients: Array) -> list[str]:
+        parts = zip(self.terms, np.split(coefficients, self._starts[1:]), strict=False)
+        return [term.sql(part, self.reading) for term, part in parts if part.any()]
+
+    def to_json(self) -> dict[str, Any]:
+        factors = [
+            {"kind": factor.kind, **{key: getattr(factor, key) for key in factor.__match_args__}}
+            for factor in self._factors.values()
+        ]
+        terms = [
+            {"factors": [factor.name for factor in term.factors], "keys": list(term.keys)}
+            for term in self.terms
+        ]
+        learnt = {
+            **vars(self.reading),
+            "gaps": list(self.reading.gaps),
+            "references": self.references,
+            "factors": factors,
+            "terms": terms,
+        }
+        return {"kind": "table", **super().to_json(), **learnt}
+
+    def matrix(self, cells: Cells, refuse: bool = False) -> tuple[Matrix, Counts]:
+        """Sparse if any factor is categorical."""
+        counts = Counts(len(cells))
+        plain = self._filled(cells, counts.filled)
+        if plain.shape[1] == len(self.terms):
+            return plain, counts
+        codes = {
+            name: self._codes(factor, cells, counts, refuse)
+            for name, factor in self._factors.items()
+            if isinstance(factor, Categorical)
+        }
+        terms = [(term, start) for term, start in zip(self.terms, self._starts, strict=False) if term.width]
+        slots = list(accumulate((term.slots for term, _ in terms), initial=0))
+        check_entries(len(cells) * slots[-1])
+        data = np.empty((len(cells), slots[-1]))
+        indices = np.empty(data.shape if codes else (0, slots[-1]), np.int32)
+        of_plain = [slot for (term, _), slot in zip(terms, slots, strict=False) if term.plain is not None]
+        usual = np.array([start + slot for term, start in terms for slot in range(term.slots)], np.int32)
+        for block in layout.blocks(len(cells), 16 * slots[-1]):
+            data[block, of_plain], indices[block] = plain[block], usual
+        for (term, _), slot in zip(terms, slots, strict=False):
+            own = slice(slot, slot + term.slots)
+            if term.categorical:
+                places = term.places([codes[factor.name] for factor in term.categorical])[:, None]
+                np.multiply(term.values(cells, self.reading), places >= 0, out=data[:, own])
+                indices[:, own] = np.maximum(places, 0) * term.slots + usual[own]
+            elif term.plain is None:
+                data[:, own] = term.values(cells, self.reading)
+        return _compressed(data, indices, self._starts[-1]) if codes else data, counts
+
+    def _given(self, columns: Mapping[str, Any], count: int, refuse: bool) -> tuple[Matrix, Counts]:
+        self._require([name for name in self.inputs if name not in columns])
+        return self.matrix(Cells.of(columns, self.inputs, count, self.reading.gaps), refuse)
+
+    def _stored(self, dataset: "Dataset", rows: Rows, refuse: bool) -> tuple[Matrix, Counts]:
+        self._require([name for name in self.inputs if dataset.source(name) is None])
+        return self.matrix(dataset.cells(self.inputs, rows), refuse)
+
+    def _filled(self, cells: Cells, filled: Counter[str]) -> Array:
+        """The plain terms' columns. The gaps of every numeric column are counted."""
+        names = [term.plain for term in self.terms if term.plain is not None]
+        X = cells.matrix(names)
+        gappy = np.flatnonzero(np.isnan(np.ones(len(X)) @ X))
+        X = X.copy() if len(gappy) and X is cells.values else X
+        for at in gappy:
+            gaps = np.isnan(X[:, at])
+            X[gaps, at], filled[names[at]] = self.reading.means[names[at]], int(gaps.sum())
+        for name in sorted(self.reading.means.keys() - set(names)):
+            if count := int(np.isnan(cells.numbers(name)).sum()):
+                filled[name] = count
+        return X
+
+    def _codes(self, factor: Categorical, cells: Cells, counts: Counts, refuse: bool) -> NDArray[np.intp]:
+        codes = factor.codes(cells, self.reading)
+        if not isinstance(factor, Levels):
+            return codes
+        if factor.missing != UNSEEN and (gaps := int(np.count_nonzero(codes == factor.missing))):
+            counts.missing_levels[factor.name] = gaps
+        if (unseen := codes == UNSEEN).any():
+            counts.unseen[factor.name] = int(unseen.sum())
+            if refuse:
+                cell, levels = cells.column(factor.name)[unseen.argmax()], cells.levels.get(factor.name)
+                value = (
+                    "missing"
+                    if np.isnan(cell)
+                    else label(cell)
+                    if levels is None
+                    else repr(levels[int(cell)])
+                )
+                advice = "the training rows have no such level, and unseen is 'refuse'"
+                raise cells.fault(factor.name, unseen, value[:60], advice)
+        return codes
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate((term.width for term in self.terms), initial=0))
+
+    @cached_property
+    def _factors(self) -> dict[str, Factor]:
+        return {factor.name: factor for term in self.terms for factor in term.factors}
+
+
+def check_entries(entries: int) -> None:
+    if entries > LARGEST_INDEX:
+        raise InputError(
+            f"the features would have {entries:,} entries, and the limit is {LARGEST_INDEX:,}; "
+            "use fewer columns or terms, or share the rows among nodes",
+            field="features",
+        )
+
+
+def _compressed(data: Array, indices: NDArray[np.int32], width: int) -> Matrix:
+    from scipy.sparse import csr_array
+
+    starts = np.arange(len(data) + 1, dtype=np.int32) * np.int32(data.shape[1])
+    X = csr_array((data.ravel(), indices.ravel(), starts), shape=(len(data), width))
+    X.eliminate_zeros()
+    return X
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A column may be called `a=b` beside a column `a` with a level `b`."""
+    if len(taken := set(names)) == len(names):
+        return names
+    seen = set()
+    for at, name in enumerate(names):
+        while names[at] in seen or (names[at] != name and names[at] in taken):
+            names[at] += "'"
+        seen.add(names[at])
+    return names

@@ -1,0 +1,157 @@
+"""Categoricals, gaps and ids in a fit, and the same columns made again from other rows."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from optserve.data import Encoder, Roles
+from optserve.errors import InputError
+from tests.data.files import dense, design, npz, stored
+
+TABLE = """age,town,code,w,y
+20,Ely,3,1,1
+,Ayr,10,1,2
+40,,3,1,3
+50,Rye,2,1,
+60,Ely,,1,5
+"""
+
+
+def again(encoder: Encoder) -> Encoder:
+    return Encoder.from_json(json.loads(json.dumps(encoder.to_json(), allow_nan=False)))
+
+
+def test_text_is_categorical_and_gaps_are_filled_and_counted() -> None:
+    fit = design(TABLE, target="y", categorical=["code"], exclude=["w"])
+    assert fit.features == ["age", "town=Ely", "town=(missing)", "code=10", "code=(missing)"]
+    assert dense(fit).tolist() == [[20, 1, 0, 0, 0], [40, 0, 0, 1, 0], [40, 0, 1, 0, 0], [60, 1, 0, 0, 1]]
+    assert fit.encoder.references == {"town": "Ayr", "code": "3"}
+    counts = fit.counts.to_json()
+    assert (counts["rows"], counts["rows_without_target"], counts["filled"]) == (4, 1, {"age": 1})
+    assert counts["missing_levels"] == {"town": 1, "code": 1}
+    assert len(fit.warnings) == 3
+
+
+def test_missing_can_drop_or_refuse() -> None:
+    fit = design(TABLE, target="y", features=["age", "town"], missing="drop", drop_first=False)
+    assert (fit.features, list(fit.rows), fit.counts.rows_with_gaps) == (["age", "town=Ely"], [0, 4], 2)
+    with pytest.raises(InputError, match=r"'town' has 1 missing .* line 4"):
+        design(TABLE, target="w", features=["town"], missing="refuse")
+
+
+@pytest.mark.parametrize(
+    ("roles", "kept"),
+    [
+        ({}, "a=y a=z b=q"),
+        ({"reference": {"a": "z"}}, "a=x a=y b=q"),
+        ({"ridge": True}, "a=x a=y a=z b=p b=q"),
+        ({"ridge": True, "reference": {"b": "q"}}, "a=x a=y a=z b=p"),
+        ({"ridge": True, "unpenalised": ("a",)}, "a=y a=z b=p b=q"),
+        ({"ridge": True, "drop_first": True}, "a=y a=z b=q"),
+        ({"intercept": False}, "a=x a=y a=z b=q"),
+    ],
+)
+def test_which_levels_have_features(roles: dict[str, Any], kept: str) -> None:
+    assert design("a,b,y\nz,q,1\nx,p,2\ny,q,3\nx,q,4\n", target="y", **roles).features == kept.split()
+
+
+@pytest.mark.parametrize(
+    ("roles", "cause"),
+    [
+        ({"reference": {"town": "Rye"}}, "its levels are 'Ayr', 'Ely'"),
+        ({"reference": {"age": 20}}, "add it to categorical"),
+        ({"reference": ["town"]}, "a level for each column"),
+        ({"categorical": ["twon"]}, "did you mean 'town'"),
+        ({"missing": "zero"}, "choose from drop, fill, refuse"),
+        ({"weights": np.ones(5)}, "name or position"),
+    ],
+)
+def test_bad_requests_name_the_way_out(roles: dict[str, Any], cause: str) -> None:
+    with pytest.raises(InputError, match=cause):
+        design(TABLE, target="y", **roles)
+
+
+def test_other_rows_are_encoded_by_name_however_they_are_written() -> None:
+    encoder = again(design(TABLE, target="y", categorical=["code"], exposure="w").encoder)
+    columns = {
+        "w": [1, 2.0, "3", 1],
+        "code": [10, 10.0, "10", "7"],
+        "other": [0] * 4,
+        "town": [" Ely", None, "NA", "Rye"],
+        "age": [None, "7", float("nan"), 1],
+    }
+    new = encoder.encode(columns)
+    assert dense(new).tolist() == [[40, 1, 0, 1, 0], [7, 0, 1, 1, 0], [40, 0, 1, 1, 0], [1, 0, 0, 0, 0]]
+    assert_allclose(new.offset, np.log([1, 2, 3, 1]))
+    assert (new.counts.unseen, new.counts.filled) == ({"town": 1, "code": 1}, {"age": 2})
+    for change, cause in (({"age": [1, 2, "old", 4]}, "'old' in row 2"), ({"w": [1, None, 1, 1]}, "row 1")):
+        with pytest.raises(InputError, match=cause):
+            encoder.encode(columns | change)
+    with pytest.raises(InputError, match="'town' is 'Rye' in row 3"):
+        encoder.encode(columns, "refuse")
+    with pytest.raises(InputError, match="not given: 'town', 'code'"):
+        encoder.encode({"age": [1], "w": [1]})
+
+
+def test_another_dataset_is_encoded_in_ranges_with_its_own_codes_and_types() -> None:
+    encoder = design("k,y\n1,1\n2,2\nx,3\nz,4\nz,4\n", target="y").encoder
+    other = stored("y,k\n1,2\n,1\n3,2.0\n4,5\n")
+    assert dense(encoder.design(other, slice(2, 4))).tolist() == [[1, 0, 0], [0, 0, 0]]
+    held_out = encoder.design(other, target=True)
+    assert (held_out.y.tolist(), list(held_out.rows), held_out.counts.unseen) == (
+        [1, 3, 4],
+        [0, 2, 3],
+        {"k": 1},
+    )
+
+
+def test_a_matrix_is_matched_by_its_own_indices() -> None:
+    encoder = again(design("1 0:1 2:2\n2 1:3\n3 3:1\n", exclude=["1"]).encoder)
+    new = encoder.design(stored("1 1:9 2:5\n1 3:6 7:1\n"))
+    assert (dense(new).tolist(), new.counts.unseen.total()) == ([[0, 5, 0], [0, 0, 6]], 1)
+    assert dense(encoder.encode({"3": [4, None]})).tolist() == [[0, 0, 4], [0, 0, 0]]
+    assert dense(encoder.design(stored(npz(X=np.array([[1.0, 2, 3, 4]]))))).tolist() == [[1, 3, 4]]
+    with pytest.raises(InputError, match="this file has 3"):
+        encoder.design(stored(npz(X=np.ones((1, 3)))))
+
+
+def test_a_group_of_rows_has_its_own_levels_and_means() -> None:
+    roles = Roles("y", features=["age", "town"], reference={"town": "Ayr"})
+    part = stored(TABLE).design(roles, np.array([0, 2, 3]))
+    assert (part.features, part.encoder.reading.means) == (["age", "town=(missing)"], {"age": 30})
+    assert "its reference is 'Ely'" in part.warnings[0]
+
+
+def test_rows_with_no_weight_teach_nothing() -> None:
+    fit = design("x,k,w,y\n100,a,0,1\n1,b,1,2\n3,c,2,3\n,c,1,4\n", target="y", weights="w")
+    assert (fit.features, dense(fit)[3].tolist()) == (["x", "k=c"], [2, 1])
+
+
+def test_a_hundred_thousand_levels_stay_sparse() -> None:
+    fit = design("k,y\n" + "".join(f"level{k // 2},{k % 7}\n" for k in range(200_000)), target="y")
+    assert (fit.X.shape, fit.X.nnz) == ((200_000, 99_999), 199_998)
+
+
+def test_features_have_distinct_names() -> None:
+    assert len(set(design("a,a=y,t\nx,1,1\ny,2,2\ny,2.5,2\n", target="t").features)) == 2
+
+
+ROWS = st.lists(
+    st.tuples(st.sampled_from(["", "1", "2.5"]), st.sampled_from(["", "b", "a", "Z"])), max_size=8
+)
+
+
+@settings(max_examples=15, deadline=None)
+@given(ROWS, st.randoms())
+def test_the_order_of_the_rows_does_not_matter(rows: list[tuple[str, str]], random: Any) -> None:
+    lines = [f"{x},{k},{y}\n" for y, (x, k) in enumerate([("4", "c"), *rows])]
+    fits = [
+        design("x,k,y\n" + "".join(each), target="y") for each in (lines, random.sample(lines, len(lines)))
+    ]
+    assert fits[0].features == fits[1].features
+    assert_array_equal(dense(fits[0])[fits[1].y.astype(int)], dense(fits[1]))
