@@ -109,8 +109,8 @@ _serial_blas = _SerialBlas()
 
 @contextmanager
 def limit(threads: int | None) -> Iterator[None]:
-    """Use at most this many threads in the block; None means every core."""
-    token = _limit.set(threads or CORES)
+    """Use at most this many threads in the block; None keeps the limit, which at first is every core."""
+    token = _limit.set(threads or _limit.get())
     try:
         with _serial_blas:
             yield
