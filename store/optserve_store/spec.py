@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from optserve import InputError, catalog, partitions
 from optserve.data import FeatureNames, Roles
+from optserve.data.encoding import formulas
+from optserve.data.roles import MISSING_RULES
 from optserve.methods.base import Solver
 from optserve.models.base import Model
 from optserve.spec import Stop, choice, whole
@@ -27,7 +29,7 @@ def _add_kinds(schema: dict[str, Any]) -> None:
     schema["properties"]["kind"]["enum"] = list(catalog.kinds())
     schema["anyOf"] = []
     for name in catalog.kinds():
-        fields = by_name.widened(catalog.describe_kind(name)["fields"])
+        fields = catalog.describe_kind(name)["fields"]
         properties = {"kind": {"const": name}, **fields["properties"]}
         schema["anyOf"].append(
             {"title": name, "properties": properties, "required": fields.get("required", [])}
@@ -46,6 +48,22 @@ class ProblemSpec(Section):
     weights: Column | None = None
     offset: Column | None = None
     exposure: Column | None = Field(None, description="Its logarithm is added to the offset.")
+    categorical: list[Column] | None = Field(
+        None, description="Columns of numbers to take as levels, like text."
+    )
+    reference: dict[str, str | float | bool | None] | None = Field(
+        None, description="For some categoricals, the level that has no feature."
+    )
+    drop_first: bool | None = Field(
+        None,
+        description="Whether other categoricals lose their first level; by default, unless l2 is above 0.",
+    )
+    missing: str = Field(
+        "fill",
+        description="A gap takes the mean or is a level; or its row is dropped; or the job is refused.",
+        json_schema_extra={"enum": list(MISSING_RULES)},
+    )
+    formula: str | None = Field(None, description="Such as `log(density) + bs(age, df=5) + area * fuel`.")
 
     @classmethod
     def names(cls) -> Collection[str]:
@@ -53,18 +71,17 @@ class ProblemSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.to_model()
+        self.to_roles()
         self._check_storable()
         return self
 
     def to_model(self, features: FeatureNames | None = None) -> Model:
         """Without the features, values that are given by column name are only checked."""
-        return by_name.model(self.kind, self.extra, features)
+        return by_name.model(self.kind, self.extra | formulas.implied(self.formula), features)
 
     def to_roles(self) -> Roles:
-        features, exclude = (None if keys is None else tuple(keys) for keys in (self.features, self.exclude))
-        supervised = self.to_model().target is not None
-        return Roles(self.target, features, exclude, self.weights, self.offset, self.exposure, supervised)
+        roles = {name: getattr(self, name) for name in ProblemSpec.model_fields if name != "kind"}
+        return Roles(**roles).for_model(self.to_model())
 
 
 def _add_methods(schema: dict[str, Any]) -> None:
@@ -175,6 +192,7 @@ class JobSpec(Section):
         document = self.model_dump(exclude={"solver": {"start"}, "webhook": True})
         start = self.solver.start
         document["problem"] = {"kind": None, **self.problem.to_model().defaults(), **document["problem"]}
+        document["problem"] |= formulas.implied(self.problem.formula)
         document["solver"]["start"] = start if start is None or "job" in start else {"given": True}
         document["stop"] = vars(self.to_stop())
         return document

@@ -113,7 +113,7 @@ class Rank:
             labels = targets() if share.partition == "label" else None
             return partitions.rows(share.partition, count, share.rank, share.size, request.seed, labels)
 
-        return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm.all_reduce)
+        return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm)
 
 
 class Saver:

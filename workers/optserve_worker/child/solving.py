@@ -66,6 +66,7 @@ def summary(request: Solve, design: Design, result: Result, watch: Stopwatch) ->
     timings = {"load": watch.loading, **result.timings, "compile": watch.warming + result.timings["compile"]}
     return {key: _strict(value) for key, value in result.summary().items()} | {
         "warnings": warnings,
+        "data": design.counts.to_json(),
         "timings": timings,
     }
 
