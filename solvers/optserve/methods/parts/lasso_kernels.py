@@ -19,7 +19,7 @@ _MEMORY = 10  # Sweeps that Anderson's extrapolation combines.
 
 
 @formula
-def _best(terms: Terms, j: int, value: float, slope: float, curvature: float) -> float:
+def best(terms: Terms, j: int, value: float, slope: float, curvature: float) -> float:
     """The minimiser in one variable."""
     free, threshold = curvature * value - slope, terms[0][j]
     shrunk = (free - min(max(free, -threshold), threshold)) / curvature
@@ -27,7 +27,7 @@ def _best(terms: Terms, j: int, value: float, slope: float, curvature: float) ->
 
 
 @formula
-def _face(terms: Terms, j: int, value: float) -> tuple[float, float]:
+def face(terms: Terms, j: int, value: float) -> tuple[float, float]:
     """The ends of the smooth stretch around a value, which are both that value if it is not free."""
     low, high = terms[1][j], terms[2][j]
     if terms[0][j]:
@@ -36,7 +36,7 @@ def _face(terms: Terms, j: int, value: float) -> tuple[float, float]:
 
 
 @vector_formula
-def _dot(a: Array, b: Array) -> float:
+def dot(a: Array, b: Array) -> float:
     total = 0.0
     for k in range(len(a)):
         total += a[k] * b[k]
@@ -44,7 +44,7 @@ def _dot(a: Array, b: Array) -> float:
 
 
 @vector_formula
-def _add(factor: float, a: Array, out: Array) -> None:
+def add(factor: float, a: Array, out: Array) -> None:
     for k in range(len(a)):
         out[k] += factor * a[k]
 
@@ -57,11 +57,11 @@ def sweep_matrix(
     for _ in range(sweeps):
         gain = 0.0
         for j in order:
-            new = _best(terms, j, x[j], slope[j], hessian[j, j])
+            new = best(terms, j, x[j], slope[j], hessian[j, j])
             change, x[j] = new - x[j], new
             if change:
                 gain += hessian[j, j] * change * change
-                _add(change, hessian[j], slope)
+                add(change, hessian[j][: len(slope)], slope)
         if not gain > enough:
             return True
     return False
@@ -72,31 +72,31 @@ def gains(hessian: Array, slope: Array, x: Array, terms: Terms) -> Array:
     """What each variable would gain by moving alone, as its curvature times the move squared."""
     out = np.empty(len(x))
     for j in range(len(x)):
-        change = _best(terms, j, x[j], slope[j], hessian[j, j]) - x[j]
+        change = best(terms, j, x[j], slope[j], hessian[j, j]) - x[j]
         out[j] = hessian[j, j] * change * change
     return out
 
 
 @vector_formula
-def _forward(factor: Array, count: int, right: Array) -> None:
+def forward(factor: Array, count: int, right: Array) -> None:
     for i in range(count):
         right[i] /= factor[i, i]
-        _add(-right[i], factor[i][i + 1 : count], right[i + 1 :])
+        add(-right[i], factor[i][i + 1 : count], right[i + 1 :])
 
 
 @vector_formula
-def _backward(factor: Array, count: int, right: Array) -> None:
+def backward(factor: Array, count: int, right: Array) -> None:
     for i in range(count - 1, -1, -1):
-        right[i] = (right[i] - _dot(factor[i][i + 1 : count], right[i + 1 :])) / factor[i, i]
+        right[i] = (right[i] - dot(factor[i][i + 1 : count], right[i + 1 :])) / factor[i, i]
 
 
 @vector_formula
 def _extend(factor: Array, count: int, column: Array, diagonal: float, least: float) -> None:
     """Add a variable to an upper Cholesky factor, given its entries of the matrix."""
-    _forward(factor, count, column)
+    forward(factor, count, column)
     for i in range(count):
         factor[i, count] = column[i]
-    factor[count, count] = math.sqrt(max(diagonal - _dot(column[:count], column), least))
+    factor[count, count] = math.sqrt(max(diagonal - dot(column[:count], column), least))
 
 
 @vector_formula
@@ -151,18 +151,18 @@ def descend_faces(
     for _ in range(most):
         for i in range(count):
             step[i] = pull[order[i]]
-        _forward(factor, count, step)
-        _backward(factor, count, step)
+        forward(factor, count, step)
+        backward(factor, count, step)
         length, blocked, edge = 1.0, -1, 0.0
         for i in range(count):
             value = x[order[i]]
-            low, high = _face(terms, order[i], value)
+            low, high = face(terms, order[i], value)
             end = high if step[i] > 0 else low
             if abs(end - value) < length * abs(step[i]):
                 length, blocked, edge = (end - value) / step[i], i, end
         for i in range(count):
             j = order[i]
-            low, high = _face(terms, j, x[j])
+            low, high = face(terms, j, x[j])
             x[j] = edge if i == blocked else min(max(x[j] + length * step[i], low), high)
             pull[j] *= 1 - length
         if blocked < 0:
@@ -176,10 +176,10 @@ Store = tuple[NDArray[np.uint64], Indices, Array]
 
 
 @vector_formula
-def _column_dot(store: Store, j: int, vector: Array) -> float:
+def column_dot(store: Store, j: int, vector: Array) -> float:
     starts, rows, values = store
     if not len(rows):
-        return _dot(values[starts[j] : starts[j + 1]], vector)
+        return dot(values[starts[j] : starts[j + 1]], vector)
     # Two sums, so that each addition need not wait for the last.
     even = odd = 0.0
     position, stop = starts[j], starts[j + 1]
@@ -191,12 +191,10 @@ def _column_dot(store: Store, j: int, vector: Array) -> float:
 
 
 @vector_formula
-def _column_add(store: Store, j: int, factor: float, level: float, vector: Array) -> None:
-    """The vector's last entry takes the column's `level`."""
+def column_add(store: Store, j: int, factor: float, vector: Array) -> None:
     starts, rows, values = store
-    vector[-1] += factor * level
     if not len(rows):
-        _add(factor, values[starts[j] : starts[j + 1]], vector)
+        add(factor, values[starts[j] : starts[j + 1]], vector)
     else:
         for position in range(starts[j], starts[j + 1]):
             vector[rows[position]] += factor * values[position]
@@ -209,7 +207,7 @@ def measure_columns(store: Store, vector: Array) -> tuple[Array, Array]:
     products, squares = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
     for j in range(len(products)):
         column = values[starts[j] : starts[j + 1]]
-        products[j], squares[j] = _column_dot(store, j, vector), _dot(column, column)
+        products[j], squares[j] = column_dot(store, j, vector), dot(column, column)
     return products, squares
 
 
@@ -218,15 +216,15 @@ def _mixture(moves: Array, products: Array, count: int, newest: int, shares: Arr
     """The shares, adding up to 1, that make the shortest combination of the first `count` moves."""
     factor, column = np.empty((count, count)), np.empty(count)
     for i in range(count):
-        products[i, newest] = products[newest, i] = _dot(moves[i], moves[newest])
+        products[i, newest] = products[newest, i] = dot(moves[i], moves[newest])
     for i in range(count):
         for k in range(i):
             column[k] = products[i, k]
         _extend(factor, i, column, products[i, i] * (1 + 1e-10), products[i, i] * 1e-10)
         shares[i] = 1.0
-    _forward(factor, count, shares)
-    total = _dot(shares[:count], shares)
-    _backward(factor, count, shares)
+    forward(factor, count, shares)
+    total = dot(shares[:count], shares)
+    backward(factor, count, shares)
     for i in range(count):
         shares[i] /= total
 
@@ -236,7 +234,7 @@ def _combine(shares: Array, count: int, history: Array, out: Array) -> None:
     for k in range(len(out)):
         out[k] = 0.0
     for i in range(count):
-        _add(shares[i], history[i], out)
+        add(shares[i], history[i], out)
 
 
 @vector_kernel
@@ -267,13 +265,14 @@ def sweep_columns(
             slope = (
                 gradient[j]
                 + ridge[j] * (x[j] - start[j])
-                + _column_dot(store, j, image)
+                + column_dot(store, j, image)
                 - levels[j] * image[-1]
             )
-            new = _best(terms, j, x[j], slope, curvatures[j])
+            new = best(terms, j, x[j], slope, curvatures[j])
             change, x[j] = new - x[j], new
             if change:
-                _column_add(store, j, change, levels[j], image)
+                column_add(store, j, change, image)
+                image[-1] += change * levels[j]
             gain += curvatures[j] * change * change
             steps[slot, j], moves[slot, j] = new - start[j], math.sqrt(curvatures[j]) * change
         first = first or gain
@@ -288,11 +287,12 @@ def sweep_columns(
         _combine(shares, count, images, guessed)
         rise = 0.0
         for j in range(size):
-            low, high = _face(terms, j, x[j])
+            low, high = face(terms, j, x[j])
             wanted = start[j] + guess[j]
             guess[j] = new = min(max(wanted, low), high)
             if new != wanted:
-                _column_add(store, j, new - wanted, levels[j], guessed)
+                column_add(store, j, new - wanted, guessed)
+                guessed[-1] += (new - wanted) * levels[j]
             rise += (new - x[j]) * (gradient[j] + ridge[j] * ((new + x[j]) / 2 - start[j]))
             rise += terms[0][j] * (abs(new) - abs(x[j]))
         for k in range(rows):
