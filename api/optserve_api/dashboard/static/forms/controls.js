@@ -34,7 +34,7 @@ function parse(text, rule) {
 const write = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
 
 function text(attributes, rule, value, set) {
-  const hint = types(rule) === "object" ? "name=value, …" : types(rule) === "array" ? "a, b, …" : "";
+  const hint = types(rule) === "object" ? "name=value, …" : types(rule) === "array" ? "a, b, …" : "default";
   const placeholder = write(rule.default ?? hint).replace(/^\[(.*)\]$/, "$1");
   const oninput = ({ target }) => set(target.value.trim() ? parse(target.value.trim(), rule) : undefined);
   return h("input.input", { ...attributes, value: write(value), placeholder, autocomplete: "off", spellcheck: "false", oninput });

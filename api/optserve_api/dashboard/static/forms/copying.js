@@ -4,7 +4,7 @@ import { get } from "../lib/api.js";
 import { omit, sectionOf } from "./fields.js";
 
 /** A copy without what is null or the default, such as a stored request has filled in. */
-function stated(object, ...schemas) {
+export function stated(object, ...schemas) {
   const rules = Object.assign({}, ...schemas.map((schema) => schema?.properties));
   const differs = ([name, value]) => name in rules && value !== null && JSON.stringify(value) !== JSON.stringify(rules[name].default ?? {});
   return Object.fromEntries(Object.entries(object).filter(differs));

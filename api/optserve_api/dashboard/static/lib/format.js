@@ -1,6 +1,7 @@
 // Numbers, times and names as people read them.
 
 const NONE = "–";
+const MARKS = { __proto__: null, ",": "comma", ".": "point", ";": "semicolon", "\t": "tab", " ": "space" };
 const known = (format) => (value, ...rest) => (value === null || value === undefined ? NONE : format(value, ...rest));
 const minus = (text) => text.replaceAll("-", "−");
 const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
@@ -45,7 +46,7 @@ export const words = (name) => sentence(name.replaceAll("_", " "));
 export const value = known((given) => {
   if (typeof given === "number") return number(given, 6);
   if (typeof given === "boolean") return given ? "yes" : "no";
-  if (typeof given === "string") return /^\s+$/.test(given) ? JSON.stringify(given) : given;
+  if (typeof given === "string") return MARKS[given] ?? given;
   const parts = Array.isArray(given) ? given : Object.entries(given).filter(([, part]) => part !== null);
   const show = Array.isArray(given) ? value : ([name, part]) => `${name}: ${value(part)}`;
   return parts.slice(0, 12).map((part) => show(part)).join(", ") + (parts.length > 12 ? ", …" : "");

@@ -42,11 +42,24 @@ export function axis(title, more = {}) {
     gridcolor: paint("line"),
     zeroline: false,
     automargin: true,
+    ticklabelstandoff: 6,
     exponentformat: "power",
     minexponent: 5,
     ...(more.type === "log" && { minexponent: 0, minorloglabels: "complete" }),
     ...more,
   };
+}
+
+/** The axis of a cost, such as iterations, with no ticks between whole numbers where it is a count. */
+export function costAxis(name, values, logarithmic = false) {
+  const few = !logarithmic && name !== "seconds" && name !== "passes" && values.every((value) => value <= 8);
+  return axis(AXES[name], { type: logarithmic ? "log" : "linear", ...(few && { dtick: 1 }) });
+}
+
+/** Whether these need a logarithmic axis, and allow one. */
+export function spansDecades(values) {
+  const known = values.filter((value) => value !== null).sort((a, b) => a - b);
+  return known[0] > 0 && known.at(-1) > 20 * known[0];
 }
 
 /** One curve. Its colour is that of `seriesColour(index)`; past the last colour, lines are broken. */
@@ -60,7 +73,7 @@ export function curve(name, x, y, index = 0, more = {}) {
 /** A labelled line across the plot, at `{ x }` or at `{ y }`. */
 export function rule(text, { x, y }, textposition = "start") {
   const across = x === undefined ? { xref: "paper", x0: 0, x1: 1, y0: y, y1: y } : { yref: "paper", y0: 0, y1: 1, x0: x, x1: x };
-  const label = { text: plain(text), textposition, yanchor: "bottom", font: { size: 11, color: paint("soft") } };
+  const label = { text: plain(text), textposition, yanchor: "bottom", padding: 4, font: { size: 11, color: paint("soft") } };
   return { type: "line", ...across, line: { color: paint("soft"), width: 1, dash: "dot" }, label };
 }
 

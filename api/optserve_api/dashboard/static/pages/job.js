@@ -1,4 +1,6 @@
+import { stated } from "../forms/copying.js";
 import { get } from "../lib/api.js";
+import { catalog } from "../lib/catalog.js";
 import { learnNames, nameOf } from "../lib/datasets.js";
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -39,15 +41,18 @@ function run(job) {
       ["Method", methodOf(job)],
       ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
       device && device !== job.pool && ["Device", device],
-      ...entries({ ...counters, relatedness: relatedness ?? null }),
+      ...Object.entries(counters ?? {}).map(([name, count]) => count > 0 && [format.words(name), format.number(count, 3)]),
+      relatedness > 0 && ["Relatedness", format.number(relatedness)],
       ["Submitted", format.moment(job.created_at)],
     ]));
 }
 
-function request({ dataset, problem, solver: { method, ...settings }, stop }) {
-  const { gradient_tolerance, curvature_tolerance, ...limits } = stop;
+function request(job, known) {
+  const { dataset, solver: { method, ...settings } } = job;
+  const problem = stated(job.problem, known.schema("ProblemSpec"), known.kinds.get(job.problem.kind)?.fields);
+  const rest = { ...stated(settings, known.schema("SolverSpec"), known.methods.get(method)?.settings), ...stated(job.stop, known.schema("StopSpec")) };
   const link = h("a", { href: `/datasets/${dataset}` }, nameOf(dataset));
-  return card("The request", {}, facts([["Dataset", link], ...entries(problem), ...entries(settings), ...entries(limits)]));
+  return card("The request", { about: "Apart from its defaults." }, facts([["Dataset", link], ...entries(problem), ...entries(rest)]));
 }
 
 function downloads(job) {
@@ -89,7 +94,7 @@ function panels(view, { problem }) {
 
 export default async function jobPage(view) {
   const path = `/v1/jobs/${view.id}`;
-  const first = await get(path);
+  const [first, known] = await Promise.all([get(path), catalog()]);
   await learnNames([first.dataset]);
   view.title(titleOf(first));
   const [top, news, numbers, side] = [h("div"), h(".stack", { role: "status" }), h(".stack"), h(".stack")];
@@ -100,7 +105,7 @@ export default async function jobPage(view) {
     refill(top, head(view, job));
     refill(news, verdict(job));
     refill(numbers, graded && keyFigures(job));
-    refill(side, job.result && timings(job.result.timings), run(job), job.result && downloads(job), request(job));
+    refill(side, job.result && timings(job.result.timings), run(job), job.result && downloads(job), request(job, known));
     return update(job);
   });
   return [top, news, numbers, h(".split", h(".stack", elements), side)];

@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { AXES, axis, curve, paint, plot, rule } from "../lib/plot.js";
+import { AXES, axis, costAxis, curve, paint, plot, rule, spansDecades } from "../lib/plot.js";
 import { segments } from "./controls.js";
 import { card } from "./layout.js";
 
@@ -22,8 +22,7 @@ export function convergence(view) {
   function figure() {
     const [x, y] = [chosen.x, measure()];
     const height = (metric) => (y === "gap" && metric.gap !== null ? Math.max(metric.gap, ROUNDING) : metric[y]);
-    const heights = metrics.map(height).filter((value) => value !== null);
-    const logarithmic = y === "gap" || Math.min(...heights) > 0 && Math.max(...heights) > 20 * Math.min(...heights);
+    const logarithmic = y === "gap" || spansDecades(metrics.map(height));
     const traces = [curve(AXES[x].toLowerCase(), metrics.map((metric) => metric[x]), metrics.map(height))];
     const mark = metrics.findLast((metric) => marked !== null && metric.iteration <= marked);
     if (mark) {
@@ -33,7 +32,7 @@ export function convergence(view) {
     const { tolerance } = job.stop;
     const shapes = y === "gap" && tolerance > 0 ? [rule(`tolerance ${format.gap(tolerance)}`, { y: tolerance })] : [];
     const yaxis = axis(y === "gap" ? "Proven relative gap" : "Objective", { type: logarithmic ? "log" : "linear" });
-    return { traces, layout: { xaxis: axis(AXES[x]), yaxis, shapes, uirevision: x + y } };
+    return { traces, layout: { xaxis: costAxis(x, traces[0].x), yaxis, shapes, uirevision: x + y } };
   }
 
   const choose = (side) => (name) => {

@@ -2,7 +2,7 @@
 
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { AXES, axis, curve, rule, seriesColour } from "../lib/plot.js";
+import { AXES, axis, costAxis, curve, rule, seriesColour, spansDecades } from "../lib/plot.js";
 import { swatch } from "./layout.js";
 
 export const MEASURES = { gap: "Relative gap", suboptimality: "Suboptimality", objective: "Objective" };
@@ -26,10 +26,9 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
     const faint = { opacity: 0.28, mode: "lines", hoverinfo: "skip", hovertemplate: null };
     return own.map((each, at) => curve(label, each[by], each[y], index, at === Math.floor(own.length / 2) ? {} : faint));
   });
-  const ends = traces.map((trace) => [Math.min(...trace.y), Math.max(...trace.y)]).flat();
-  const logY = y !== "objective" || (Math.min(...ends) > 0 && Math.max(...ends) > 20 * Math.min(...ends));
+  const logY = y !== "objective" || spansDecades(traces.flatMap((trace) => trace.y));
   const layout = {
-    xaxis: axis(AXES[by], { type: logX ? "log" : "linear" }),
+    xaxis: costAxis(by, traces.flatMap((trace) => trace.x), logX),
     yaxis: axis(y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`, { type: logY ? "log" : "linear" }),
     shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy })] : [],
     uirevision: [by, y, logX].join(),

@@ -46,10 +46,10 @@ function figure({ points, weights, labels, rows, features, shape }, { middle, re
       cmax: heaviest,
       opacity: 0.95,
       line: { width: 0 },
-      colorbar: { title: { text: "Weight" }, thickness: 8, len: 0.7, outlinewidth: 0, tickformat: ".1e", nticks: 4 },
+      colorbar: { title: { text: "Weight" }, thickness: 8, len: 0.7, outlinewidth: 0, tickformat: ".2~g", nticks: 4 },
     },
   };
-  const [xaxis, yaxis] = [0, 1].map((side) => axis(features[side], { range: [middle[side] - reach, middle[side] + reach] }));
+  const [xaxis, yaxis] = [0, 1].map((side) => axis(/^\d+$/.test(features[side]) ? `Column ${features[side]}` : features[side], { range: [middle[side] - reach, middle[side] + reach] }));
   const lines = shape.center ? ball(shape) : shape.coefficients ? boundary(shape, middle, reach) : [];
   return { traces: [cloud, ...lines], layout: { xaxis, yaxis: { ...yaxis, scaleanchor: "x" }, uirevision: "kept" } };
 }
@@ -76,8 +76,8 @@ export function plane(view) {
       const frame = await get(`/v1/jobs/${view.id}/points`, { query: { iteration }, signal: view.signal });
       stage ??= stageFor(frame);
       const key = stage.classes.map((label, at) => `${SYMBOLS[at % 2][1]} ${label}`);
-      const shown = frame.total > frame.rows.length ? "An even sample and the heaviest" : "All";
-      about.textContent = [`${shown} of ${count(frame.total)} points`, ...key].join(" · ");
+      const shown = frame.total > frame.rows.length ? "An even sample and the heaviest of" : "All";
+      about.textContent = [`${shown} ${count(frame.total)} points`, ...key].join(" · ");
       await chart.draw(() => figure(frame, stage));
     } catch (error) {
       if (![404, 409].includes(error.status)) throw error;

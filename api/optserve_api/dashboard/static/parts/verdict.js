@@ -41,7 +41,7 @@ export function keyFigures(job) {
       : ["Gradient norm", format.gap(now.gradient_norm), "not convex, so there is no bound"],
     [upper, format.number(now.objective, 8), job.result ? "of the best iterate" : "of the latest iterate"],
     proven
-      ? [lower, format.number(now.lower_bound, 8), "no answer can pass it"]
+      ? [lower, format.number(now.lower_bound, 8), "proven by a certificate"]
       : ["Least curvature", format.number(now.least_curvature, 3), "the Hessian's least eigenvalue"],
     ["Solve time", format.seconds(solveSeconds(job)), format.plural(now.iterations ?? now.iteration ?? 0, "iteration")],
   ]);
