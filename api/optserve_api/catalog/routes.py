@@ -7,7 +7,6 @@ from optserve import catalog
 from optserve.spec import suggestion
 from optserve_api.common import Items
 from optserve_api.routing import resource
-from optserve_store import by_name
 from optserve_store.errors import NotFound
 
 methods, losses, kinds = resource("methods"), resource("losses"), resource("kinds")
@@ -78,4 +77,4 @@ def read_kind(name: str) -> Kind:
     entry = catalog.describe_kind(_known("kind", name, catalog.kinds()))
     models = (catalog.model(name, keywords) for _, keywords in catalog.kinds()[name].examples())
     target = any(model.target is not None for model in models)
-    return Kind.model_validate(entry | {"target": target, "fields": by_name.widened(entry["fields"])})
+    return Kind.model_validate(entry | {"target": target})
