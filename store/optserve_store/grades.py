@@ -6,13 +6,8 @@ from typing import Any
 
 from pydantic import Field
 from sqlalchemy import (
-    Column,
     Connection,
-    ForeignKey,
-    LargeBinary,
     Select,
-    Table,
-    Text,
     delete,
     exists,
     insert,
@@ -28,22 +23,7 @@ from optserve_store.sections import Section
 from optserve_store.spec import JobSpec, ProblemSpec
 from optserve_store.starts import Start
 from optserve_store.store import Store
-from optserve_store.tables import UNFINISHED, Document, datasets, metadata, work_table
-
-grades = work_table(
-    "grades",
-    Column("dataset_id", Text, nullable=False),
-    Column("spec", Document, nullable=False),
-    Column("result", Document),
-)
-
-# Apart from the grade's row, which listings read.
-points = Table(
-    "graded_points",
-    metadata,
-    Column("grade_id", Text, ForeignKey("grades.id", ondelete="CASCADE"), primary_key=True),
-    Column("data", LargeBinary, nullable=False),
-)
+from optserve_store.tables import UNFINISHED, datasets, graded_points, grades
 
 
 class GradeSpec(Section):
@@ -80,7 +60,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
         )
 
     def along(db: Connection) -> None:
-        db.execute(insert(points), {"grade_id": id, "data": packing.pack(point)})
+        db.execute(insert(graded_points), {"grade_id": id, "data": packing.pack(point)})
 
     stored = {"dataset": spec.dataset, "problem": job.stored()["problem"], "max_seconds": spec.max_seconds}
     row = rows.create(store.database, grades, once, along, id=id, dataset_id=spec.dataset, spec=stored)
@@ -89,7 +69,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
 
 
 def point(db: Connection, id: str) -> Start | None:
-    data = db.scalar(select(points.c.data).filter_by(grade_id=id))
+    data = db.scalar(select(graded_points.c.data).filter_by(grade_id=id))
     return None if data is None else packing.unpack(data)
 
 

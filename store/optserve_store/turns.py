@@ -1,6 +1,6 @@
 """When a job may start, given that timed runs share no cores. Each condition is on a row of `jobs`."""
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select
+from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, select, true
 
 from optserve_store.tables import UNFINISHED, State, datasets, jobs
 
@@ -18,12 +18,12 @@ def ordinary(pool: str, *, one_machine: bool) -> ColumnElement[bool]:
     waiting = select(jobs.c.id).filter_by(timed=True, state=State.QUEUED, pool=pool).where(is_due(), ~parsing)
     first = waiting.order_by(jobs.c.id).limit(1).correlate(None).scalar_subquery()
     free = [~_running(timed=True)] if one_machine else []
-    return and_(jobs.c.timed.is_(False), jobs.c.id <= func.coalesce(first, jobs.c.id), *free)
+    return and_(jobs.c.timed == false(), is_due(), jobs.c.id <= func.coalesce(first, jobs.c.id), *free)
 
 
 def timed(*, one_machine: bool) -> ColumnElement[bool]:
     """It is a timed run that a worker with nothing else to do can start."""
-    return and_(jobs.c.timed.is_(True), is_due(), *([~_running()] if one_machine else []))
+    return and_(jobs.c.timed == true(), is_due(), *([~_running()] if one_machine else []))
 
 
 def must_wait(db: Connection, pool: str, is_timed: bool) -> bool:

@@ -20,7 +20,7 @@ KINDS = ("linear", "mlp")
 
 @dataclass(frozen=True)
 class Grade:
-    """The optimum lies between `lower_bound` and `best_objective`, so the true gap is from `least_gap` to `gap`.
+    """The optimum is from `lower_bound` to `best_objective`, so the true gap is from `least_gap` to `gap`.
 
     A problem that is not convex has none of those. It has the `gradient_norm` and `least_curvature` instead.
     """
@@ -54,7 +54,7 @@ def grade(
         at, extra, warnings = _evaluated(given.shaped(solution), problem)
     objective = at.objective + extra
     if at.gradient_norm is not None:
-        message = f"No lower bound exists, as the problem is not convex; the gradient's norm is {at.gradient_norm:.2g}."
+        message = f"Not convex, so no bound exists; the gradient's norm is {at.gradient_norm:.2g}."
         found = Grade(objective, message, warnings + at.warnings)
         return replace(found, gradient_norm=at.gradient_norm, least_curvature=at.least_curvature)
     best = solve(**problem, tolerance=reference.FINE, keep_metrics=False)

@@ -25,7 +25,7 @@ class Contender:
 
 
 def contenders(solvers: Sequence[Any], seeds: Any = None, datasets: int = 1) -> list[Contender]:
-    """Each of `solvers` is a method, or a mapping with `method`, its settings, `label`, and `seed` or `seeds`."""
+    """A solver is a method, or a mapping with `method`, its settings, `label`, and `seed` or `seeds`."""
     if not isinstance(solvers, list | tuple) or not 0 < len(solvers) <= MOST_RUNS:
         raise InputError(
             f'solvers must be a list of 1 to {MOST_RUNS}, such as ["auto", "lbfgs"]', field="solvers"

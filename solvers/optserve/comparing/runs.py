@@ -15,7 +15,7 @@ from optserve.results import Metric, Outcome
 
 Axis = Literal["seconds", "iterations", "passes", "prox_calls", "entries_read", "rounds"]
 AXES: tuple[Axis, ...] = get_args(Axis)
-Cost = dict[str, float]  # By axis, with the `accuracy` that it bought.
+Cost = dict[str, int | float]  # By axis, with the `accuracy` that it bought.
 
 MOST_ACCURACIES = 30
 _DECADES = tuple(float(f"1e-{digits}") for digits in range(1, 13))
@@ -50,7 +50,7 @@ class Run(Entrant):
     seconds_to_tolerance: float | None = None
     reached: list[Cost] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
-    counters: dict[str, float] = field(default_factory=dict)
+    counters: dict[str, int | float] = field(default_factory=dict)
 
     def cost(self, accuracy: float) -> Cost | None:
         return next((cost for cost in self.reached if cost["accuracy"] == accuracy), None)
@@ -166,7 +166,7 @@ def _cost(point: Metric) -> Cost:
 
 
 def _distances(point: Metric, optimum: Optimum) -> tuple[float | None, float | None]:
-    """The suboptimality, and the same in the units of `tolerance`. Neither claims more than rounding shows."""
+    """The suboptimality, and the same in the units of `tolerance`. Rounding puts a floor under both."""
     if not optimum.ends or ("lower" in optimum.ends and point.lower_bound is None):
         return None, None
     excess = max(optimum.excess(end, point) for end in optimum.ends)

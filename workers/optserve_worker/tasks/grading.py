@@ -8,7 +8,7 @@ from optserve import Names
 from optserve.comparing.grading import grade
 from optserve.data import Roles
 from optserve.models.base import Model
-from optserve_store import grades, jobs, leases
+from optserve_store import grades, jobs, leases, tables
 from optserve_store.spec import JobSpec
 from optserve_store.starts import Start
 from optserve_store.tables import State
@@ -42,7 +42,7 @@ class Grading(Errand):
 
 
 class GradeSolution(Task):
-    table = grades.grades
+    table = tables.grades
     next_in_line = staticmethod(grades.next_in_line)
 
     def request(self) -> Grading:
