@@ -17,6 +17,7 @@ from optserve_api.common import Services
 from optserve_api.comparisons.routes import router as comparisons
 from optserve_api.datasets.routes import router as datasets
 from optserve_api.etags import ETags
+from optserve_api.grades.routes import router as grades
 from optserve_api.jobs.events import router as events
 from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
@@ -38,6 +39,7 @@ ROUTERS = (
     queries,
     predictions,
     comparisons,
+    grades,
     batches,
     webhooks,
     pools,

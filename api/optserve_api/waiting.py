@@ -6,15 +6,22 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Protocol, TypeVar
 
 from fastapi import Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
-from optserve_store.rows import Work
 from optserve_store.store import Store
 
-W = TypeVar("W", bound=Work)
+
+class Ending(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def ended(self) -> bool: ...
+
+
+W = TypeVar("W", bound=Ending)
 
 LONGEST_WAIT_SECONDS = 3600.0
 # Notices do the waking. This covers one that was lost, or that SQLite could not carry.

@@ -2,6 +2,9 @@
 
 from optserve.checkpoints import Checkpoint
 from optserve.comm import Comm
+from optserve.comparing.comparison import Comparison
+from optserve.comparing.grading import Grade, grade
+from optserve.comparing.in_process import compare
 from optserve.driver import Progress
 from optserve.errors import InputError
 from optserve.losses.base import Loss
@@ -19,7 +22,9 @@ __all__ = [
     "Certificate",
     "Checkpoint",
     "Comm",
+    "Comparison",
     "FiniteSum",
+    "Grade",
     "InputError",
     "Loss",
     "Method",
@@ -33,6 +38,8 @@ __all__ = [
     "Stream",
     "Stuck",
     "Traits",
+    "compare",
+    "grade",
     "needs",
     "setting",
     "solve",

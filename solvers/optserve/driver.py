@@ -38,6 +38,7 @@ class Progress:
     method: str
     checkpoint: Checkpoint
     solution: Callable[[], dict[str, Any]]
+    monitoring: float = 0.0  # Of the metric's seconds, those that went on grading iterates.
 
 
 class Driver:
@@ -162,6 +163,7 @@ class Driver:
                         self.plan.stages[now.stage].method.name,
                         self.now,
                         lambda: self._judge.solution(point),
+                        self.problem.work.certifying_seconds,
                     )
                 )
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from optserve.clock import running
+
 
 def _zeros() -> dict[str, float]:
     return {
@@ -21,6 +23,7 @@ class Work:
 
     counts: dict[str, float] = field(default_factory=_zeros)
     is_certifying: bool = False
+    certifying_seconds: float = 0.0
 
     def read(self, passes: float, entries: float) -> None:
         if self.is_certifying:
@@ -63,8 +66,9 @@ class Work:
 
     @contextmanager
     def certifying(self) -> Iterator[None]:
-        self.is_certifying = True
+        self.is_certifying, began = True, running()
         try:
             yield
         finally:
             self.is_certifying = False
+            self.certifying_seconds += running() - began

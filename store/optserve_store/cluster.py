@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, and_, delete, exists, func, insert, select, update
 
-from optserve_store import checkpoints, datasets, leases
+from optserve_store import checkpoints, datasets, leases, turns
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.tables import State, hosts, jobs, ranks
@@ -103,8 +103,11 @@ def allocate(db: Connection, lease_seconds: float) -> None:
     alive = db.execute(select(hosts).where(_ALIVE).order_by(hosts.c.id)).all()
     busy = Counter(db.scalars(select(ranks.c.host_id).where(_CURRENT)))
     first = leases.next_in_line(jobs, POOL, ~datasets.BEING_PARSED, jobs.c.nodes <= _capacity(alive))
-    while job := db.execute(first.add_columns(jobs.c.nodes).with_for_update(skip_locked=True)).first():
-        if not (chosen := _place(job.nodes, alive, busy)):
+    first = first.where(turns.is_due())
+    while job := db.execute(
+        first.add_columns(jobs.c.nodes, jobs.c.timed).with_for_update(skip_locked=True)
+    ).first():
+        if turns.must_wait(db, POOL, job.timed) or not (chosen := _place(job.nodes, alive, busy)):
             return
         row = leases.claim(db, jobs, select(jobs.c.id).where(jobs.c.id == job.id), lease_seconds)
         assert row is not None, "we hold its lock"

@@ -41,6 +41,8 @@ class Job(Work):
     spec_version: int
     progress: dict[str, Any] | None
     result: dict[str, Any] | None
+    comparison_id: str | None
+    timed: bool
     waiting: str | None = None
 
     @property
@@ -167,6 +169,12 @@ def get(store: Store, id: str) -> Job:
 
 def find(db: Connection, id: str) -> Job:
     return _job(db, rows.find(db, jobs, id))
+
+
+def among(db: Connection, ids: Sequence[str]) -> list[Job]:
+    """Those that exist."""
+    found = db.execute(select(jobs).where(rows.among(db, jobs.c.id, ids))).mappings().all()
+    return [_job(db, row) for row in found]
 
 
 def _job(db: Connection, row: RowMapping) -> Job:

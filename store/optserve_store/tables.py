@@ -16,6 +16,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    false,
 )
 
 
@@ -94,7 +95,27 @@ jobs = _work_table(
     Column("spec_version", Integer, nullable=False),
     Column("progress", Document),
     Column("result", Document),
+    # The comparison that made it, and whether it is one of its runs, which share no cores.
+    Column("comparison_id", Text),
+    Column("timed", Boolean, nullable=False, server_default=false()),
     Index(None, "dataset_id", "id"),
+    Index(None, "comparison_id", "state"),
+    Index(None, "timed", "state", "id"),
+)
+
+grades = _work_table(
+    "grades",
+    Column("dataset_id", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("result", Document),
+)
+
+# Apart from the grade's row, which listings read.
+graded_points = Table(
+    "graded_points",
+    metadata,
+    Column("grade_id", Text, ForeignKey("grades.id", ondelete="CASCADE"), primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 predictions = _work_table(
@@ -117,6 +138,8 @@ metrics = Table(
     Column("objective", Double),
     Column("scale", Double),
     Column("counters", Document, nullable=False),
+    # The job's own, as it stood then.
+    Column("lower_bound", Double),
 )
 
 iterates = Table(

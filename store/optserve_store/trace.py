@@ -1,6 +1,7 @@
 """What a job leaves as it runs: a metric for every iteration, and some of the iterates."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import psycopg
@@ -19,12 +20,15 @@ MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
 _COLUMNS = ", ".join(metrics.columns.keys())
 
 
-def add_metrics(db: Connection, job_id: str, batch: Sequence[MetricRow]) -> None:
-    rows = [(job_id, *numbers, to_json(counters)) for *numbers, counters in batch]
+def add_metrics(
+    db: Connection, job_id: str, batch: Sequence[MetricRow], bounds: Sequence[float | None] = ()
+) -> None:
+    """`bounds` has the lower bound that had been proven by each iteration."""
+    rows = [(job_id, *row[:4], to_json(row[4]), bound) for row, bound in zip_longest(batch, bounds)]
     if not rows:
         return
     if db.dialect.name == "sqlite":
-        db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)", rows)
+        db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         return
     statement = f"COPY metrics ({_COLUMNS}) FROM STDIN"
     try:

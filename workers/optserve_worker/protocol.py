@@ -65,6 +65,7 @@ class Solve:
     warnings: list[str]
     sent_at: float
     relatedness: bool = False
+    timed: bool = False  # A run of a comparison.
     share: Share | None = None
 
 
@@ -104,6 +105,7 @@ class Batch:
     metrics: list[tuple[int, float, float | None, float | None, dict[str, float]]] = field(
         default_factory=list
     )
+    bounds: list[float | None] = field(default_factory=list)  # One for each metric.
     iterates: dict[int, bytes] = field(default_factory=dict)
     labels: bytes | None = None
     progress: dict[str, Any] | None = None

@@ -1,1 +1,1 @@
-"""Comparisons."""
+"""Comparisons, with their curves, rankings and profiles."""

@@ -68,6 +68,7 @@ class JobReply(BaseModel):
     waiting: str | None = Field(
         description="While it asks for more nodes than the cluster has, this says so."
     )
+    comparison: str | None = Field(None, description="The comparison that made it.")
     created_at: Moment
     started_at: Moment | None
     ended_at: Moment | None
@@ -77,7 +78,7 @@ class JobReply(BaseModel):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls.model_validate(job.spec | vars(job))
+        return cls.model_validate(job.spec | vars(job) | {"comparison": job.comparison_id})
 
 
 class Validation(BaseModel):

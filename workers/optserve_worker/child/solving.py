@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import optserve
 from optserve import Checkpoint, Metric, Progress, Result
+from optserve.comparing.timing import timed_solve
 from optserve.data import Design
 from optserve_store.packing import pack
 from optserve_worker.child.thinning import Thinning
@@ -43,7 +44,8 @@ class Stopwatch:
 def fit(request: Solve, design: Design, rows: NDArray[Any] | None = None, **keywords: Any) -> Result:
     """`rows` has the dataset's number for each row of a shard."""
     roles = design.target_name, design.weights_name, design.offset_name
-    return optserve.solve(
+    solve: Callable[..., Result] = timed_solve if request.timed else optserve.solve
+    return solve(
         design.X,
         design.y,
         weights=design.weights,
@@ -93,6 +95,7 @@ class Recorder:
         metric, self._latest = progress.metric, (progress.metric, progress.method)
         objective, scale = _strict(metric.objective), _strict(metric.scale)
         self._batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
+        self._batch.bounds.append(_strict(metric.lower_bound))
         self._thinning = self._thinning or Thinning(
             self._budget, len(pack(progress.solution())), metric.iteration
         )

@@ -86,6 +86,8 @@ class SolveShare(SolveJob):
             self.store.blobs.delete(self._replaced.pop())
 
     def tidy(self) -> None:
+        if self.seat.rank == 0:
+            super().tidy()
         # A rank may write one more checkpoint after its job has ended, of which no row knows.
         with suppress(OperationalError), self.store.database.read() as db:
             if db.scalar(select(_job.state).filter_by(id=self.lease.id)) not in UNFINISHED:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from optserve import InputError
 from optserve_store import jobs, leases, starts, tables, tags, trace
+from optserve_store.comparisons.lifecycle import advance
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
 from optserve_worker.protocol import Batch, Done, Solve
@@ -43,6 +44,7 @@ class SolveJob(Task):
             warnings=planned.warnings,
             sent_at=time.time(),
             relatedness=spec.relatedness,
+            timed=self.row["timed"],
         )
 
     def _spec(self) -> JobSpec:
@@ -75,8 +77,12 @@ class SolveJob(Task):
         trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
         self._store_trace(db, done.batch)
 
+    def tidy(self) -> None:
+        if self.row["comparison_id"]:
+            advance(self.store, self.row["comparison_id"])
+
     def _store_trace(self, db: Connection, batch: Batch) -> None:
         if batch.labels is not None:
             trace.add_labels(db, self.lease.id, batch.labels)
-        trace.add_metrics(db, self.lease.id, batch.metrics)
+        trace.add_metrics(db, self.lease.id, batch.metrics, batch.bounds)
         trace.add_iterates(db, self.lease.id, batch.iterates)
