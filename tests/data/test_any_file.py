@@ -57,12 +57,9 @@ def test_an_empty_file_is_refused(content: bytes) -> None:
 @pytest.mark.parametrize(
     ("content", "what"),
     [
-        (b"PAR1\x15\x04", "Parquet"),
-        (b"%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 1\n", "MatrixMarket"),
         (npz(a=1).replace(b"a.npy", b"a.csv"), "a zip archive"),
-        (npz(xl_workbook=1).replace(b"xl_workbook.npy", b"xl/workbook.xml"), "an Excel workbook"),
         (pickle.dumps([1]), "a pickle"),
-        (b'{"x": 1, "y": 2}\n', "JSON"),
+        (b'[{"x": 1, "y": 2}]\n', "a JSON array"),
         (b"<!DOCTYPE html>\n<html>", "a web page"),
     ],
 )

@@ -1,181 +1,108 @@
-"""Reads a delimited table into one dense matrix, in which a text column holds codes for its levels."""
+"""Reads a delimited table. Decompressing, splitting and storing each have a thread."""
 
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pyarrow as pa  # type: ignore[import-untyped]
-from numpy.typing import NDArray
 
-from optserve.data import layout
-from optserve.data.csv_body import Body
-from optserve.data.csv_cells import EMPTY, INFINITE, MISSING, NUMBER, WORD, classify
-from optserve.data.csv_notation import is_marked_number
+from optserve.data import table
+from optserve.data.cells import Block, Notation, Part, Spans
+from optserve.data.csv_dialect import BadQuoteError, Dialect, ragged, sniff
+from optserve.data.csv_kernel import BAD_QUOTE, OPEN_QUOTE, RAGGED, split_rows
 from optserve.data.description import Column, Description
-from optserve.data.levels import Levels
-from optserve.data.roles import listing
-from optserve.data.source import Source
-from optserve.errors import InputError
+from optserve.data.options import Limits
+from optserve.data.parts import Parts
+from optserve.data.source import Source, ahead
 
-# A column that is "blank" has neither a name nor a value, like a spreadsheet's margin, and is dropped.
-# With no header none is: columns are then known only by their positions, which must not shift.
-Type = Literal["number", "text", "blank"]
+# So that a block stays in the processor's cache from its splitting to its storing.
+BLOCK_CELLS = 2**17
 
-# Among numbers, up to this many words, or this share of the cells, are slips. More make a text column.
-STRAY_WORDS = 10
-STRAY_SHARE = 0.05
+# The dialect is worked out from this many bytes, or more if they hold few lines.
+HEAD_BYTES, MOST_HEAD_BYTES, HEAD_LINES = 2**16, 2**23, 60
 
 
-def read(source: Source, folder: Path) -> Description:
-    body = Body.write(source, folder / "body.csv")
-    table = _Table(source, body)
-    # The first rows nearly always tell each column's type, which saves a pass over the file.
-    if not table.write(folder):
-        table.write(folder)
-    table.refuse_bad_cells()
-    description = table.describe()
-    body.path.unlink()
-    return description
+def read(parts: Parts, folder: Path) -> Description:
+    like = parts.like
+
+    def open_part(source: Source) -> Part:
+        nonlocal like
+        part = _open(source, like)
+        if source is parts.first:
+            # The other parts are read like the first, since a short one may say little about itself.
+            columns = tuple(Column(name or str(at)) for at, name in enumerate(part.names))
+            like = Description(0, len(columns), 0, "dense", part.reading, columns)
+        return part
+
+    return table.read(parts, folder, open_part)
 
 
-class _Table:
-    def __init__(self, source: Source, body: Body) -> None:
-        self._source, self._body, self._dialect = source, body, body.dialect
-        self._names, self._warnings = _names(body.dialect.header, body.dialect.width)
-        self._declared_text = set(source.options.text_columns or ())
-        if unknown := sorted(self._declared_text - set(self._names)):
-            raise InputError(
-                f"there is no column {unknown[0]!r}; the columns are {listing(self._names)}",
-                field="text_columns",
-            )
-        self._types: list[Type] = []
+def _open(source: Source, like: Description | None) -> Part:
+    options, limits = source.options, source.limits
+    skipped = options.skip_lines or 0
+    head, text = _head(_after(skipped, source.text()))
+    dialect = sniff(head, options, like)
+    limits.check("table_columns", len(dialect.names))
+    notation = Notation(dialect.decimal, dialect.thousands, options.missing_values)
+    reading = dialect.reading() | {"separator": dialect.separator, "escape": dialect.escape}
 
-    def write(self, folder: Path) -> bool:
-        """Store the cells. False means that the whole file gave other types than were used for it."""
-        self._tally = _Tally(self._dialect.width)
-        self._levels = Levels(self._source.limits)
-        with layout.ArrayWriter(folder, "X", np.float64) as matrix:
-            for batch in self._body.batches():
-                matrix.append(self._encode(batch).ravel())
-        if self._tally.rows == 0:
-            raise InputError("the table has no rows of data")
-        used, self._types = self._types, self._types_so_far()
-        self._kept = [position for position, kind in enumerate(used) if kind != "blank"]
-        layout.reshape(layout.array_path(folder, "X"), (self._tally.rows, len(self._kept)))
-        self._levels.write(folder)
-        return used == self._types
+    def blocks() -> Generator[Block, None, None]:
+        for spans, lines in _rows(_after(dialect.above_data - skipped, text), dialect, limits):
+            values, kinds = notation.classify(spans)
+            yield Block(values, kinds, spans.take, lines)
+        reading["encoding"] = source.encoding
 
-    def _encode(self, batch: pa.RecordBatch) -> NDArray[np.float64]:
-        values, kinds = classify(batch, self._dialect.decimal, self._dialect.thousands)
-        filled = (kinds != EMPTY).any(axis=0)
-        if not filled.all():
-            batch, values, kinds = batch.filter(pa.array(filled)), values[:, filled], kinds[:, filled]
-        self._tally.add(kinds)
-        self._types = self._types or self._types_so_far()
-        for position, kind in enumerate(self._types):
-            if kind == "text":
-                present = np.isin(kinds[position], (NUMBER, INFINITE, WORD))
-                cells = batch.column(position).filter(pa.array(present))
-                values[position, present] = self._levels.encode(position, self._names[position], cells)
-        return (values[np.array(self._types) != "blank"] if "blank" in self._types else values).T
+    part = Part(dialect.names, blocks(), "line", reading, dialect.warnings)
+    return part if source.is_small else replace(part, blocks=ahead(part.blocks))
 
-    def _types_so_far(self) -> list[Type]:
-        return [self._type(position) for position in range(self._dialect.width)]
 
-    def _type(self, position: int) -> Type:
-        counts = self._tally.counts[:, position]
-        numbers, words = counts[NUMBER] + counts[INFINITE], counts[WORD]
-        if self._names[position] in self._declared_text:
-            return "text"
-        if words > min(numbers, max(STRAY_WORDS, STRAY_SHARE * (numbers + words))):
-            return "text"
-        unnamed = self._dialect.header is not None and not self._dialect.header[position]
-        return "blank" if unnamed and counts[EMPTY] == self._tally.rows else "number"
-
-    def refuse_bad_cells(self) -> None:
-        first = self._tally.first_non_number
-        faults = [(row, at) for at, row in first.items() if self._types[at] == "number"]
-        if not faults:
-            return
-        row, position = min(faults)
-        record, name = self._body.record(row), self._names[position]
-        cell = "".join(record.cells[position : position + 1])[:60]
-        if self._tally.counts[WORD, position] == 0:
-            advice = "replace it with a number, or leave the cell empty"
-        elif is_marked_number(cell):
-            advice = f"the decimal mark was taken to be {self._dialect.decimal!r}; set decimal or thousands"
+def _head(text: Iterator[bytes]) -> tuple[str, Iterator[bytes]]:
+    """The first lines, and all the text again."""
+    seen, stop, lines = b"", 0, 0
+    while stop < HEAD_BYTES or (lines < HEAD_LINES and stop < MOST_HEAD_BYTES):
+        if found := seen.find(b"\n", max(stop, HEAD_BYTES if lines >= HEAD_LINES else 0)) + 1:
+            stop, lines = found, lines + 1
+        elif (block := next(text, None)) is not None and len(seen) < 2 * MOST_HEAD_BYTES:
+            seen += block
         else:
-            advice = "correct it, leave the cell empty, or add the column to text_columns"
-        raise InputError(f"line {record.line}, column {name!r}: {cell!r} is not a finite number; {advice}")
-
-    def describe(self) -> Description:
-        dialect, rows, columns = self._dialect, self._tally.rows, len(self._kept)
-        reading: dict[str, Any] = {
-            "encoding": self._source.encoding,
-            "separator": dialect.separator,
-            "decimal": dialect.decimal,
-            "thousands": dialect.thousands,
-            "header": dialect.header is not None,
-            "skip_lines": dialect.skipped,
-        }
-        gaps = {at: row for at, row in self._tally.first_missing.items() if self._types[at] != "blank"}
-        lines = self._body.lines_of(set(gaps.values()), rows)
-        table = tuple(self._column(at, lines.get(gaps.get(at, -1))) for at in self._kept)
-        if dialect.header and not dialect.header[0] and self._kept[0] == 0:
-            self._warnings.append("the first column has no name; if it numbers the rows, add 0 to exclude")
-        warnings = (*dialect.warnings, *self._warnings)
-        return Description(rows, columns, rows * columns, "dense", reading, table, warnings=warnings)
-
-    def _column(self, position: int, first_missing_line: int | None) -> Column:
-        counts = self._tally.counts[:, position]
-        missing = self._tally.rows - int(counts[[NUMBER, INFINITE, WORD]].sum())
-        name = self._names[position]
-        if self._types[position] == "number":
-            return Column(name, "number", missing, first_missing_line=first_missing_line)
-        example = self._levels.example(position)
-        if name not in self._declared_text:
-            read_as_text = f"column {name!r} is read as text, since it has cells such as {example!r}"
-            if is_marked_number(example):
-                self._warnings.append(f"{read_as_text}; if those are numbers, set decimal or thousands")
-            elif counts[NUMBER] > counts[WORD]:
-                self._warnings.append(f"{read_as_text} ({counts[WORD]:,} of them) among its numbers")
-        return Column(name, "text", missing, self._levels.count(position), example, first_missing_line)
+            return seen.decode(errors="replace") + "\n", chain([seen, block or b""], text)
+    return seen[:stop].decode(), chain([seen], text)
 
 
-class _Tally:
-    """How many cells of each kind each column has, and its first rows with a gap and with a non-number."""
-
-    def __init__(self, width: int) -> None:
-        self.rows = 0
-        self.counts = np.zeros((WORD + 1, width), np.int64)
-        self.first_non_number: dict[int, int] = {}
-        self.first_missing: dict[int, int] = {}
-
-    def add(self, kinds: NDArray[np.uint8]) -> None:
-        counts = np.array([(kinds == kind).sum(axis=1, dtype=np.int32) for kind in range(WORD + 1)])
-        for first, sought in (
-            (self.first_non_number, [INFINITE, WORD]),
-            (self.first_missing, [EMPTY, MISSING]),
-        ):
-            for position in set(np.flatnonzero(counts[sought].any(axis=0)).tolist()) - first.keys():
-                first[position] = self.rows + int(np.isin(kinds[position], sought).argmax())
-        self.counts += counts
-        self.rows += kinds.shape[1]
+def _after(lines: int, text: Iterable[bytes]) -> Iterator[bytes]:
+    """The text without its first so many lines."""
+    for block in text:
+        if lines:
+            *passed, block = block.split(b"\n", min(lines, len(block)))
+            lines -= len(passed)
+        if not lines:
+            yield block
 
 
-def _names(header: list[str] | None, width: int) -> tuple[list[str], list[str]]:
-    """A distinct name for each column, and a warning if any had to change."""
-    # numpy.savetxt writes its header as a comment.
-    wanted = [header[0].removeprefix("# "), *header[1:]] if header else [""] * width
-    wanted = [name or str(position) for position, name in enumerate(wanted)]
-    taken, copies, names, renamed = set(wanted), dict.fromkeys(wanted, 0), [], []
-    for original in wanted:
-        name = original
-        copies[original] += 1
-        if copies[original] > 1:
-            while (name := f"{original}_{copies[original]}") in taken:
-                copies[original] += 1
-            taken.add(name)
-            renamed.append(name)
-        names.append(name)
-    return names, [f"the header repeats names; the repeats are called {listing(renamed)}"] if renamed else []
+def _rows(text: Iterable[bytes], dialect: Dialect, limits: Limits) -> Iterator[tuple[Spans, Any]]:
+    """The cells of some rows at a time, with the line on which each row starts."""
+    width, marks = len(dialect.names), (ord(dialect.separator), ord(dialect.escape))
+    pending, line, fault, wanted = bytearray(), dialect.above_data + 1, 0, 0
+    for block in chain(text, [None]):
+        pending += b"\n" if block is None else block
+        if block is not None and len(pending) < min(wanted, limits.line_bytes):
+            continue
+        rest = np.frombuffer(pending, np.uint8, pending.rfind(b"\n") + 1)
+        left, fault = len(pending), 0
+        while rest.size and not fault:
+            room = min(max(16, BLOCK_CELLS // width), len(rest) // width + 1)
+            bounds, lines = np.empty((2, width, room), np.int64), np.empty(room, np.int64)
+            rows, taken, line, fault, cells = split_rows(rest, line, *marks, bounds[0], bounds[1], lines)
+            if fault == RAGGED:
+                raise ragged(line, cells, width)
+            if rows:
+                starts, stops = np.ascontiguousarray(bounds[:, :, :rows])
+                yield Spans(starts, stops, rest), lines[:rows]
+            rest, left = rest[taken:], left - taken
+        if fault == BAD_QUOTE or (fault == OPEN_QUOTE and (block is None or left > limits.line_bytes)):
+            raise BadQuoteError(line)
+        limits.check("line_bytes", left, f"line {line}")
+        # A long row is tried again only once the text has doubled, or the time would grow with its square.
+        pending, wanted = pending[len(pending) - left :], 2 * left

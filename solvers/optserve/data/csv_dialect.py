@@ -1,27 +1,26 @@
-"""Works out how a table was written from its first lines.
-
-DuckDB's own sniffer is not used: it takes a padded title for the header, and answers one ragged row
-by reading the file as a single column, both in silence.
-"""
+"""Works out how a table was written from its first lines."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
-from optserve.data.csv_cells import trimmed
 from optserve.data.csv_notation import is_number, is_word, number_marks
+from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
+from optserve.data.words import PADDING
 from optserve.errors import InputError
 
 # In order of preference. A space stands for any run of spaces and tabs.
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SAMPLE_CELLS = 20_000
 SAMPLE_ROWS = 30
+SCORED_ROWS = 100
 
 # The default makes a cell of 128 KiB look like an open quote. `Limits.line_bytes` bounds a line instead.
 csv.field_size_limit(max(csv.field_size_limit(), Limits.line_bytes))
@@ -39,46 +38,54 @@ class Record(NamedTuple):
 class Dialect:
     """`skipped` counts the lines above the table, and `above_data` those and the header."""
 
-    separator: str
+    names: Sequence[str | None]
     decimal: str
     thousands: str | None
-    width: int
-    header: list[str] | None
+    header: bool
     skipped: int
     above_data: int
-    warnings: tuple[str, ...]
+    warnings: Sequence[str]
+    separator: str = ""
+    escape: str = '"'
+
+    def reading(self) -> dict[str, Any]:
+        marks = {"decimal": self.decimal, "thousands": self.thousands}
+        return marks | {"header": self.header, "skip_lines": self.skipped}
 
 
 class BadQuoteError(InputError):
     def __init__(self, line: int) -> None:
         super().__init__(
-            f'line {line}: a quote is not closed, or has text after it; inside quotes, write " as ""'
+            f'line {line}: a quote is not closed, or has text after it; inside quotes, write " as "", '
+            "or set escape to a backslash"
         )
 
 
-def records(lines: Iterable[str], separator: str, before: int = 0, strict: bool = False) -> Iterator[Record]:
+def trimmed(cell: str) -> str:
+    return cell.strip(PADDING)
+
+
+def _records(head: str, separator: str, escape: str, before: int) -> Iterator[Record]:
     """Split lines into records, given that `before` lines came before them."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    head = head.replace('\\"', '""') if escape != '"' else head
+    reader = csv.reader(io.StringIO(_tidy(head, separator)), delimiter=separator, skipinitialspace=True)
     line = before + 1
-    try:
-        for cells in reader:
-            if any(map(trimmed, cells)):
-                yield Record(line, before + reader.line_num, [trimmed(cell) for cell in cells])
+    # The separator may be the wrong one. If not, the full read meets this line again and reports it.
+    with suppress(csv.Error):
+        for padded in reader:
+            if any(cells := [cell.strip(PADDING) for cell in padded]):
+                yield Record(line, before + reader.line_num, cells)
             line = before + reader.line_num + 1
-    except csv.Error as error:
-        raise BadQuoteError(line) from error
 
 
-def tidy(lines: str, separator: str) -> str:
-    """Remove the padding that would make whole lines ragged. Their number stays the same."""
-    lines = "\n" + lines.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
+def _tidy(lines: str, separator: str) -> str:
+    """Make every kind of space and minus plain. The number of lines stays the same."""
+    lines = lines.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
+    if separator != "\t":
+        lines = re.sub(r'\t+(?=")', " ", lines) if '\t"' in lines else lines
     if separator == " ":
-        while "\t" in lines or "  " in lines:
-            lines = lines.replace("\t", " ").replace("  ", " ")
-        lines = lines.replace("\n ", "\n")
-    if " \n" in lines:
-        lines = "\n".join(line.rstrip(" ") for line in lines.split("\n"))
-    return re.sub(rf"\n[ \t{re.escape(separator)}]+(?=\n)", "\n", lines)[1:]
+        lines = "\n".join(line.strip(" ") for line in lines.replace("\t", " ").split("\n"))
+    return lines
 
 
 def fits(cells: list[str], width: int) -> bool:
@@ -86,56 +93,117 @@ def fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cells[width:])
 
 
-def sniff(head: str, options: ReadOptions) -> Dialect:
+def sniff(head: str, options: ReadOptions, like: Description | None) -> Dialect:
     """`head` is whole lines from the top of the file, or from after `skip_lines`."""
-    given = "\t" if options.separator == "tab" else options.separator
-    samples = {
-        mark: _sample(head, mark, options.skip_lines or 0) for mark in ([given] if given else SEPARATORS)
-    }
-    separator = max(
-        samples, key=lambda mark: (_score(samples[mark]), mark == "," and not _score(samples[mark]))
-    )
-    rows = samples[separator]
+    usual = like.reading if like else {}
+    escape = options.escape or _escape(head) or usual.get("escape", '"')
+
+    def split(mark: str) -> Iterator[Record]:
+        return _records(head, mark, escape, options.skip_lines or 0)
+
+    def rank(mark: str) -> tuple[Any, ...]:
+        rows = sample(islice(split(mark), SCORED_ROWS)) if mark in head or mark == marks[0] else []
+        score = 0.0 if mark == usual.get("decimal") else _score(rows)
+        is_usual = mark == marks[0]
+        return _known_header(rows, like)[0], is_usual and bool(usual and score), score, is_usual and not score
+
+    marks = [usual.get("separator", ",")]
+    separator = "\t" if options.separator == "tab" else options.separator
+    separator = separator or max(dict.fromkeys([*SEPARATORS, *marks]), key=rank)
+    if like and separator != usual.get("separator"):  # It was saved another way, so its numbers may be too.
+        like = replace(like, reading={"header": usual.get("header", True)})
+    rows = sample(split(separator))
+    # Semicolons come from the countries that write a thousand as 1.000.
+    dialect = outline(rows, _width(rows), options, like, doubted=",." if separator == ";" else ",")
+    return replace(dialect, separator=separator, escape=escape)
+
+
+def outline(
+    rows: list[Record],
+    width: int,
+    options: ReadOptions,
+    like: Description | None,
+    is_typed_in: Callable[[str], bool] | None = None,
+    doubted: str = ",",
+) -> Dialect:
+    """Find the header and the number marks. Only cells that were typed in as text tell of the latter."""
     if not rows:
         raise InputError("the file has no row that can be read: it is blank, or a quote is never closed")
-    width = _width(rows)
-    first, has_header = _top(rows, width, options)
-    top = rows[first]
+    known, first = _known_header(rows, like)
+    if known and options.header is not False and not (first and options.skip_lines is not None):
+        has_header = True
+    else:
+        if like and like.reading.get("header") is False and options.header is None:
+            options = replace(options, header=False)
+        first, has_header = _top(rows, width, options)
+    top, body = rows[first], rows[first + has_header :]
     if has_header and not fits(top.cells, width):
-        raise ragged(top, width)
-    cells = [(row.line, cell) for row in rows[first + has_header :] for cell in row.cells]
-    decimal, thousands = number_marks(cells, separator, options)
+        raise ragged(top.line, len(top.cells), width)
+    cells = set(filter(is_typed_in, set(chain.from_iterable(row.cells for row in body))))
+    marks = number_marks(
+        cells,
+        lambda cell: next((row.line for row in body if cell in row.cells), top.line),
+        doubted,
+        options,
+        like.reading if like else {},
+    )
+    warnings = [f"passed over the text above line {top.line} as a title"] if first else []
+    names: Sequence[str | None] = [None] * width
+    if has_header:
+        names = _header_names(top)[:width]
+    elif like and like.table and not options.column_names:
+        names = [*(column.name for column in like.table), *names][:width]
+        if width != like.columns:
+            warnings.append(
+                f"the file has no header and {width} columns, where the one it is read like has "
+                f"{like.columns}; they are matched from the left, so set column_names if that is wrong"
+            )
     return Dialect(
-        separator=separator,
-        decimal=decimal,
-        thousands=thousands,
-        width=width,
-        header=top.cells[:width] if has_header else None,
-        skipped=top.line - 1,
-        above_data=top.last_line if has_header else top.line - 1,
-        warnings=(f"passed over the text above line {top.line} as a title",) if first else (),
+        names, *marks, has_header, top.line - 1, top.last_line if has_header else top.line - 1, warnings
     )
 
 
-def ragged(row: Record, width: int) -> InputError:
+def ragged(line: int, found: int, width: int) -> InputError:
     return InputError(
-        f"line {row.line}: expected {width} cells, but found {len(row.cells)}; look for a missing cell, "
+        f"line {line}: expected {width} cells, but found {found}; look for a missing cell, "
         "a note, a quote that is not closed, or a separator inside a value that has no quotes"
     )
 
 
-def _sample(head: str, separator: str, before: int) -> list[Record]:
+def sample(records: Iterable[Record]) -> list[Record]:
     rows: list[Record] = []
     cells = 0
-    try:
-        for row in records(io.StringIO(tidy(head, separator)), separator, before):
-            rows.append(row)
-            cells += len(row.cells) + 10
-            if cells > SAMPLE_CELLS and len(rows) >= SAMPLE_ROWS:
-                break
-    except BadQuoteError:
-        pass  # Perhaps the wrong separator. If not, the full read meets this line again and reports it.
+    for row in records:
+        rows.append(row)
+        cells += len(row.cells) + 10
+        if cells > SAMPLE_CELLS and len(rows) >= SAMPLE_ROWS:
+            break
     return rows
+
+
+def _escape(head: str) -> str | None:
+    """Spark puts a backslash before a quote in a cell. Text after that quote shows that it closes nothing."""
+    return "\\" if '\\"' in head and re.search(r'[^\\"]\\"\w', head) else None
+
+
+def _header_names(row: Record) -> list[str]:
+    return [row.cells[0].removeprefix("# "), *row.cells[1:]]  # numpy.savetxt writes its header as a comment.
+
+
+def _known_header(rows: list[Record], like: Description | None) -> tuple[int, int]:
+    """How many of the other dataset's names a header here has, if there is one, and which record it is."""
+    names = {column.name for column in like.table} if like and like.reading.get("header", True) else set()
+    for at, row in enumerate(rows[:SAMPLE_ROWS] if names else ()):
+        cells = set(_header_names(row)) - {""}
+        shared = cells & names
+        is_telling = any(map(is_word, shared)) or (at == 0 and shared == names)
+        if (
+            is_telling
+            and 2 * len(shared) >= min(len(names), len(row.cells))
+            and len(row.cells) >= _width(rows)
+        ):
+            return len(shared), at
+    return 0, 0
 
 
 def _commonest_length(rows: list[Record]) -> tuple[int, int]:

@@ -1,16 +1,21 @@
 """Works out how a table writes its numbers, from a sample of its cells."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
-from optserve.data.csv_cells import INFINITE_WORDS, MISSING_WORDS
 from optserve.data.options import ReadOptions
+from optserve.data.words import INFINITE_WORDS, MISSING_WORDS
 from optserve.errors import InputError
 
+_INFINITE = "|".join(map(re.escape, INFINITE_WORDS))
 # Loose on purpose: it serves the guesses that are made before the decimal mark is known.
-_NUMBER = re.compile(rf"(?i)[-+]?(?:[.,]?\d+(?:[.,']\d+)*\.?(?:e[-+]?\d+)?|{'|'.join(INFINITE_WORDS)})")
+_NUMBER = re.compile(rf"(?i)[-+]?[.,]?\d+(?:[.,']\d+)*\.?(?:e[-+]?\d+)?|{_INFINITE}")
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<mark>[.,' ])\d{3}(?P<rest>((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?)"
 )
+_GROUPED_LINE = re.compile(rf"\n{_GROUPED.pattern}(?=\n)")
+_DECIMAL_LINE = {mark: re.compile(rf"\n[-+]?(?=.?\d)\d*[{mark}]\d*(?:[eE][-+]?\d+)?(?=\n)") for mark in ".,"}
 _OTHER = {".": ",", ",": "."}
 
 
@@ -23,39 +28,38 @@ def is_word(cell: str) -> bool:
 
 
 def number_marks(
-    cells: list[tuple[int, str]], separator: str, options: ReadOptions
+    cells: set[str], line_of: Callable[[str], int], doubted: str, options: ReadOptions, usual: dict[str, Any]
 ) -> tuple[str, str | None]:
-    """The decimal mark and any thousands mark. Each cell comes with its line."""
-    decimals = dict.fromkeys(".,", 0)
+    """The decimal mark and any thousands mark. `usual` has those to take where the cells leave it open.
+
+    With nothing else to go by, a number such as 1,200 is refused if its mark is among the `doubted`.
+    """
     groupings: list[str] = []
-    doubtful: dict[str, tuple[int, str]] = {}
-    for line, cell in cells:
-        if grouped := _GROUPED.fullmatch(cell):
-            if grouped["rest"] or grouped["mark"] == "'":
-                groupings.append(grouped["mark"])
-            else:
-                doubtful.setdefault(grouped["mark"], (line, cell))
-            cell = cell.replace(grouped["mark"], "")
-        if is_number(cell):
-            for mark in decimals:
-                decimals[mark] += cell.count(mark) == 1
+    doubtful: dict[str, str] = {}
+    text = "\n".join(["", *cells, ""])
+    for grouped in sorted(_GROUPED_LINE.finditer(text), key=lambda found: found[0]):
+        if grouped["rest"] or grouped["mark"] == "'":
+            groupings.append(grouped["mark"])
+        else:
+            doubtful.setdefault(grouped["mark"], grouped[0].strip())
+    text = _GROUPED_LINE.sub(lambda grouped: grouped[0].replace(grouped["mark"], ""), text)
+    decimals = {mark: len(_DECIMAL_LINE[mark].findall(text)) if mark in text else 0 for mark in ".,"}
     # A mark that is also seen as a decimal mark groups nothing: 192.168.100.200 beside 0.5 is an address.
     found = (mark for mark in groupings if not decimals.get(mark) and mark != options.decimal)
     thousands = options.thousands or next(found, None)
-    if decimal := options.decimal or _OTHER.get(thousands or ""):
-        return decimal, thousands
-    if any(decimals.values()):
-        return max(decimals, key=lambda mark: decimals[mark]), thousands
-    # Semicolons come from the countries that write a thousand as 1.000.
-    for mark in ",." if separator == ";" else ",":
-        if mark in doubtful:
-            line, cell = doubtful[mark]
+    decimal = options.decimal or _OTHER.get(thousands or "")
+    if not decimal and any(decimals.values()):
+        decimal = max(decimals, key=lambda mark: decimals[mark])
+    if usual.get("decimal") and decimal in (None, usual["decimal"]):
+        return usual["decimal"], thousands or usual.get("thousands")
+    for mark in "" if decimal else doubted:
+        if cell := doubtful.get(mark):
             raise InputError(
-                f"line {line}: {cell!r} could be a decimal or a number of thousands; "
+                f"line {line_of(cell)}: {cell!r} could be a decimal or a number of thousands; "
                 f"set decimal to {mark!r}, or thousands to {mark!r}",
                 field="decimal",
             )
-    return ".", thousands
+    return decimal or ".", thousands
 
 
 def is_marked_number(cell: str) -> bool:

@@ -1,7 +1,8 @@
 """From a user's file to a stored dataset: the one way in, for every format."""
 
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
@@ -14,35 +15,37 @@ from optserve.data import formats, layout
 from optserve.data.dataset import Dataset, Design
 from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
+from optserve.data.parts import Parts
 from optserve.data.roles import Roles
-from optserve.data.source import Source
-from optserve.errors import InputError
 
-# Each module has `read(source, folder) -> Description`, and is imported only when its format turns up.
-_READERS = {"libsvm": "optserve.data.libsvm", "csv": "optserve.data.csv", "npz": "optserve.data.npz"}
+# Each module has `read(parts, folder) -> Description`. It is imported only when its format turns up.
+_MODULES = {"mtx": "matrix_market"}
 
 # Counting y's distinct values stops past this many.
 MOST_CLASSES = 100_000
 
 
 def ingest(
-    source: Path,
+    source: Any,
     folder: Path,
     *,
     name: str = "",
     options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
     limits: Limits = Limits(),  # noqa: B008 (frozen)
+    like: Description | None = None,
 ) -> Description:
-    """Parse the file `source` into the empty `folder`, which a failure leaves empty.
+    """Parse a file, a folder of parts or a data frame into the empty `folder`, which a failure leaves empty.
 
     The content decides the compression and the format. `name`, the user's name for the file, only
-    settles whether lines with no separator but spaces are faulty LIBSVM or a table.
+    settles whether lines with no separator but spaces are faulty LIBSVM or a table. `like` is the
+    description of the training file, if this is its test file.
     """
     if any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty")
     try:
-        with closing(Source(source, options, limits)) as stream:
-            description = _parse(stream, folder, name)
+        with _as_path(source, folder) as path:
+            parts = Parts(path, folder, options.like(like) if like else options, limits, like)
+            description = _parse(parts, folder, name or path.name)
         layout.write_manifest(folder, description)
     except BaseException:
         for path in folder.iterdir():
@@ -51,14 +54,28 @@ def ingest(
     return description
 
 
-def _parse(source: Source, folder: Path, name: str) -> Description:
-    if not source.head:
-        raise InputError("the file is empty")
-    kind = source.options.format or formats.detect(source.head, name)
-    description: Description = import_module(_READERS[kind]).read(source, folder)
-    reading = {"format": kind, "compression": source.compression, **description.reading}
+@contextmanager
+def _as_path(source: Any, scratch: Path) -> Iterator[Path]:
+    if isinstance(source, str | os.PathLike):
+        yield Path(source)
+        return
+    from optserve.data import frames
+
+    frames.save(source, path := scratch / "frame.arrow")
+    yield path
+    path.unlink()
+
+
+def _parse(parts: Parts, folder: Path, name: str) -> Description:
+    with parts.reading():
+        kind = parts.options.format or formats.detect(parts.first, name, parts.like)
+        reading: dict[str, Any] = {"format": kind, "compression": parts.first.compression}
+        reader = import_module(f"optserve.data.{_MODULES.get(kind, kind)}")
+        description: Description = reader.read(parts, folder)
+    if len(parts.names) > 1:
+        reading["parts"] = len(parts.names)
     classes = _count_classes(folder) if "y" in description.vectors else None
-    return replace(description, reading=reading, classes=classes)
+    return replace(description, reading=reading | description.reading, classes=classes)
 
 
 def _count_classes(folder: Path) -> int | None:
@@ -71,15 +88,19 @@ def _count_classes(folder: Path) -> int | None:
     return len(found)
 
 
-def read(path: str | os.PathLike[str], **roles_and_options: Any) -> Design:
-    """Read a file for a fit. The keywords are the fields of Roles and of ReadOptions, and `limits`."""
+def load(source: Any, **settings: Any) -> Dataset:
+    """Parse a file, a folder of parts or a data frame, and keep no folder. The keywords are `ingest`'s."""
+    # The maps outlive the files' names, so the folder can go at once.
+    with TemporaryDirectory(prefix="optserve-", ignore_cleanup_errors=True) as folder:
+        ingest(source, Path(folder), **settings)
+        return Dataset.open(Path(folder))
+
+
+def read(source: Any, **roles_and_options: Any) -> Design:
+    """Read data for a fit. The keywords are the fields of Roles and of ReadOptions, `limits` and `like`."""
     given: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in roles_and_options.items()
     }
     roles = Roles(**{role.name: given.pop(role.name) for role in fields(Roles) if role.name in given})
-    limits = given.pop("limits", Limits())
-    source = Path(path)
-    # The maps outlive the files' names, so the folder can go at once.
-    with TemporaryDirectory(prefix="optserve-", ignore_cleanup_errors=True) as folder:
-        ingest(source, Path(folder), name=source.name, options=ReadOptions(**given), limits=limits)
-        return Dataset.open(Path(folder)).design(roles)
+    settings = {name: given.pop(name) for name in ("limits", "like") if name in given}
+    return load(source, options=ReadOptions(**given), **settings).design(roles)

@@ -13,7 +13,8 @@ from optserve import threads
 from optserve.data import layout
 from optserve.data.description import Description
 from optserve.data.libsvm_kernel import BAD_LABEL, DUPLICATE, Parsed, parse_lines
-from optserve.data.options import LARGEST_INDEX
+from optserve.data.options import LARGEST_INDEX, Limits, ReadOptions
+from optserve.data.parts import Parts
 from optserve.data.source import Source, whole_lines
 from optserve.data.sparse import SparseWriter
 from optserve.errors import InputError
@@ -21,18 +22,20 @@ from optserve.errors import InputError
 _NEWLINE = re.compile(b"\n")
 
 
-def read(source: Source, folder: Path) -> Description:
-    options = source.options
-    source.limits.check("columns", options.columns or 0, "the option columns")
-    with SparseWriter(folder, source.limits) as matrix, layout.ArrayWriter(folder, "y", np.float64) as y:
-        parser = _Parser(source, matrix, y)
-        for block in whole_lines(_ascii_blocks(source), source.limits):
-            parser.parse(block)
+def read(parts: Parts, folder: Path) -> Description:
+    options, limits = parts.options, parts.limits
+    limits.check("columns", options.columns or 0, "the option columns")
+    with SparseWriter(folder, limits) as matrix, layout.ArrayWriter(folder, "y", np.float64) as y:
+        parser = _Parser(options, limits, matrix, y)
+        for source in parts:
+            parser.lines = 0
+            for block in whole_lines(_ascii_blocks(source), limits):
+                parser.parse(block)
     if y.rows == 0:
         raise InputError("the file is empty but for comments and blank lines")
     base = min(parser.least, 1) if options.index_base is None else options.index_base
     needed = parser.greatest + 1 - base
-    source.limits.check("columns", needed)
+    limits.check("columns", needed)
     columns = options.columns or needed
     if columns < 1:
         raise InputError("no line has an index:value pair, so there are no features")
@@ -49,7 +52,7 @@ def _ascii_blocks(source: Source) -> Iterator[bytes]:
     # Outside comments the format is ASCII, so only wide encodings and bare carriage returns need decoding.
     head = source.head
     if b"\0" in head[:64] or (b"\n" not in head and b"\r" in head):
-        return (text.encode(errors="replace") for text in source.text())
+        return source.text()
     blocks = source.blocks()
     return chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
 
@@ -63,14 +66,16 @@ def _line_start(block: memoryview, at: int) -> int:
 class _Parser:
     """Parses one block after another, each on several threads, and hands the rows to the writers."""
 
-    def __init__(self, source: Source, matrix: SparseWriter, y: layout.ArrayWriter) -> None:
-        self._options, self._limits, self._matrix, self._y = source.options, source.limits, matrix, y
+    def __init__(
+        self, options: ReadOptions, limits: Limits, matrix: SparseWriter, y: layout.ArrayWriter
+    ) -> None:
+        self._options, self._limits, self._matrix, self._y = options, limits, matrix, y
         # Until an index of 0 turns up, the file is taken to count from 1, as most do.
-        self.shift = 0 if source.options.index_base == 0 else 1
-        self._lowest = source.options.index_base or 0
-        self._highest = min(source.options.columns or source.limits.columns, LARGEST_INDEX) - 1 + self.shift
+        self.shift = 0 if options.index_base == 0 else 1
+        self._lowest = options.index_base or 0
+        self._highest = min(options.columns or limits.columns, LARGEST_INDEX) - 1 + self.shift
         self.least, self.greatest = LARGEST_INDEX, -1
-        self._lines = 0
+        self.lines = 0
         self._reserve(0)
 
     def _reserve(self, size: int) -> None:
@@ -92,7 +97,7 @@ class _Parser:
             return start, Parsed(*parse_lines(address + start, address + stop, *allowed, *rows, *entries))
 
         for start, parsed in threads.split(parse_part, len(block), work=2 * len(block)):
-            self._lines += parsed.lines
+            self.lines += parsed.lines
             if parsed.fault:
                 raise self._explain(parsed, block, address)
             self._keep(start, parsed)
@@ -106,7 +111,7 @@ class _Parser:
             self.least, self.greatest = min(self.least, parsed.least), max(self.greatest, parsed.greatest)
 
     def _explain(self, parsed: Parsed, block: memoryview, address: int) -> InputError:
-        line = f"line {self._lines + 1}"
+        line = f"line {self.lines + 1}"
         if parsed.fault == DUPLICATE:
             return InputError(f"{line}: the index {parsed.detail} appears twice; give each index once")
         start = parsed.detail - address

@@ -14,30 +14,22 @@ from optserve.data.description import Description
 from optserve.data.npz_archive import Member, checked_shape, finite_numbers, open_archive
 from optserve.data.npz_sparse import write_sparse
 from optserve.data.options import Limits
+from optserve.data.parts import Parts
 from optserve.data.roles import listing
-from optserve.data.source import Source
 from optserve.errors import InputError
 
 VECTORS = ("y", "weights", "offset")
 
 
-def read(source: Source, folder: Path) -> Description:
-    # A zip file is read from its end, so one that is compressed again must be unpacked first.
-    unpacked = folder / "unpacked.npz"
-    if source.compression:
-        with unpacked.open("wb") as file:
-            file.writelines(source.blocks())
-    with open_archive(unpacked if source.compression else source.path) as archive:
-        description = _read_archive(archive, folder, source.limits)
-    unpacked.unlink(missing_ok=True)
-    return description
+def read(parts: Parts, folder: Path) -> Description:
+    with open_archive(parts.only().seekable()) as archive:
+        return _read_archive(archive, folder, parts.limits)
 
 
 def _read_archive(archive: zipfile.ZipFile, folder: Path, limits: Limits) -> Description:
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
-        what = "an Excel workbook" if "xl/workbook.xml" in archive.namelist() else "a zip archive"
-        raise formats.unsupported(what, "CSV, plain or compressed with gzip, bz2, xz or zstd")
+        raise formats.unsupported("a zip archive", "xlsx, or one file compressed with gzip, bz2, xz or zstd")
     unread = dict.fromkeys(names)
 
     def member(name: str) -> Member:
@@ -47,10 +39,10 @@ def _read_archive(archive: zipfile.ZipFile, folder: Path, limits: Limits) -> Des
                 "save it with numpy.savez(path, X=X, y=y)"
             )
         unread.pop(name, None)
-        return Member(archive, name, limits)
+        return Member.of(archive, name, limits)
 
     is_sparse = "X" not in names and "format" in names
-    matrix = write_sparse(member, folder, limits) if is_sparse else _write_dense(member("X"), folder, limits)
+    matrix = write_sparse(member, folder, limits) if is_sparse else write_dense(member("X"), folder, limits)
     vectors = tuple(name for name in VECTORS if name in names)
     for name in vectors:
         _write_vector(member(name), matrix.rows, folder)
@@ -78,7 +70,7 @@ def _write_numbers(array: Member, folder: Path, name: str) -> None:
             stored.append(block)
 
 
-def _write_dense(X: Member, folder: Path, limits: Limits) -> Description:
+def write_dense(X: Member, folder: Path, limits: Limits) -> Description:
     rows, columns = checked_shape(X.shape, limits)
     if X.fortran_order:
         _write_numbers(X, folder, "by_columns")

@@ -7,8 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from optserve.data.options import Limits
 from optserve.errors import InputError
 
 # What zipfile and NumPy's header parser raise on damaged bytes.
-_DAMAGE = (
+DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, OverflowError),
     *(ValueError, TypeError, SyntaxError, tokenize.TokenError),
 )
@@ -27,25 +26,21 @@ _DAMAGE = (
 def _reporting_damage(what: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
-        raise InputError(
-            f"{what} is truncated or damaged ({error}); save it again with numpy.savez"
-        ) from error
+    except DAMAGE as error:
+        raise InputError(f"{what} is truncated or damaged ({error}); save it again with NumPy") from error
 
 
-def open_archive(path: Path) -> zipfile.ZipFile:
+def open_archive(file: IO[bytes]) -> zipfile.ZipFile:
     with _reporting_damage("the npz file"):
-        return zipfile.ZipFile(path)
+        return zipfile.ZipFile(file)
 
 
 class Member:
-    """One array of the archive. `take` gives its cells in the order in which they are stored."""
+    """One array in NumPy's format. `take` gives its cells in the order in which they are stored."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str, limits: Limits) -> None:
-        self.name = name
-        entry = archive.getinfo(f"{name}.npy")
+    def __init__(self, name: str, file: IO[bytes], size: int, limits: Limits) -> None:
+        self.name, self._file = name, file
         with _reporting_damage(f"the array {name}"):
-            self._file = archive.open(entry)
             self.shape, self.fortran_order, self.dtype = _read_header(self._file)
         if self.dtype.hasobject:
             raise InputError(
@@ -56,11 +51,15 @@ class Member:
         limits.check("line_bytes", self.dtype.itemsize, f"a cell of the array {name}")
         # Cells are stored as float64, however narrow they arrive.
         limits.check("decompressed_bytes", self.size * max(8, self.dtype.itemsize), f"the array {name}")
-        if (
-            min(self.shape, default=0) < 0
-            or self.size * self.dtype.itemsize != entry.file_size - self._file.tell()
-        ):
+        if min(self.shape, default=0) < 0 or self.size * self.dtype.itemsize != size - self._file.tell():
             raise InputError(f"the array {name} is damaged: its size does not match its shape {self.shape}")
+
+    @classmethod
+    def of(cls, archive: zipfile.ZipFile, name: str, limits: Limits) -> Self:
+        entry = archive.getinfo(f"{name}.npy")
+        with _reporting_damage(f"the array {name}"):
+            file = archive.open(entry)
+        return cls(name, file, entry.file_size, limits)
 
     def require(self, kinds: str, what: str) -> None:
         if self.dtype.kind not in kinds or self.dtype.itemsize == 0:

@@ -3,7 +3,7 @@
 SciPy's compiled code trusts indices, so each is checked before SciPy sees it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,15 +27,17 @@ def write_sparse(member: Callable[[str], Member], folder: Path, limits: Limits) 
     kind = _format(member("format"))
     if kind not in readers:
         raise InputError(f"the sparse format {kind[:20]!r} is not supported; save X.tocsr()")
-    done = 0
+    return write_rows(readers[kind](), arrays.shape[1], folder, limits)
+
+
+def write_rows(blocks: Iterable[Rows], columns: int, folder: Path, limits: Limits) -> Description:
     with SparseWriter(folder, limits) as matrix:
-        for block in readers[kind]():
+        for block in blocks:
             block.sum_duplicates()
             block.eliminate_zeros()
-            _check_entries(block, done)
+            _check_entries(block, matrix.rows)
             matrix.append(block.indptr[1:], block.indices, block.data)
-            done += block.shape[0]
-    return matrix.finish(arrays.shape[1])
+    return matrix.finish(columns)
 
 
 def _format(array: Member) -> str:

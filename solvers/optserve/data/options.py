@@ -1,12 +1,13 @@
 """What the user may say about a file, and how large the operator lets one be."""
 
 import io
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
 
+from optserve.data.description import Description
 from optserve.errors import InputError
 
-Format = Literal["libsvm", "csv", "npz"]
+Format = Literal["csv", "parquet", "arrow", "xlsx", "jsonl", "libsvm", "npz", "npy", "mtx"]
 
 # Sparse indices and row starts are 32-bit.
 LARGEST_INDEX = 2**31 - 1
@@ -26,9 +27,25 @@ class ReadOptions:
     thousands: str | None = None
     skip_lines: int | None = None
     text_columns: tuple[str, ...] | None = None
+    number_columns: tuple[str, ...] | None = None
+    skip_columns: tuple[str, ...] | None = None
+    column_names: tuple[str, ...] | None = None
+    missing_values: tuple[str, ...] | None = None
+    escape: Literal['"', "\\"] | None = None
+    sheet: str | None = None
+    index_column: str | None = None
+    value_column: str | None = None
 
     def __post_init__(self) -> None:
-        self._require("format", self.format in get_args(Format), "libsvm, csv or npz")
+        for name in "text_columns", "number_columns", "skip_columns", "column_names", "missing_values":
+            given = getattr(self, name)
+            is_list = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+            self._require(name, is_list, "a list of strings")
+        twice = set(self.text_columns or ()) & set(self.number_columns or ())
+        self._require("number_columns", not twice, "apart from text_columns")
+        self._require("sheet", isinstance(self.sheet, str), "a name, or a position as text, such as '0'")
+        self._require("escape", self.escape in ('"', "\\"), "a quote or a backslash")
+        self._require("format", self.format in get_args(Format), "one of " + ", ".join(get_args(Format)))
         self._require("index_base", self.index_base in (0, 1), "0 or 1")
         self._require("columns", (self.columns or 0) >= 1, "at least 1")
         self._require("skip_lines", (self.skip_lines or 0) >= 0, "at least 0")
@@ -37,6 +54,11 @@ class ReadOptions:
         self._require("thousands", self.thousands != self.decimal, "different from decimal")
         self._require("separator", _can_separate(self.separator), "one punctuation mark, a space or 'tab'")
         self._require("encoding", _is_encoding(self.encoding), "a text encoding such as utf-8 or cp1252")
+
+    def like(self, training: Description) -> Self:
+        """With what a test file cannot show taken from its training file. The readers take the rest."""
+        taken = {name: training.reading.get(name) for name in ("missing_values", "index_base", "columns")}
+        return replace(self, **{name: value for name, value in taken.items() if getattr(self, name) is None})  # type: ignore[arg-type]
 
     def _require(self, field: str, holds: bool, wanted: str) -> None:
         value = getattr(self, field)
@@ -68,6 +90,9 @@ class Limits:
     entries: int = LARGEST_INDEX
     reordered_entries: int = 100_000_000
     levels: int = 20_000_000
+    workbook_bytes: int = 2**30
+    sheet_cells: int = 20_000_000
+    parts: int = 100_000
 
     def check(self, limit: str, found: int, where: str = "the file", advice: str = "") -> None:
         """Refuse the file if `found` is past the limit of that name."""

@@ -6,11 +6,12 @@ import io
 import lzma
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import zstandard
@@ -18,6 +19,8 @@ from isal import igzip, igzip_lib
 
 from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
+
+T = TypeVar("T")
 
 # Small enough that a block and its parsed form stay in the processor's cache.
 BLOCK_BYTES = 2**21
@@ -56,48 +59,68 @@ _DAMAGE: tuple[Any, ...] = (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAErr
 
 
 class Source:
-    """A file being read once, from start to end. `head` is its first block, for making guesses."""
+    """A file being read once, from start to end. `head` is its first block, for making guesses.
 
-    def __init__(self, path: Path, options: ReadOptions, limits: Limits) -> None:
-        self.path, self.options, self.limits = path, options, limits
+    `partition` has the columns that the file's place in a folder stands for.
+    """
+
+    def __init__(
+        self, path: Path, scratch: Path, options: ReadOptions, limits: Limits, partition: dict[str, str]
+    ) -> None:
+        self.path, self.options, self.limits, self.partition = path, options, limits, partition
+        self.encoding = options.encoding or "utf_8"
+        self._scratch, self._open = scratch, ExitStack()
         with path.open("rb") as file:
             mark = file.read(8)
         self.compression = next(
             (name for name, (marks, _) in _CODECS.items() if mark.startswith(marks)), None
         )
-        self._blocks = _ahead(self._decompressed()) if self.compression else self._plain()
+        self._blocks = ahead(self._decompressed()) if self.compression else self._plain()
+        self._open.callback(self._blocks.close)
         self.head = next(self._blocks, b"")
+        self.is_small = len(self.head) < BLOCK_BYTES
 
     def close(self) -> None:
-        self._blocks.close()
+        self._open.close()
 
     def blocks(self) -> Iterator[bytes]:
         return chain([self.head], self._blocks)
 
+    def seekable(self) -> IO[bytes]:
+        """The content, for a format that is read from its end. If it is compressed, it is unpacked first."""
+        self._file.seek(0)
+        return self._file
+
     @cached_property
-    def encoding(self) -> str:
-        if self.options.encoding:
-            return self.options.encoding
-        from charset_normalizer import from_bytes
+    def _file(self) -> IO[bytes]:
+        if not self.compression:
+            return self._open.enter_context(self.path.open("rb"))
+        file = self._open.enter_context(TemporaryFile(dir=self._scratch))  # noqa: SIM115
+        file.writelines(self.blocks())
+        return file
 
-        sample = self.head[:BLOCK_BYTES]
-        # A sample cut inside a character would rule out the right encoding.
-        while len(self.head) >= BLOCK_BYTES and not sample[-1:].isascii():
-            sample = sample[:-4]
-        match = from_bytes(sample, preemptive_behaviour=False).best()
-        if match is None:
-            raise InputError(
-                "the file is not text, LIBSVM, CSV or npz; if it is text, set encoding", field="encoding"
-            )
-        return "utf_8" if match.encoding == "ascii" else match.encoding
+    def text(self) -> Iterator[bytes]:
+        """Blocks of UTF-8, with no byte order mark, in which every line break is a line feed."""
+        after_return = False
+        for block in filter(None, self._as_utf8()):
+            block, after_return = block.removeprefix(b"\n" * after_return), block.endswith(b"\r")
+            yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
 
-    def text(self) -> Iterator[str]:
-        """Blocks of text, with no byte order mark, in which every line ends in a line feed."""
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self.encoding)(), translate=True)
+    def _as_utf8(self) -> Iterator[bytes]:
+        blocks = self.blocks()
+        block = next(blocks)
+        if not self.options.encoding:
+            # ASCII says nothing of the encoding, and needs no decoding.
+            while block.isascii() and b"\0" not in block[:64]:
+                yield block
+                if not (block := next(blocks, b"")):
+                    return
+            self.encoding = _encoding(block)
+        decoder = codecs.getincrementaldecoder(self.encoding)()
         try:
-            yield decoder.decode(self.head).lstrip("\ufeff")
-            yield from map(decoder.decode, self._blocks)
-            yield decoder.decode(b"", final=True)
+            yield decoder.decode(block).lstrip("\ufeff").encode(errors="replace")
+            yield from (decoder.decode(block).encode(errors="replace") for block in blocks)
+            yield decoder.decode(b"", final=True).encode(errors="replace")
         except UnicodeError as error:
             raise InputError(
                 f"the file is not {self.encoding} throughout; set encoding (say, cp1252) or save it as UTF-8",
@@ -128,15 +151,29 @@ class Source:
                 raise InputError(
                     f"line {lines + 1}: the {self.compression} file is {fault}; copy or compress it again"
                 ) from error
-        yield b"".join(pieces)
+        if size > sent:
+            yield b"".join(pieces)
 
 
-def _ahead(blocks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+def _encoding(block: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    sample = block[:BLOCK_BYTES]
+    # A sample cut inside a character would rule out the right encoding.
+    while len(block) >= BLOCK_BYTES and not sample[-1:].isascii():
+        sample = sample[:-4]
+    match = from_bytes(sample, preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError("the file is in no known format; if it is text, set encoding", field="encoding")
+    return "utf_8" if match.encoding == "ascii" else match.encoding
+
+
+def ahead(blocks: Generator[T, None, None]) -> Generator[T, None, None]:
     """Make the next block on another thread while the caller works on this one."""
-    with closing(blocks), ThreadPoolExecutor(1, thread_name_prefix="optserve-decompress") as pool:
-        coming = pool.submit(next, blocks, b"")
-        while block := coming.result():
-            coming = pool.submit(next, blocks, b"")
+    with closing(blocks), ThreadPoolExecutor(1, thread_name_prefix="optserve-read") as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
             yield block
 
 

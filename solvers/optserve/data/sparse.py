@@ -33,6 +33,10 @@ class SparseWriter:
     def __exit__(self, *_: object) -> None:
         self._files.close()
 
+    @property
+    def rows(self) -> int:
+        return self._indptr.rows - 1
+
     def append(self, ends: NDArray[Any], indices: NDArray[Any], values: NDArray[Any]) -> None:
         """Add rows; `ends` says where each one ends among these entries."""
         self._limits.check("entries", self._data.rows + len(values))
@@ -42,7 +46,7 @@ class SparseWriter:
 
     def finish(self, columns: int, shift: int = 0) -> Description:
         """Add `shift` to every index, and choose the storage."""
-        rows, entries = self._indptr.rows - 1, self._data.rows
+        rows, entries = self.rows, self._data.rows
         # A solver keeps several vectors this wide, so one stray index must not set the width.
         where = f"a matrix with {columns:,} columns and {entries:,} entries"
         self._limits.check("empty_columns", columns - entries, where, "number the features consecutively")

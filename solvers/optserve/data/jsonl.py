@@ -1,0 +1,113 @@
+"""Reads JSON Lines: one object to a line, whose keys are the columns."""
+
+import json
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa  # type: ignore[import-untyped]
+
+from optserve.data import arrow_cells, layout, table
+from optserve.data.cells import Block, Notation, Part
+from optserve.data.description import Description
+from optserve.data.parts import Parts
+from optserve.data.source import Source, whole_lines
+from optserve.data.words import PADDING
+from optserve.errors import InputError
+
+Rows = list[dict[str, Any]]
+
+# Numbers stay text, so that one grammar serves every format, and warehouses that quote them lose nothing.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+class _LateKey(Exception):
+    """A key that the first rows lacked."""
+
+
+def read(parts: Parts, folder: Path) -> Description:
+    keys: dict[str, None] = {}
+    with suppress(_LateKey):
+        return table.read(parts, folder, lambda source: _open(source, keys))
+    for source in parts:
+        for rows, _ in _objects(source):
+            keys |= _keys(rows)
+            parts.limits.check("table_columns", len(keys))
+    return table.read(parts, folder, lambda source: _open(source, keys))
+
+
+def _keys(rows: Rows) -> dict[str, None]:
+    return dict.fromkeys(chain.from_iterable(rows))
+
+
+def _open(source: Source, keys: dict[str, None]) -> Part:
+    options, batches = source.options, _objects(source)
+    first = next(batches, ([], []))
+    keys |= {} if keys else _keys(first[0])
+    notation = Notation(options.decimal or ".", options.thousands, options.missing_values)
+
+    def blocks() -> Generator[Block, None, None]:
+        for rows, lines in chain([first], batches):
+            if not _keys(rows).keys() <= keys.keys():
+                raise _LateKey
+            for some in layout.blocks(len(rows), len(keys)):
+                columns = [_column([row.get(key) for row in rows[some]]) for key in keys]
+                yield arrow_cells.block(columns, [notation] * len(keys), np.array(lines[some]))
+
+    return Part([_sound(key).strip(PADDING) for key in keys], blocks())
+
+
+def _objects(source: Source) -> Iterator[tuple[Rows, list[int]]]:
+    """Some objects at a time, each with its line."""
+    number = 0
+    for text in whole_lines(source.text(), source.limits):
+        rows, lines = [], []
+        for line in str(text[:-1], "utf-8").split("\n"):
+            number += 1
+            if line and not line.isspace():
+                rows.append(_object(line, number))
+                lines.append(number)
+        if rows:
+            yield rows, lines
+
+
+def _object(line: str, number: int) -> dict[str, Any]:
+    try:
+        row = _DECODER.decode(line)
+        if isinstance(row, dict):
+            return _flat(row) if line.count("{") > 1 else row
+        fault = "it is not an object"
+    except json.JSONDecodeError as error:
+        fault = f"{error.msg}, at character {error.colno}"
+    except RecursionError:
+        fault = "it is nested too deeply"
+    raise InputError(
+        f'line {number}: {fault}; JSON Lines has one whole object, such as {{"x": 1}}, on each line'
+    )
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """With each object inside replaced by its fields, named as in `address.city`."""
+    flat = {}
+    for key, value in row.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": inner for name, inner in _flat(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    try:
+        return pa.array(cells, pa.large_string())
+    except (pa.ArrowException, UnicodeError):
+        spelt = (cell if cell is None or isinstance(cell, str) else json.dumps(cell) for cell in cells)
+        return pa.array([cell and _sound(cell) for cell in spelt], pa.large_string())
+
+
+def _sound(text: str) -> str:
+    """JSON can escape half of a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="replace").decode()

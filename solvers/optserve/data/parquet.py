@@ -1,0 +1,37 @@
+"""Reads Parquet, some rows at a time."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
+
+from optserve.data import arrow, arrow_cells
+from optserve.data.description import Description
+from optserve.data.parts import Parts
+from optserve.data.source import Source
+
+
+def read(parts: Parts, folder: Path) -> Description:
+    return arrow.read_batches(parts, folder, _open, "Parquet")
+
+
+def _open(source: Source) -> arrow.Batches:
+    stream = source.seekable()
+    file = pq.ParquetFile(stream)
+    schema, metadata = file.schema_arrow, file.metadata
+    source.limits.check("table_columns", metadata.num_columns)
+    source.limits.check("decompressed_bytes", 8 * metadata.num_rows * metadata.num_columns, "the table")
+    size = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+    source.limits.check("decompressed_bytes", size)
+    # As dictionaries, strings are read once each, however many rows repeat them. Without the buffer and
+    # with reading ahead, whole row groups would be held in memory.
+    file = pq.ParquetFile(
+        stream,
+        metadata=metadata,
+        read_dictionary=[field.name for field in schema if arrow_cells.is_string(field.type)],
+        buffer_size=max(2**12, 2**24 // max(1, metadata.num_columns)),
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    # Rows of long lists or long strings come fewer at a time.
+    rows = min(arrow.rows_at_a_time(schema), max(1, 2**24 * metadata.num_rows // max(1, size)))
+    return arrow.Batches(schema, file.iter_batches(rows, use_threads=False))

@@ -1,0 +1,163 @@
+"""Reads one sheet of an Excel workbook, with fastexcel."""
+
+import re
+import zipfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import numpy as np
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.compute as pc  # type: ignore[import-untyped]
+
+from optserve.data import arrow_cells, layout, table
+from optserve.data.cells import Block, Notation, Part
+from optserve.data.csv_dialect import Record, outline, sample, trimmed
+from optserve.data.description import Description
+from optserve.data.npz_archive import DAMAGE
+from optserve.data.options import Limits
+from optserve.data.parts import Parts
+from optserve.data.roles import listing
+from optserve.data.source import BLOCK_BYTES, Source
+from optserve.errors import InputError
+
+# As fastexcel spells a number. Other spellings are of numbers that were stored as text.
+_PLAIN = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
+_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+_ERRORS = {
+    "Div0": "#DIV/0!",
+    "NA": "#N/A",
+    "Name": "#NAME?",
+    "Null": "#NULL!",
+    "Num": "#NUM!",
+    "Ref": "#REF!",
+}
+_FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
+
+
+def read(parts: Parts, folder: Path) -> Description:
+    return table.read(parts, folder, partial(_open, like=parts.like))
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except BaseException as error:
+        # A panic in Rust arrives as a class that cannot be imported.
+        if isinstance(error, (*DAMAGE, fastexcel.FastExcelError)) or type(error).__name__ == "PanicException":
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(f"the workbook is truncated or damaged ({cause}); save it again") from error
+        raise
+
+
+def _open(source: Source, like: Description | None) -> Part:
+    options, file = source.options, source.seekable()
+    with _reporting_damage():
+        _check_size(zipfile.ZipFile(file), source.limits)
+        file.seek(0)
+        workbook = fastexcel.read_excel(file.read())
+        sheet, warnings = _choose(workbook, options.sheet)
+        source.limits.check("table_columns", sheet.width)
+        columns = _cells(workbook, sheet)
+    while columns and columns[-1].null_count == len(columns[-1]):
+        columns.pop()
+    rows = sample(_records(columns, options.skip_lines or 0))
+    dialect = outline(rows, len(columns), options, like, lambda cell: not re.match(_PLAIN, cell))
+    notations = [Notation(dialect.decimal, dialect.thousands, options.missing_values)] * len(columns)
+    if dialect.decimal == ",":
+        columns = [
+            pc.replace_substring_regex(each, r"^(-?\d+)\.(\d*[1-9](e.*)?)$", r"\1,\2") for each in columns
+        ]
+
+    def blocks() -> Generator[Block, None, None]:
+        body, lines = [each[dialect.above_data :] for each in columns], np.arange(len(columns[0])) + 1
+        for some in layout.blocks(len(body[0]), len(body)):
+            block = arrow_cells.block(
+                [each[some] for each in body], notations, lines[dialect.above_data :][some]
+            )
+            yield block.without_blank_rows()
+
+    reading = {"sheet": sheet.name, **dialect.reading()}
+    return Part(dialect.names, blocks(), "row", reading, [*warnings, *dialect.warnings])
+
+
+def _check_size(archive: zipfile.ZipFile, limits: Limits) -> None:
+    """A sheet is held in memory as a full rectangle, so two cells far apart would exhaust it."""
+    advice = "delete any cells far from the table, or save it as CSV or Parquet"
+    size = sum(entry.file_size for entry in archive.infolist())
+    limits.check("decompressed_bytes", size)
+    limits.check("workbook_bytes", size, "the workbook, unpacked,", advice)
+    for entry in archive.infolist():
+        letters, height, text = set(), 0, b""
+        with archive.open(entry) as file:
+            for block in iter(partial(file.read, BLOCK_BYTES), b""):
+                if cells := _FILLED_CELL.findall(text := text[-1024:] + block):
+                    found, numbers = zip(*cells, strict=True)
+                    letters, height = letters | set(found), max(height, *map(int, set(numbers)))
+        width = max(map(_column_number, letters), default=0)
+        limits.check("sheet_cells", width * height, "a sheet, out to its last cell,", advice)
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: 26 * number + letter % 32, letters[:8], 0)
+
+
+def _load(workbook: Any, name: str, dtype: str = "string") -> Any:
+    return workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+
+
+def _choose(workbook: Any, wanted: str | None) -> tuple[Any, list[str]]:
+    """The sheet of that name or position, or else the first that shows a table."""
+    names = workbook.sheet_names
+    if wanted is not None:
+        positions = {str(at): name for at, name in enumerate(names)}
+        if wanted not in names and wanted not in positions:
+            raise InputError(f"there is no sheet {wanted!r}; the sheets are {listing(names)}", field="sheet")
+        return _load(workbook, wanted if wanted in names else positions[wanted]), []
+    ranks, best = {}, None
+    for name in names:
+        sheet = _load(workbook, name)
+        if sheet.width:
+            ranks[name] = sheet.visible == "visible", sheet.width > 1 and sheet.height > 1
+            best = sheet if best is None or ranks[name] > ranks[best.name] else best
+    if best is None:
+        raise InputError("every sheet of the workbook is empty")
+    others = [name for name in ranks if name != best.name]
+    return best, [f"read the sheet {best.name!r}; set sheet to read {listing(others)}"] if others else []
+
+
+def _cells(workbook: Any, sheet: Any) -> list[pa.Array]:
+    """The sheet as text. fastexcel rounds the numbers that it spells, so they are read a second time."""
+    text, faults = sheet.to_arrow_with_errors()
+    numbers = _load(workbook, sheet.name, "float").to_arrow()
+    errors: dict[int, dict[int, str]] = {}
+    for fault in faults.errors if faults else ():
+        row, column = fault.offset_position
+        code = re.search(r"Error\((\w+)\)", fault.detail)
+        errors.setdefault(column, {})[row] = _ERRORS.get(code[1] if code else "", "#VALUE!")
+    columns = []
+    for at, (cells, exact) in enumerate(zip(text.columns, numbers.columns, strict=True)):
+        rounded = pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, None).cast(pa.float64())
+        cells = pc.if_else(pc.not_equal(rounded, exact).fill_null(False), exact.cast(pa.string()), cells)
+        if at in errors:
+            cells = pa.array(
+                [errors[at].get(row, cell) for row, cell in enumerate(cells.to_pylist())], pa.string()
+            )
+        columns.append(pc.replace_substring_regex(cells, _MIDNIGHT, r"\1"))
+    return columns
+
+
+def _records(columns: list[pa.Array], skipped: int) -> Iterator[Record]:
+    for start in range(skipped, len(columns[0]) if columns else 0, 256):
+        rows = zip(
+            *(column[start : start + 256].fill_null("").to_pylist() for column in columns), strict=True
+        )
+        for line, row in enumerate(rows, start + 1):
+            if any(cells := [trimmed(cell) for cell in row]):
+                yield Record(line, line, cells)
