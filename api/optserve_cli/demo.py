@@ -1,53 +1,42 @@
 """`serve --demo`: a generated problem, sent through the API as any client would send it."""
 
-import io
 from typing import Any
 
-import httpx
 import numpy as np
-import typer
+
+from optserve_api.dashboard.links import sign_in_link
+from optserve_cli import summaries, terminal
+from optserve_client import Client, OptserveError
+from optserve_store.store import Store
 
 ROWS, COLUMNS = 20_000, 50
+PROBLEM = {"loss": "logistic", "l2": 1e-4}
+METHODS = ["auto", "newton", "lbfgs", "agd", "gd"]
 
 
-def run_demo(url: str, key: str) -> None:
-    typer.echo(
+def run_demo(store: Store, url: str) -> None:
+    terminal.say(
         f"Demo: logistic regression on {ROWS:,} x {COLUMNS} generated data. "
         "The very first run also compiles the solvers, which are then cached."
     )
-    headers = {"Authorization": f"Bearer {key}", "Prefer": "wait=3600"}
     try:
-        with httpx.Client(base_url=url, headers=headers, timeout=None, trust_env=False) as client:
-            upload = client.post("/v1/datasets", params={"name": "demo.npz"}, content=_example())
-            spec = {
-                "dataset": upload.raise_for_status().json()["id"],
-                "problem": {"loss": "logistic", "l2": 1e-4},
-            }
-            job = client.post("/v1/jobs", json=spec).raise_for_status().json()
-    except httpx.HTTPError as error:
-        typer.echo(f"The demo was cut short: {error}", err=True)
-    else:
-        typer.echo(_report(url, job))
+        with Client(url, *store.settings.require("api_key")) as client:
+            dataset = client.upload(*_example(), name="demo.npz")
+            job = client.solve(dataset, problem=PROBLEM)
+            terminal.say(
+                *summaries.of_result(job), "", f"Comparing {', '.join(METHODS)} on the same problem."
+            )
+            comparison = client.compare(dataset, problem=PROBLEM, solvers=METHODS, name="Demo", max_seconds=5)
+    except OptserveError as error:
+        terminal.note(f"The demo was cut short: {error}")
+        return
+    link = sign_in_link(store, url, f"/comparisons/{comparison.id}")
+    terminal.say(*summaries.of_comparison(comparison), "", f"See their curves: {link}", "Still serving.")
 
 
-def _example() -> bytes:
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((ROWS, COLUMNS))
-    y = np.sign(X @ rng.standard_normal(COLUMNS) / 4 + rng.logistic(size=ROWS))
-    file = io.BytesIO()
-    np.savez(file, X=X, y=y)
-    return file.getvalue()
-
-
-def _report(url: str, job: dict[str, Any]) -> str:
-    if (result := job["result"]) is None:
-        return f"The demo job is {job['state']}. {job['error'] or ''}"
-    return (
-        f"  outcome      {result['outcome']}\n"
-        f"  objective    {result['objective']:.10f}\n"
-        f"  lower bound  {result['lower_bound']:.10f} (proven gap {result['gap']:.1e})\n"
-        f"  method       {result['method']}, {result['iterations']} iterations "
-        f"in {result['timings']['solve'] * 1000:.0f} ms\n"
-        f"  job          {url}/v1/jobs/{job['id']} (also /solution, /metrics, /iterates)\n"
-        "Still serving."
-    )
+def _example() -> tuple[Any, Any]:
+    """Neighbouring columns are correlated, as real ones are, which is what sets the methods apart."""
+    rng, places = np.random.default_rng(0), np.arange(COLUMNS)
+    correlation = 0.8 ** np.abs(places[:, None] - places)
+    X = rng.multivariate_normal(np.zeros(COLUMNS), correlation, ROWS, method="cholesky")
+    return X, np.sign(X @ rng.standard_normal(COLUMNS) / 4 + rng.logistic(size=ROWS))

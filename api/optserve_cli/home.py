@@ -23,8 +23,8 @@ LOCK_TRIES = 10
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+    def __init__(self, path: Path | None) -> None:
+        self.path = local.home(path).resolve()
         self.key_file = self.path / local.KEY_FILE
         self.database_file = self.path / "optserve.db"
         self.database_url = URL.create("sqlite", database=str(self.database_file)).render_as_string()
@@ -83,7 +83,7 @@ def _take(lock: IO[str]) -> None:
     return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def open_database(path: Path) -> Database:
+def open_database(path: Path | None) -> Database:
     """The deployment's database if one is set, and otherwise the home's."""
     home, url = Home(path), Settings.from_environment().database_url
     if url is None and not home.database_file.exists():

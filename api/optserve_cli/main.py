@@ -4,23 +4,25 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-# Locals stay out of tracebacks: they hold keys and passwords.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+from optserve_cli import commands
+from optserve_cli.commands import Home
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They show locals, which hold keys and passwords.
+    rich_markup_mode=None,  # Loading Rich would double the time of --help.
+)
+app.add_typer(commands.app)
 keys_app = typer.Typer(no_args_is_help=True, help="Create, list and revoke API keys.")
 app.add_typer(keys_app, name="keys")
 
-DEFAULT_HOME = Path("~/.optserve")
-
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
-Home = Annotated[
-    Path, typer.Option(envvar="OPTSERVE_HOME", help="Where `serve` keeps its database, files and key.")
-]
 
 
 class Pool(StrEnum):
@@ -52,8 +54,10 @@ def main() -> None:
 def serve(
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    home: Home = DEFAULT_HOME,
-    demo: Annotated[bool, typer.Option("--demo", help="Also solve a generated example.")] = False,
+    home: Home = None,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Also solve a generated example, and compare methods on it.")
+    ] = False,
 ) -> None:
     """Run everything on this machine, with no other service installed."""
     with _explained():
@@ -94,7 +98,7 @@ def migrate() -> None:
 
 @keys_app.command("create")
 def create_key(
-    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "", home: Home = DEFAULT_HOME
+    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "", home: Home = None
 ) -> None:
     """Print a new key. It is shown only this once."""
     with _explained():
@@ -107,7 +111,7 @@ def create_key(
 
 
 @keys_app.command("list")
-def list_keys(home: Home = DEFAULT_HOME) -> None:
+def list_keys(home: Home = None) -> None:
     """List the keys made with `keys create`."""
     with _explained():
         from datetime import UTC, datetime
@@ -122,9 +126,7 @@ def list_keys(home: Home = DEFAULT_HOME) -> None:
 
 
 @keys_app.command("revoke")
-def revoke_key(
-    id: Annotated[str, typer.Argument(help="From `keys list`.")], home: Home = DEFAULT_HOME
-) -> None:
+def revoke_key(id: Annotated[str, typer.Argument(help="From `keys list`.")], home: Home = None) -> None:
     """Refuse a key from now on."""
     with _explained():
         from optserve_cli.home import open_database

@@ -15,7 +15,6 @@ from optserve_api.dashboard.links import sign_in_link
 from optserve_api.server import Server, listen
 from optserve_cli.demo import run_demo
 from optserve_cli.home import Home
-from optserve_client import local
 from optserve_migrations import require_current, upgrade
 from optserve_store import cluster
 from optserve_store.settings import Settings
@@ -30,7 +29,7 @@ log = logging.getLogger("optserve_cli")
 LOCAL_NODES = 16
 
 
-def serve(host: str, port: int, path: Path, demo: bool) -> None:
+def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
     _prepare_process()
     given, home = Settings.from_environment(), Home(path)
     with home.occupied(), listen(host, port) as listener:
@@ -50,9 +49,7 @@ def serve(host: str, port: int, path: Path, demo: bool) -> None:
             home.publish(url)
             _greet(store, url, home, key_is_given=given.api_key is not None)
             if demo:
-                threading.Thread(
-                    target=run_demo, args=(url, *settings.require("api_key")), daemon=True
-                ).start()
+                threading.Thread(target=run_demo, args=(store, url), daemon=True).start()
             server.run([listener])
 
 
@@ -107,7 +104,7 @@ def _address(listener: socket.socket) -> str:
 def _greet(store: Store, url: str, home: Home, *, key_is_given: bool) -> None:
     # The key itself is never printed, since this output often ends up in a log.
     key = "$OPTSERVE_API_KEY" if key_is_given else f"$(cat {shlex.quote(str(home.key_file))})"
-    elsewhere = "" if home.path == local.home(None).resolve() else f" --home {shlex.quote(str(home.path))}"
+    elsewhere = "" if home.path == Home(None).path else f" --home {shlex.quote(str(home.path))}"
     typer.echo(
         f"optserve is at {url} (API reference: {url}/docs). Ctrl-C stops it.\n"
         f"Open the dashboard (the link signs you in, once): {sign_in_link(store, url)}\n"

@@ -7,6 +7,7 @@ job.result.outcome, job.solution().coefficients
 """
 
 from optserve_client.client import Client
+from optserve_client.comparisons import Comparison, Grade, Run
 from optserve_client.connection import Event
 from optserve_client.datasets import Dataset
 from optserve_client.errors import (
@@ -25,10 +26,12 @@ from optserve_client.replies import Metric, Result, Solution
 
 __all__ = [
     "Client",
+    "Comparison",
     "Conflict",
     "Dataset",
     "Event",
     "Failed",
+    "Grade",
     "InvalidInput",
     "Job",
     "Metric",
@@ -39,6 +42,7 @@ __all__ = [
     "Predictions",
     "Refused",
     "Result",
+    "Run",
     "Solution",
     "StillRunning",
     "Unauthorized",

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from optserve_client import datasets, files
+from optserve_client.comparisons import Comparison, Grade
 from optserve_client.connection import Connection, Json
 from optserve_client.datasets import Dataset
 from optserve_client.errors import InvalidInput
@@ -52,6 +53,7 @@ class Client:
         *,
         wait: bool = True,
         progress: files.Sent | None = None,
+        idempotency_key: str | None = None,
         **options: Any,
     ) -> Dataset:
         """Make a dataset of a path, an s3:// URL, bytes, an array, a sparse matrix or a data frame.
@@ -59,7 +61,7 @@ class Client:
         Nothing is sent if the server has the same bytes, read with the same `options`.
         """
         arrays, options = _split(y, options)
-        dataset = datasets.upload(self._connection, data, arrays, options, progress)
+        dataset = datasets.upload(self._connection, data, arrays, options, progress, idempotency_key)
         return dataset.wait() if wait else dataset
 
     def submit(
@@ -71,7 +73,7 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Job:
-        """Queue a job on a dataset, or on anything that `upload` takes, which is read with the options `read`.
+        """Queue a job on a dataset, or on anything that `upload` takes, read with the options `read`.
 
         The fields are those of the request, each by its name alone, as in `optserve.solve`.
         """
@@ -87,6 +89,37 @@ class Client:
         """Check a job and say what would run, without running it."""
         body = self._body(Job.route, data, y, read, None, fields)
         return self._connection.call("POST", Job.route, query={"validate_only": True}, body=body)
+
+    def compare(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        wait: bool = True,
+        read: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Comparison:
+        """Run `solvers=["gd", {"method": "fista", ...}]` on one problem, or compare `jobs=[...]`.
+
+        For several datasets, give `datasets=[...]` in place of `data`.
+        """
+        if "datasets" in fields:
+            fields["datasets"] = [
+                each if isinstance(each, Mapping) and "dataset" in each else self.upload(each, **read or {})
+                for each in fields["datasets"]
+            ]
+        comparison = self._create(Comparison, data, y, read, idempotency_key, fields)
+        return comparison.attend() if wait else comparison
+
+    def grade(
+        self, data: Any, y: Any = None, *, solution: Any, read: Mapping[str, Any] | None = None, **fields: Any
+    ) -> Grade:
+        """The objective and proven gap of a solution from any tool: {"coefficients": ..., "intercept": ...}."""
+        return self._create(Grade, data, y, read, None, {**fields, "solution": solution}).wait()
+
+    def comparison(self, id: str) -> Comparison:
+        return Comparison.read(self._connection, id)
 
     def job(self, id: str) -> Job:
         return Job.read(self._connection, id)
@@ -130,10 +163,12 @@ class Client:
         self, route: str, data: Any, y: Any, read: Mapping[str, Any] | None, key: str | None, fields: Json
     ) -> Json:
         arrays, fields = _split(y, fields)
-        dataset = datasets.upload(self._connection, data, arrays, read or {}, idempotency_key=key).wait()
+        if data is not None:
+            dataset = datasets.upload(self._connection, data, arrays, read or {}, idempotency_key=key).wait()
+            fields = {"dataset": dataset.id, **dataset.roles, **fields}
         if isinstance(fields.get("start"), Job):
             fields["start"] = {"job": fields["start"].id}
-        return self.form(route).fill({"dataset": dataset.id, **dataset.roles, **_plain(fields)})
+        return self.form(route).fill(_plain(fields))
 
 
 def _split(y: Any, given: Mapping[str, Any]) -> tuple[Json, Json]:
@@ -154,4 +189,6 @@ def _plain(value: Any) -> Any:
     """With each resource as its id, and each other reply as its JSON."""
     if isinstance(value, Reply):
         return value.id if isinstance(value, Resource) else value.json
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
     return {name: _plain(part) for name, part in value.items()} if isinstance(value, Mapping) else value

@@ -179,9 +179,9 @@ class Connection:
         try:
             while True:
                 try:
-                    with partial.open("wb") as file:
-                        with closing(self.send("GET", path, query=query, stream=True)) as reply:
-                            file.writelines(reply.iter_bytes())
+                    reply = self.send("GET", path, query=query, stream=True)
+                    with closing(reply), partial.open("wb") as file:
+                        file.writelines(reply.iter_bytes())
                     return partial.replace(target)
                 except httpx.TransportError as error:
                     if not next(pauses, False):

@@ -122,16 +122,20 @@ def _write_parquet(file: IO[bytes], frame: Any, arrays: Mapping[str, Any]) -> di
     table, roles = as_table(frame), {}
     for role, values in arrays.items():
         name = "y" if role == "target" else role
-        if (own := getattr(values, "name", None)) in table.column_names:
-            if table[own].equals(as_table({own: values})[own]):
-                roles[role] = own  # Left as a feature, it would be fitted to itself.
-                continue
+        own = getattr(values, "name", None)
+        if own is not None and (own := str(own)) in table.column_names and _holds(table[own], values):
+            roles[role] = own  # Left as a feature, it would be fitted to itself.
+            continue
         while name in table.column_names:
             name += "_"
         column = _vector(role, values, table.num_rows)
         table, roles[role] = table.append_column(name, pa.array(column, from_pandas=True)), name
     pq.write_table(table, file)
     return roles
+
+
+def _holds(column: Any, values: Any) -> bool:
+    return bool(column.equals(as_table({"values": values})["values"]))
 
 
 def _write_npz(file: IO[bytes], X: Any, arrays: Mapping[str, Any]) -> None:

@@ -67,7 +67,7 @@ class Job(Work):
         return self.result is not None and self.result.converged
 
     def events(self, after: str | None = None) -> Iterator[Event]:
-        """Its progress as it happens, from the start or after the event with this id. It updates this object."""
+        """Its progress as it happens, from the start or after the event with this id."""
         for event in self._connection.events(self._path("/events"), after):
             if event.name in ("job", "end"):
                 self.json = event.data

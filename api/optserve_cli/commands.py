@@ -1,0 +1,210 @@
+"""The commands that talk to a server. They load `session`, which does the work, only when they run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from optserve_cli.session import Session
+
+app = typer.Typer()
+
+# These commands take options that only the server knows.
+OPEN = {"ignore_unknown_options": True}
+
+Words = Annotated[list[str], typer.Argument(metavar="FILE [--FIELD VALUE]...", show_default=False)]
+JobId = Annotated[str, typer.Argument(metavar="JOB")]
+Home = Annotated[
+    Path | None,
+    typer.Option(envvar="OPTSERVE_HOME", help="The folder of `optserve serve`; by default ~/.optserve."),
+]
+Url = Annotated[str | None, typer.Option(envvar="OPTSERVE_URL", help="By default, the server in --home.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the server's reply as JSON, for scripts.")]
+Wait = Annotated[bool, typer.Option(help="With --no-wait, only queue it and print its id.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="May be repeated.")]
+Once = Annotated[
+    str | None, typer.Option("--idempotency-key", help="A repeat with the same key follows the first one.")
+]
+Webhook = Annotated[
+    str | None, typer.Option(metavar="URL", help="Is told of the end, signed with OPTSERVE_WEBHOOK_SECRET.")
+]
+
+
+def _session(url: str | None, home: Path | None, as_json: bool = False) -> "Session":
+    from optserve_cli.session import Session
+
+    return Session(url, home, as_json)
+
+
+@app.command(context_settings=OPEN)
+def submit(
+    words: Words,
+    output: Annotated[Path | None, typer.Option(help="Write the solution to this JSON file.")] = None,
+    validate_only: Annotated[bool, typer.Option("--validate-only", help="Say what would run.")] = False,
+    wait: Wait = True,
+    labels: Labels = None,
+    webhook: Webhook = None,
+    key: Once = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Upload a file, solve a problem on it, and print the outcome.
+
+    \b
+      optserve submit a9a.gz --loss logistic --l2 1e-4
+      optserve submit sales.csv --target sold --exclude id,date --loss poisson
+      optserve submit points.npz --kind enclosing_ball --tolerance 1e-3
+
+    FILE may also be a dataset's id, an s3:// URL, or - for stdin. Every field of a job and every option
+    for reading is an option here, such as --method, --max-seconds and --separator; `optserve options`
+    lists them. Ctrl-C cancels the job.
+
+    The exit code is 0 if the job converged, 3 if it stopped short, and 1 if it could not run.
+    """
+    with _session(url, home, as_json) as session:
+        session.submit(words, session.extras(labels, webhook), key, wait, output, validate_only)
+
+
+@app.command(context_settings=OPEN)
+def compare(
+    words: Words,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--method", "--methods", "--solver", "--solvers", help="Such as gd,fista:restart=false."
+        ),
+    ] = None,
+    output: Annotated[
+        list[Path] | None, typer.Option(help="Write a .csv, .json or .svg file. May be repeated.")
+    ] = None,
+    wait: Wait = True,
+    webhook: Webhook = None,
+    key: Once = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Run several solvers on one problem, and rank them.
+
+    \b
+      optserve compare a9a.gz --loss logistic --l2 1e-4 --methods auto,lbfgs,saga --seeds 3
+      optserve compare a9a.gz w8a.gz --loss logistic --methods gd,gd:step_size=1 --output plot.svg
+      optserve compare job_... job_...
+
+    It takes the options of `submit`. The exit code is 0 if every run converged, and 3 if one did not.
+    """
+    with _session(url, home, as_json) as session:
+        session.compare(words, methods or [], session.extras(None, webhook), key, wait, output or [])
+
+
+@app.command()
+def jobs(
+    state: Annotated[str | None, typer.Option(help="queued, running, finished, failed or cancelled.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="Such as optimal or time_limit.")] = None,
+    dataset: Annotated[str | None, typer.Option(help="A dataset's id.")] = None,
+    method: Annotated[str | None, typer.Option(help="The one that was asked for, or that ran.")] = None,
+    kind: str | None = None,
+    loss: str | None = None,
+    pool: str | None = None,
+    labels: Labels = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """List jobs, newest first."""
+    problem = {"dataset": dataset, "kind": kind, "loss": loss}
+    with _session(url, home, as_json) as session:
+        session.jobs(limit, state=state, outcome=outcome, method=method, pool=pool, label=labels, **problem)
+
+
+@app.command()
+def watch(id: str, as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
+    """Follow a job or a comparison, and print its outcome.
+
+    The exit code is that of `submit`. Ctrl-C leaves it running.
+    """
+    with _session(url, home, as_json) as session:
+        session.watch(id)
+
+
+@app.command()
+def cancel(ids: list[str], as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
+    """Stop jobs or comparisons. They keep what they had reached."""
+    with _session(url, home, as_json) as session:
+        session.cancel(ids)
+
+
+@app.command(context_settings=OPEN)
+def upload(words: Words, as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
+    """Upload a file, and see how it was read."""
+    with _session(url, home, as_json) as session:
+        session.upload(words)
+
+
+@app.command(context_settings=OPEN)
+def predict(
+    job: JobId,
+    words: Words,
+    output: Annotated[
+        str | None, typer.Option(help="A .csv or .parquet file, or an s3:// URL. By default CSV is printed.")
+    ] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Predict for each row of a file, with a job's model.
+
+    \b
+      optserve predict job_... new.csv --keep id --output scores.parquet
+
+    --keep copies columns to the output, and --iteration chooses a stored iterate.
+    """
+    with _session(url, home, as_json) as session:
+        session.predict(job, words, output)
+
+
+@app.command()
+def export(
+    job: JobId,
+    format: Annotated[
+        str | None, typer.Option(help="json, sql or parquet. By default, as --output ends, or json.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option(help="By default it is printed.")] = None,
+    iteration: Annotated[int | None, typer.Option(help="A stored iterate, in place of the solution.")] = None,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Write a job's model as JSON, SQL or Parquet."""
+    with _session(url, home) as session:
+        session.export(job, format, output, iteration)
+
+
+@app.command(context_settings=OPEN)
+def grade(
+    words: Words,
+    solution: Annotated[Path, typer.Option(help="A JSON file with `coefficients` and `intercept`.")],
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Prove how good another tool's solution is.
+
+    \b
+      optserve grade a9a.gz --loss logistic --l2 1e-4 --solution theirs.json
+    """
+    with _session(url, home, as_json) as session:
+        session.grade(words, solution)
+
+
+@app.command()
+def options(
+    name: Annotated[str, typer.Argument(help="A kind of problem, or a method.")] = "linear",
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """List the options that the server takes."""
+    with _session(url, home) as session:
+        session.options(name)

@@ -1,0 +1,296 @@
+"""What the commands that talk to a server do."""
+
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from optserve_cli import options, summaries, terminal
+from optserve_cli.options import Options
+from optserve_cli.progress import Bar
+from optserve_client import (
+    Client,
+    Comparison,
+    Dataset,
+    Failed,
+    Grade,
+    InvalidInput,
+    Job,
+    NotFound,
+    OptserveError,
+    Prediction,
+)
+from optserve_client.connection import Json
+from optserve_client.fields import Form
+
+COULD_NOT_RUN, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
+# The solution of a wider dataset is not fetched only to show a few of its numbers.
+WIDEST_SHOWN = 100_000
+LONGEST_PAGE = 1000
+
+
+class Session:
+    """Inside its block, an error ends the command with one line and an exit code."""
+
+    def __init__(self, url: str | None, home: Path | None, as_json: bool) -> None:
+        self._as_json = as_json
+        try:
+            self._client = Client(url, home=home)
+        except OptserveError as error:
+            self._fail(error)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._client.close()
+        if isinstance(error, KeyboardInterrupt):
+            sys.exit(INTERRUPTED)
+        if isinstance(error, OptserveError | OSError) and not isinstance(error, BrokenPipeError):
+            self._fail(error)
+
+    def extras(self, labels: Sequence[str] | None, webhook: str | None) -> Json:
+        """The fields that have options of their own."""
+        fields: Json = {"labels": options.pairs(labels)} if labels else {}
+        if webhook:
+            # Not an option, which every user of the machine could read.
+            if not (secret := os.environ.get("OPTSERVE_WEBHOOK_SECRET")):
+                raise InvalidInput(
+                    "--webhook needs OPTSERVE_WEBHOOK_SECRET, such as whsec_$(openssl rand -base64 32)"
+                )
+            fields["webhook"] = {"url": webhook, "secret": secret}
+        return fields
+
+    def submit(
+        self,
+        words: Sequence[str],
+        extras: Json,
+        key: str | None,
+        wait: bool,
+        output: Path | None,
+        validate_only: bool,
+    ) -> None:
+        if output and not wait:
+            raise InvalidInput("--output needs the result, so leave out --no-wait")
+        dataset, fields = self._request(words, Job.route, key)
+        if validate_only:
+            plan = self._client.validate(dataset, **fields | extras)
+            first = f"{plan['method']} would run{': ' + plan['reason'] if plan['reason'] else ''}"
+            self._print(plan, [first, *summaries.warned(plan["warnings"])])
+            return
+        job = self._client.submit(dataset, idempotency_key=key, **fields | extras)
+        self._see_through(job, wait, [output] if output else [])
+
+    def compare(
+        self,
+        words: Sequence[str],
+        methods: Sequence[str],
+        extras: Json,
+        key: str | None,
+        wait: bool,
+        outputs: Sequence[Path],
+    ) -> None:
+        if outputs and not wait:
+            raise InvalidInput("--output needs the result, so leave out --no-wait")
+        if any(path.suffix.lower() not in (".csv", ".json", ".svg") for path in outputs):
+            raise InvalidInput("--output must end in .csv, .json or .svg")
+        given = self._options(words, Comparison.route)
+        if given.sources and all(_is_id(source, "job") for source in given.sources):
+            fields = {"jobs": given.sources, **given.fields(())}
+        elif not methods or not given.sources:
+            raise InvalidInput(
+                "give a file and what to compare on it, as in a9a.gz --methods auto,lbfgs; or jobs' ids"
+            )
+        else:
+            datasets = [
+                self._upload(source, given, key and f"{key}/{i}") for i, source in enumerate(given.sources)
+            ]
+            fields = {"datasets": datasets, **given.fields(_columns(*datasets))}
+        if methods:
+            fields["solvers"] = options.solvers(methods, self._client.form(Job.route))
+        self._see_through(
+            self._client.compare(wait=False, idempotency_key=key, **fields | extras), wait, outputs
+        )
+
+    def watch(self, id: str) -> None:
+        self._conclude(self._follow(self._find(id)), [])
+
+    def jobs(self, most: int, **filters: Any) -> None:
+        jobs = list(islice(self._client.jobs(limit=min(most, LONGEST_PAGE), **filters), most))
+        self._print({"items": [job.json for job in jobs]}, summaries.of_jobs(jobs) if jobs else ["No jobs."])
+
+    def cancel(self, ids: Sequence[str]) -> None:
+        # Last to first, so that a queued one does not start in the place of one that is running.
+        works = sorted(map(self._find, ids), key=lambda work: work.id, reverse=True)
+        for work in works:
+            work.cancel()
+        for work in works:
+            while not work.ended:
+                work.refresh(wait=10)
+        lines = [
+            f"{work.id} {'is' if work.state == 'cancelled' else 'had already'} {work.state}" for work in works
+        ]
+        self._print(works[0].json if len(works) == 1 else {"items": [work.json for work in works]}, lines)
+
+    def upload(self, words: Sequence[str]) -> None:
+        given = Options(words, Form([]), self._client.form(Dataset.route))
+        dataset = self._upload(_only(given), given, announce=False)
+        self._print(dataset.json, summaries.of_dataset(dataset))
+
+    def predict(self, id: str, words: Sequence[str], output: str | None) -> None:
+        job = self._client.job(id)
+        dataset, fields = self._request(words, Prediction.route)
+        if self._as_json and not output:
+            terminal.say_json(job.predict(dataset, **fields).json)
+            return
+        is_remote = output is not None and output.startswith("s3://")
+        fields = {"format": "parquet" if str(output).lower().endswith(".parquet") else "csv", **fields}
+        prediction = job.predict_file(dataset, **fields, **({"url": output} if is_remote else {})).attend()
+        for line in summaries.warned(prediction.warnings):
+            terminal.note(line)
+        if output is None:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                prediction.download(Path(folder, "all")).open("rb") as file,
+            ):
+                terminal.pour(file)
+        elif not is_remote:
+            prediction.download(output)
+        if output is not None:
+            self._print(prediction.json, [f"Wrote {prediction.rows:,} predictions to {output}"])
+        if not is_remote:
+            prediction.delete()  # The server's copy has no other use.
+
+    def export(self, id: str, format: str | None, output: Path | None, iteration: int | None) -> None:
+        format = format or (output and output.suffix[1:].lower()) or "json"
+        content = self._client.job(id).export(format, iteration=iteration)
+        if output:
+            output.write_bytes(content)
+        else:
+            terminal.pour(content.splitlines(keepends=True))
+
+    def grade(self, words: Sequence[str], path: Path) -> None:
+        try:
+            solution = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InvalidInput(f"{path} is not JSON: {error}") from None
+        dataset, fields = self._request(words, Grade.route)
+        grade = self._client.grade(dataset, solution=solution, **fields)
+        self._print(grade.json, summaries.of_grade(grade))
+
+    def options(self, name: str) -> None:
+        form = self._client.form(Job.route)
+        if name not in (names := {field.variant for field in form.fields if field.variant}) | {"linear"}:
+            raise InvalidInput(
+                f"{name!r} is none of those that have options of their own: {', '.join(sorted(names))}"
+            )
+        parts = {f"For {name}": options.described(form, name)}
+        if name == "linear":
+            parts["For every job"] = options.described(form, None)
+            parts["For reading a file"] = options.described(self._client.form(Dataset.route), None, form)
+        for title, described in parts.items():
+            terminal.say(f"{title}:", *terminal.explained(described), "")
+        terminal.say("`optserve options NAME` lists those of another kind of problem, or of a method.")
+
+    def _options(self, words: Sequence[str], route: str) -> Options:
+        return Options(words, self._client.form(route), self._client.form(Dataset.route))
+
+    def _request(self, words: Sequence[str], route: str, key: str | None = None) -> tuple[Dataset, Json]:
+        given = self._options(words, route)
+        dataset = self._upload(_only(given), given, key)
+        return dataset, given.fields(_columns(dataset))
+
+    def _upload(
+        self, source: str, given: Options, key: str | None = None, *, announce: bool = True
+    ) -> Dataset:
+        with Bar() as bar:
+            data = sys.stdin.buffer if source == "-" else source
+            dataset = self._client.upload(
+                data, wait=False, progress=bar.uploading, idempotency_key=key, **given.read()
+            )
+            bar.show(f"reading {source}")
+            dataset.wait()
+        if announce:
+            self._note(summaries.heading(dataset))
+        return dataset
+
+    def _find(self, id: str) -> Job | Comparison:
+        return self._client.comparison(id) if _is_id(id, "cmp") else self._client.job(id)
+
+    def _see_through(self, work: Job | Comparison, wait: bool, outputs: Sequence[Path]) -> None:
+        if not wait:
+            self._print(work.json, [work.id])
+            return
+        try:
+            self._note(f"{work.id}  {self._client.url}{work.route.removeprefix('/v1')}/{work.id}")
+            self._follow(work)
+        except KeyboardInterrupt:
+            terminal.note(f"Cancelling {work.id}")
+            work.cancel()
+        self._conclude(work, outputs)
+
+    def _follow(self, work: Job | Comparison) -> Job | Comparison:
+        if not work.ended:
+            with Bar() as bar:
+                if isinstance(work, Job):
+                    bar.follow(work)
+                else:
+                    bar.follow_runs(work)
+        return work
+
+    def _conclude(self, work: Job | Comparison, outputs: Sequence[Path]) -> None:
+        work.wait()
+        if isinstance(work, Comparison):
+            self._print(work.json, summaries.of_comparison(work))
+            for path in outputs:
+                work.save(path)
+        else:
+            self._print(work.json, [] if self._as_json else self._summary(work))
+            for path in outputs if work.result else ():
+                path.write_text(json.dumps(work.solution().json))
+        if not work.converged:
+            sys.exit(NOT_CONVERGED)
+
+    def _summary(self, job: Job) -> list[str]:
+        lines = summaries.of_result(job)
+        with suppress(NotFound):  # The dataset may have been deleted.
+            if job.result and (self._client.dataset(job.dataset).columns or 0) <= WIDEST_SHOWN:
+                lines += ["", *summaries.of_solution(job.solution())]
+        return lines
+
+    def _print(self, document: object, lines: Sequence[str]) -> None:
+        if self._as_json:
+            terminal.say_json(document)
+        else:
+            terminal.say(*lines)
+
+    def _note(self, line: str) -> None:
+        if not self._as_json:
+            terminal.note(line)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        terminal.note(f"optserve: {error}")
+        if self._as_json:
+            account = error.reply if isinstance(error, Failed) else {"field": getattr(error, "field", None)}
+            terminal.say_json({"error": str(error), **account})
+        sys.exit(COULD_NOT_RUN)
+
+
+def _only(given: Options) -> str:
+    if len(given.sources) != 1:
+        found = f", not {len(given.sources)}: {' '.join(given.sources)}" if given.sources else ""
+        raise InvalidInput(f"give one file{found}")
+    return given.sources[0]
+
+
+def _columns(*datasets: Dataset) -> set[str]:
+    return {column["name"] for dataset in datasets for column in dataset.table}
+
+
+def _is_id(word: str, prefix: str) -> bool:
+    return word.startswith(f"{prefix}_") and not Path(word).exists()

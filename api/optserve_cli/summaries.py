@@ -1,0 +1,127 @@
+"""Replies as lines for people to read."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from heapq import nlargest
+
+from optserve_cli.terminal import cell, duration, small, table
+from optserve_client import Comparison, Dataset, Grade, Job, Solution
+from optserve_client.connection import Json
+
+SHOWN_COEFFICIENTS = 10
+INDENT = "  "
+
+
+def of_result(job: Job) -> list[str]:
+    if (result := job.result) is None:
+        return table([("outcome", f"{job.state}, before it had a result")], INDENT)
+    rows: list[tuple[str, object]] = [
+        ("outcome", f"{result.outcome}: {result.message}"),
+        ("objective", None if result.objective is None else f"{result.objective:.10g}"),
+    ]
+    if result.lower_bound is not None:
+        rows.append(("lower bound", f"{result.lower_bound:.10g} (proven gap {small(result.gap)})"))
+    if result.json.get("gradient_norm") is not None:
+        rows.append(("gradient norm", small(result.json["gradient_norm"])))
+    effort = f"{_counted(result.iterations, 'iteration')} in {duration(result.timings['solve'])}"
+    return table([*rows, ("method", f"{result.method}, {effort}")], INDENT) + warned(result.warnings)
+
+
+def of_solution(solution: Solution) -> list[str]:
+    """Its single numbers, and its largest coefficients."""
+    rows = [(name, value) for name, value in solution.json.items() if isinstance(value, float)]
+    coefficients = solution.json.get("coefficients", [])
+    if not coefficients or isinstance(coefficients[0], list):
+        return table(rows, INDENT)
+    used = [pair for pair in zip(solution.features, coefficients, strict=True) if pair[1]]
+    if len(coefficients) <= SHOWN_COEFFICIENTS:
+        return table([*rows, *zip(solution.features, coefficients, strict=True)], INDENT)
+    largest = nlargest(SHOWN_COEFFICIENTS, used, key=lambda pair: abs(pair[1]))
+    rest = f"(the largest; {len(used):,} of {len(coefficients):,} coefficients are not zero)"
+    return [*table([*rows, *largest], INDENT), INDENT + rest]
+
+
+def of_comparison(comparison: Comparison) -> list[str]:
+    several = len(comparison.json["datasets"]) > 1
+    head = ("", "solver", f"time to {comparison.tolerance:.0e}", "iterations", "gap", "outcome")
+    rows = [("dataset",) * several + head]
+    for standing in comparison.ranking:
+        effort = next(each for each in standing["efforts"] if each["accuracy"] == comparison.tolerance)
+        figures = _spread(standing), cell(effort["iterations"]["median"]), small(standing["gap"]["median"])
+        outcomes = (
+            name if count == 1 else f"{name} x{count}" for name, count in standing["outcomes"].items()
+        )
+        row = (str(standing["rank"]), standing["label"], *figures, ", ".join(outcomes))
+        rows.append((standing["dataset"],) * several + row)
+    bound = (
+        []
+        if comparison.lower_bound is None
+        else [f"{INDENT}proven lower bound {comparison.lower_bound:.10g}"]
+    )
+    errors = [
+        f"{run.label} could not run: {run.json['error']}" for run in comparison.runs if run.json["error"]
+    ]
+    return table(rows, INDENT) + bound + warned([*comparison.warnings, *dict.fromkeys(errors)])
+
+
+def _spread(standing: Json) -> str:
+    cost = standing["cost"]
+    if standing["runs"] == 1 or not standing["reached"]:
+        return duration(cost["median"])
+    return f"{duration(cost['median'])} ({duration(cost['min'])} to {duration(cost['max'])})"
+
+
+def of_grade(grade: Grade) -> list[str]:
+    result = grade.result.json
+    rows = [
+        (name.replace("_", " "), value)
+        for name, value in result.items()
+        if not isinstance(value, list | dict | None)
+    ]
+    return table(rows, INDENT) + warned(result.get("warnings", ()))
+
+
+def of_dataset(dataset: Dataset) -> list[str]:
+    reading = ", ".join(
+        f"{name} {value!r}" for name, value in (dataset.reading or {}).items() if value is not None
+    )
+    columns = [(each["name"], each["type"], f"{each['missing']:,} missing") for each in dataset.table]
+    return [
+        f"{dataset.id}  {heading(dataset)}",
+        f"read with {reading}",
+        *table(columns, INDENT),
+        *warned(dataset.warnings),
+    ]
+
+
+def heading(dataset: Dataset) -> str:
+    shape = f"{_counted(dataset.rows or 0, 'row')}, {_counted(dataset.columns or 0, 'column')}"
+    return f"{dataset.name or 'data'}: {shape}{' (already on the server)' * dataset.reused}"
+
+
+def of_jobs(jobs: Iterable[Job]) -> list[str]:
+    return table(
+        [("id", "created", "state", "problem", "method", "gap", "time", "labels"), *map(_job_row, jobs)]
+    )
+
+
+def _job_row(job: Job) -> tuple[str, ...]:
+    result, latest = job.result, job.json["result"] or job.progress or {}
+    return (
+        job.id,
+        f"{datetime.fromisoformat(job.created_at).astimezone():%m-%d %H:%M}",
+        result.outcome if result else job.state,
+        job.problem.get("loss") or job.problem["kind"],
+        latest.get("method", job.solver["method"]),
+        small(latest.get("gap")),
+        duration(result.timings["solve"] if result else latest.get("seconds")),
+        " ".join(f"{name}={value}" for name, value in job.labels.items()),
+    )
+
+
+def warned(warnings: Iterable[str]) -> list[str]:
+    return [f"{INDENT}warning: {warning}" for warning in warnings]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
