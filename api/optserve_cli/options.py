@@ -108,7 +108,7 @@ def _values(form: Form, texts: Mapping[str, list[str]], columns: Collection[str]
 
 
 def parse(text: str, schema: Json, columns: Collection[str] = ()) -> Any:
-    """The value that a word means for a field. What fits none of its types is left for the server to refuse."""
+    """What a word means for a field. One that fits none of its types is left for the server to refuse."""
     types, literal = _types(schema), _literal(text)
     if "string" in types and (text in columns or types <= {"string", "null"}):
         return text

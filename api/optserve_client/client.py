@@ -115,7 +115,7 @@ class Client:
     def grade(
         self, data: Any, y: Any = None, *, solution: Any, read: Mapping[str, Any] | None = None, **fields: Any
     ) -> Grade:
-        """The objective and proven gap of a solution from any tool: {"coefficients": ..., "intercept": ...}."""
+        """The objective and proven gap of any tool's solution: {"coefficients": ..., "intercept": ...}."""
         return self._create(Grade, data, y, read, None, {**fields, "solution": solution}).wait()
 
     def comparison(self, id: str) -> Comparison:

@@ -12,8 +12,8 @@ from optserve_store.database import Database
 from optserve_store.store import Store
 from tests.service.conftest import embedded_only
 from tests.service.examples import FIT_B
+from tests.service.rows import enqueue, statements
 from tests.service.stack import Client, Json
-from tests.service.test_progress import enqueue, statements
 
 
 def test_filters_combine_and_page(client: Client, table: Json) -> None:

@@ -9,18 +9,17 @@ from typing import NamedTuple
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import event
 
 from optserve_api.jobs import feeds
 from optserve_api.jobs.feeds import BEGINNING, END, Feed, Feeds, Place
 from optserve_api.waiting import Waiters
 from optserve_store import jobs, leases, tables, trace
 from optserve_store.leases import Lease
-from optserve_store.spec import JobSpec
 from optserve_store.store import Store
 from optserve_store.tables import State
 from tests.service.conftest import embedded_only
 from tests.service.examples import FIT_B, submit_slow
+from tests.service.rows import enqueue, statements
 from tests.service.stack import Client, Json
 
 
@@ -122,11 +121,6 @@ def test_a_reply_is_sent_again_only_once_it_has_changed(client: Client, table: J
         assert stranger.get(path, headers={"If-None-Match": changed.headers["ETag"]}).status_code == 401
 
 
-def enqueue(store: Store, **fields: object) -> str:
-    with store.database.write() as db:
-        return jobs.add(db, JobSpec.model_validate({"dataset": "none", "problem": FIT_B, **fields}), None)
-
-
 def claim(store: Store) -> Lease:
     with store.database.write() as db:
         row = leases.claim(db, tables.jobs, jobs.next_in_line("cpu"), 60)
@@ -178,19 +172,6 @@ def test_a_stream_goes_on_into_a_new_attempt_without_the_trace_of_the_old(store:
         (1, 2),
         (2, 2),
     ]
-
-
-@contextmanager
-def statements(store: Store) -> Iterator[list[tuple]]:
-    """The statements that are run during the block, with their parameters."""
-    seen = []
-
-    def note(_connection, _cursor, statement, parameters, *_) -> None:
-        seen.append((statement, parameters))
-
-    event.listen(store.database.engine, "before_cursor_execute", note)
-    yield seen
-    event.remove(store.database.engine, "before_cursor_execute", note)
 
 
 def test_jobs_with_no_news_cost_one_query_between_them(store: Store) -> None:
