@@ -47,8 +47,8 @@ def add_iterates(db: Connection, job_id: str, packed: Mapping[int, bytes]) -> No
         db.execute(insert(iterates), [{"job_id": job_id, "iteration": k, "data": packed[k]} for k in packed])
 
 
-def add_labels(db: Connection, job_id: str, packed: bytes) -> None:
-    db.execute(insert(labels), {"job_id": job_id, "data": packed})
+def add_labels(db: Connection, job_id: str, packed: bytes, encoder: bytes | None = None) -> None:
+    db.execute(insert(labels), {"job_id": job_id, "data": packed, "encoder": encoder})
 
 
 def drop_iterate(db: Connection, job_id: str, iteration: int) -> None:

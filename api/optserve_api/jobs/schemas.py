@@ -106,9 +106,13 @@ class Solution(BaseModel):
         [], description="In the order of `features`; for softmax, one such list for each of `classes`."
     )
     intercept: float | list[float] = 0.0
-    weights: list[list[list[float]]] = Field(
-        [], description="For each layer of a network: inputs by outputs."
+    weights: list[list[list[float]]] | list[float] = Field(
+        [], description="For each layer of a network: inputs by outputs. Or for each row of `core_set`."
     )
+    core_set: list[int] = Field([], description="The rows that a ball or a margin rests on, from 0.")
+    center: list[float] = Field([], description="Of a ball, in the order of `features`.")
+    radius: float = 0.0
+    margin: float = Field(0.0, description="Negative if the hyperplane does not separate the classes.")
     biases: list[list[float]] = Field([], description="For each layer of a network.")
     classes: list[Any] = Field([], description="The labels; of two, those taken as -1 and +1.")
 
