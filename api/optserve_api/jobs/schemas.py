@@ -130,6 +130,6 @@ class Metric(BaseModel):
 
 def metric_item(row: Row[Any], lower_bound: float | None) -> dict[str, Any]:
     """A `Metric` as plain data: they come by the thousand, and a model takes several times as long."""
-    _, iteration, seconds, objective, scale, counters = row
+    iteration, seconds, objective, scale, counters = row[1:6]
     gap = trace.gap_of(objective, scale, lower_bound)
     return {"iteration": iteration, "seconds": seconds, "objective": objective, "gap": gap, **counters}
