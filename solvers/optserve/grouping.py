@@ -1,0 +1,32 @@
+"""Turns a label for each row into the groups that they form."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.errors import InputError
+from optserve.problems import vectors
+
+
+def grouped(labels: Any, count: int) -> tuple[list[Any], NDArray[np.intp]]:
+    """The different labels in order, and each row's place among them. Rows with none form a last group, None."""
+    given = np.asarray(labels, None if hasattr(labels, "dtype") else object)
+    if given.shape != (count,):
+        message = f"groups must have one label for each of X's {count} rows, but has shape {given.shape}"
+        raise InputError(message, field="groups")
+    if given.dtype.kind == "O":
+        plain = [label if _is_label(label) else None for label in given.tolist()]
+        distinct = dict.fromkeys(plain)
+        found = vectors.in_order([label for label in distinct if label is not None]) + [None] * (
+            None in distinct
+        )
+        places = {label: place for place, label in enumerate(found)}
+        return found, np.fromiter(map(places.__getitem__, plain), np.intp, count)
+    values, codes = np.unique(given, return_inverse=True)
+    return [label if _is_label(label) else None for label in values.tolist()], codes
+
+
+def _is_label(value: Any) -> bool:
+    """NaN differs from itself, and a data frame's NA will not say."""
+    return isinstance(same := value == value, bool | np.bool_) and bool(same)

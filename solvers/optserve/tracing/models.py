@@ -1,0 +1,231 @@
+"""The quadratic model on a working set, and the two ways in which the kernel minimises it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import EPSILON, Array
+from optserve.jit import vector_formula
+from optserve.methods.parts.lasso_kernels import (
+    Positions,
+    Store,
+    Terms,
+    add,
+    backward,
+    best,
+    column_add,
+    descend_faces,
+    face,
+    forward,
+    measure_columns,
+    refit_factor,
+    sweep_columns,
+    sweep_matrix,
+)
+
+_DAMPING = 1e-11  # It turns a flat direction into a long step to an edge.
+_ROUNDS = 50
+_PANEL = 8
+_BLOCK = 256
+_SWEEP_WORK = 1e9  # Multiply-adds between two looks at the signal to stop.
+
+BUILT, FACTORED = 0, 1
+
+
+class Hessian(NamedTuple):
+    """Of the working set, for the rows' curvatures as they were when it was begun."""
+
+    curvatures: Array
+    matrix: Array
+    diagonal: Array  # Without the ridge.
+    factor: Array
+    order: Positions
+    counts: Positions  # How many variables are BUILT into the matrix, and how many are FACTORED.
+
+
+@vector_formula
+def build(store: Store, members: Positions, hessian: Hessian) -> None:
+    """Add the members that the matrix lacks."""
+    first, count, matrix = hessian.counts[BUILT], len(members), hessian.matrix
+    if first == count:
+        return
+    for a in range(first, count):
+        for b in range(count):
+            matrix[a, b] = 0.0
+    if len(store[1]):
+        _sparse_rows(store, members, first, hessian.curvatures, matrix)
+    else:
+        _dense_rows(store, members, first, hessian.curvatures, matrix)
+    for a in range(first, count):
+        hessian.diagonal[a] = matrix[a, a]
+        for b in range(a):
+            matrix[b, a] = matrix[a, b]
+    hessian.counts[BUILT] = count
+
+
+@vector_formula
+def _dense_rows(store: Store, members: Positions, first: int, curvatures: Array, matrix: Array) -> None:
+    starts, _, values = store
+    count = len(members)
+    for top in range(0, len(curvatures), _BLOCK):
+        height = min(_BLOCK, len(curvatures) - top)
+        plain, weighed = np.empty((count, height)), np.empty((count - first, height))
+        these = curvatures[top:]
+        for a in range(count):
+            column, copy = values[np.int64(starts[members[a]]) + top :], plain[a]
+            for i in range(height):
+                copy[i] = column[i]
+            for i in range(height if a >= first else 0):
+                weighed[a - first, i] = column[i] * these[i]
+        term = np.dot(weighed, plain.T)
+        for a in range(first, count):
+            add(1.0, term[a - first], matrix[a])
+
+
+@vector_formula
+def _sparse_rows(store: Store, members: Positions, first: int, curvatures: Array, matrix: Array) -> None:
+    """A few new columns at a time are spread out side by side, so that one sweep serves them all."""
+    starts, rows, values = store
+    panel = np.zeros(len(curvatures) * _PANEL)
+    for left in range(first, len(members), _PANEL):
+        right = min(left + _PANEL, len(members))
+        for a in range(left, right):
+            for position in range(starts[members[a]], starts[members[a] + 1]):
+                panel[rows[position] * _PANEL + a - left] = values[position] * curvatures[rows[position]]
+        for b in range(right):
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = 0.0
+            for position in range(starts[members[b]], starts[members[b] + 1]):
+                at, value = rows[position] * np.uint64(_PANEL), values[position]
+                s0 += value * panel[at]
+                s1 += value * panel[at + np.uint64(1)]
+                s2 += value * panel[at + np.uint64(2)]
+                s3 += value * panel[at + np.uint64(3)]
+                s4 += value * panel[at + np.uint64(4)]
+                s5 += value * panel[at + np.uint64(5)]
+                s6 += value * panel[at + np.uint64(6)]
+                s7 += value * panel[at + np.uint64(7)]
+            sums = (s0, s1, s2, s3, s4, s5, s6, s7)
+            for a in range(left, right):
+                matrix[a, b] = sums[a - left]
+        for a in range(left, right):
+            for position in range(starts[members[a]], starts[members[a] + 1]):
+                panel[rows[position] * _PANEL + a - left] = 0.0
+
+
+@vector_formula
+def by_faces(
+    hessian: Hessian, ridge: Array, slope: Array, x: Array, terms: Terms, size: float, enough: float
+) -> None:
+    """Move x to the model's minimiser, by exact steps on faces. `size` is that of the objective.
+
+    Where the factor would have to be made anew, sweeps come first, until one gains at most `enough`.
+    """
+    count, matrix, counts = len(x), hessian.matrix, hessian.counts
+    free: NDArray[np.bool_] = np.empty(count, np.bool_)
+    every, before = np.empty(count, np.int64), np.empty(count)
+    for a in range(count):
+        matrix[a, a], every[a] = hessian.diagonal[a] + ridge[a] or 1.0, a
+    if enough and not counts[FACTORED] and sweep_matrix(matrix, slope, x, terms, every, count // 8, enough):
+        return
+    order = hessian.order[:count]
+    for _ in range(_ROUNDS):
+        for a in range(count):
+            low, high = face(terms, a, x[a])
+            free[a], before[a] = low < high, x[a]
+        factored = refit_factor(matrix, hessian.factor, order, counts[FACTORED], free, _DAMPING)
+        counts[FACTORED] = descend_faces(hessian.factor, order, factored, slope, x, terms, count + 1)
+        for a in range(count):
+            if x[a] != before[a]:
+                add(x[a] - before[a], matrix[a][:count], slope)
+        eager = 0
+        for a in range(count):
+            low, high = face(terms, a, x[a])
+            change = best(terms, a, x[a], slope[a], matrix[a, a]) - x[a]
+            if low == high and matrix[a, a] * change * change > 1e-26 * size:
+                every[eager] = a
+                eager += 1
+        if not eager:
+            return
+        sweep_matrix(matrix, slope, x, terms, every[:eager], np.int64(1), 0.0)
+
+
+@vector_formula
+def refine(store: Store, members: Positions, hessian: Hessian, pull: Array, dual: Array) -> None:
+    """Change the dual values so that the gradient in each factored variable changes by its `pull`."""
+    count, order = hessian.counts[FACTORED], hessian.order
+    step, moved = np.empty(count), np.zeros(len(dual))
+    for i in range(count):
+        step[i] = pull[order[i]]
+    forward(hessian.factor, count, step)
+    backward(hessian.factor, count, step)
+    for i in range(count):
+        column_add(store, members[order[i]], step[i], moved)
+    for i in range(len(dual)):
+        dual[i] += hessian.curvatures[i] * moved[i]
+
+
+@vector_formula
+def by_sweeps(
+    store: Store,
+    members: Positions,
+    intercept: int,
+    curvatures: Array,
+    model: tuple[Array, Array, Array],
+    terms: Terms,
+    accuracy: tuple[float, float, float],
+) -> int:
+    """Like `minimise_on_columns`, for a model of (ridge, slope, x) that has any intercept first.
+
+    It ends when the slopes are off by the share `accuracy[0]` of their thresholds, or by what costs the ridge
+    `accuracy[1]`, or when the gain has fallen to the share `accuracy[2]`. Returns the sweeps made.
+    """
+    (ridge, slope, x), count, roots = model, len(members) - intercept, np.empty(len(curvatures))
+    total = 0.0
+    for i in range(len(roots)):
+        roots[i] = math.sqrt(curvatures[i])
+        total += curvatures[i]
+    copied = _weighed(store, members[intercept:], roots)
+    levels, squares = measure_columns(copied, roots)
+    height = math.sqrt(total) if intercept else math.inf
+    pull, first, by_l1, by_l2 = slope[0] / height, 0.0, 0.0, math.inf
+    own = (terms[0][intercept:], terms[1][intercept:], terms[2][intercept:])
+    ridge, slope, start = ridge[intercept:], slope[intercept:], x[intercept:]
+    for a in range(count):
+        levels[a] /= height
+        slope[a] -= pull * levels[a]
+        squares[a] = max(squares[a] - levels[a] * levels[a], EPSILON * squares[a]) + ridge[a] or 1.0
+        change = best(own, a, start[a], slope[a], squares[a]) - start[a]
+        first += squares[a] * change * change
+        by_l1 += own[0][a] * own[0][a] / squares[a] if start[a] else 0.0
+        by_l2 = min(by_l2, ridge[a] / squares[a])
+    share = max(max(by_l1 * accuracy[0] * accuracy[0], by_l2 * accuracy[1]) / first, accuracy[2])
+    most = 20 + int(_SWEEP_WORK / (len(copied[2]) + 5 * len(roots)))
+    arrays = (start, slope, levels, ridge, squares)
+    w, level, sweeps, _ = sweep_columns(copied, len(roots), arrays, own, min(most, 2000), min(share, 0.1))
+    for a in range(count):
+        start[a] = w[a]
+    x[0] -= (pull + level) / height
+    return sweeps
+
+
+@vector_formula
+def _weighed(store: Store, members: Positions, roots: Array) -> Store:
+    """A copy of these columns, with each row multiplied by its root."""
+    starts, rows, values = store
+    firsts = np.zeros(len(members) + 1, np.uint64)
+    for a in range(len(members)):
+        firsts[a + 1] = firsts[a] + (starts[members[a] + 1] - starts[members[a]])
+    total = np.int64(firsts[-1])
+    owners, entries = np.empty(total if len(rows) else 0, np.uint32), np.empty(total)
+    for a in range(len(members)):
+        source, copy = values[starts[members[a]] :], entries[firsts[a] : firsts[a + 1]]
+        if len(rows):
+            these, kept = rows[starts[members[a]] :], owners[firsts[a] :]
+            for k in range(len(copy)):
+                kept[k], copy[k] = these[k], source[k] * roots[these[k]]
+        else:
+            for k in range(len(copy)):
+                copy[k] = source[k] * roots[k]
+    return firsts, owners, entries

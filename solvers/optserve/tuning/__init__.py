@@ -1,0 +1,1 @@
+"""Regularisation paths, cross-validation and held-out metrics."""

@@ -1,0 +1,91 @@
+"""What a path hands back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from optserve.arrays import Array
+from optserve.results import Outcome, Result
+from optserve.tracing.traces import Trace
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The held-out metric at each penalty, over the folds that were finished. `best` and `one_se` are positions."""
+
+    metric: str
+    mean: Array
+    standard_error: Array
+    scores: Array  # A row for each fold.
+    gaps: Array  # Likewise: what is proven about each fit.
+    best: int
+    one_se: int
+    fold_of_row: NDArray[np.intp]  # -1 for a row with no weight.
+
+
+@dataclass(frozen=True, repr=False)
+class PathResult:
+    """Arrays have an entry for each penalty that was reached, from the largest. `refit` is the fit at `chosen`."""
+
+    outcome: Outcome
+    penalties: Array
+    l1: Array
+    l2: Array
+    trace: Trace
+    cv: CrossValidation | None
+    validation: dict[str, Array] | None
+    chosen: int
+    chosen_by: str  # "best" or "one_se" of the folds, "validation", or "last".
+    refit: Result
+
+    @cached_property
+    def coefficients(self) -> Array:
+        """Dense; `trace.coefficients` is sparse. For softmax, penalties by classes by features."""
+        return self.trace.coefficients.toarray().reshape(len(self.trace), *self.refit.coefficients.shape)
+
+    @property
+    def intercepts(self) -> Array:
+        return self.trace.intercepts.reshape(len(self.trace), *np.shape(self.refit.intercept))
+
+    @property
+    def objectives(self) -> Array:
+        return self.trace.objectives
+
+    @property
+    def lower_bounds(self) -> Array:
+        return self.trace.lower_bounds
+
+    @property
+    def gaps(self) -> Array:
+        return self.trace.gaps
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return list(self.trace.outcomes)
+
+    @property
+    def nonzero(self) -> NDArray[np.integer]:
+        """How many coefficients are not zero."""
+        return np.diff(self.trace.coefficients.indptr)
+
+    def summary(self) -> dict[str, Any]:
+        """What was chosen, and how."""
+        at, cv = self.chosen, self.cv
+        found = {
+            "outcome": self.outcome,
+            "points": len(self.trace),
+            "chosen": at,
+            "chosen_by": self.chosen_by,
+        }
+        found |= {"penalty": float(self.penalties[at]), "l1": float(self.l1[at]), "l2": float(self.l2[at])}
+        return found | {
+            "best": cv and cv.best,
+            "one_se": cv and cv.one_se,
+            "folds": len(cv.scores) if cv else 0,
+        }
+
+    def __repr__(self) -> str:
+        return f"PathResult({', '.join(f'{name}={value!r}' for name, value in self.summary().items())})"
