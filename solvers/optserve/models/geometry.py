@@ -14,6 +14,7 @@ from optserve.models.base import Model
 from optserve.problems import vectors
 from optserve.problems.base import Problem
 from optserve.problems.brackets import BracketTraits
+from optserve.problems.entries import refuse_roles
 from optserve.problems.simplex import prediction
 from optserve.problems.simplex.ball import Ball
 from optserve.problems.simplex.classifiers import Margin, Svm
@@ -61,9 +62,7 @@ class SimplexModel(Model):
         comm: Comm | None = None,
     ) -> Problem:
         self.traits(Shape(len(matrix), matrix.width, 0))
-        for role, given in (("offset", offset), ("weights", None if self.takes_weights else weights)):
-            if given is not None:
-                raise InputError(f"the kind {self.name} takes no {role}", field=role)
+        refuse_roles(self.name, offset=offset, weights=None if self.takes_weights else weights)
         return self._problem(Data(matrix, y, names or Names(), comm or Alone()), weights)
 
     @property
@@ -76,7 +75,7 @@ class SimplexModel(Model):
 
 @dataclass(frozen=True)
 class SimplexQpModel(SimplexModel):
-    """The minimum of y.p + |X'p|^2 over weights p of at least 0 that sum to 1. In the library y may be left out."""
+    """The minimum of y.p + |X'p|^2, over weights p of at least 0 that sum to 1."""
 
     name = "simplex_qp"
 
@@ -87,8 +86,8 @@ class SimplexQpModel(SimplexModel):
         return "numbers"
 
     def _problem(self, data: Data, weights: Any) -> Problem:
-        def furnish(block: Block, y: Any) -> None:
-            block.linear = None if y is None else vectors.numeric(y, len(block), "target", data.names)
+        def furnish(block: Block, y: Any, names: Names) -> None:
+            block.linear = None if y is None else vectors.numeric(y, len(block), "target", names)
 
         return Plain(*prepared(data, furnish, movable=False))
 
@@ -132,7 +131,7 @@ class BallModel(KernelModel):
     def _problem(self, data: Data, weights: Any) -> Problem:
         kernel = self._kernel
 
-        def furnish(block: Block, y: Any) -> None:
+        def furnish(block: Block, y: Any, names: Names) -> None:
             if y is not None:
                 raise InputError("a ball has no target; leave y out", field="target")
             block.linear = -(kernel.diagonal(block.squares) if kernel else block.squares)
@@ -193,10 +192,10 @@ class MarginModel(ClassifierModel):
             labelled = next(data.parts())[1] is not None
         classes = data.classes(self.name, self.positive_label) if labelled else [-1, 1]
 
-        def furnish(block: Block, y: Any) -> None:
+        def furnish(block: Block, y: Any, names: Names) -> None:
             if labelled:
                 block.signs = np.where(
-                    vectors.vector(y, len(block), "target", data.names) == classes[1], 1.0, -1.0
+                    vectors.vector(y, len(block), "target", names) == classes[1], 1.0, -1.0
                 )
 
         return Margin(
@@ -229,7 +228,7 @@ class SvmModel(ClassifierModel):
         shares = shares / comm.total(len(X))[0]
         kept = np.flatnonzero(shares > _LEAST_SHARE)  # The ridge of a lighter row could overflow.
 
-        def furnish(block: Block, _: Any) -> None:
+        def furnish(block: Block, *_: Any) -> None:
             block.signs, block.ridge = signs[kept], self.l2 / (2 * shares[kept])
 
         data = Data(X.take(kept.astype(np.uint32)), None, names, comm)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,20 +33,20 @@ class Data:
     names: Names
     comm: Comm
 
-    def parts(self) -> Iterator[tuple[Matrix, Any]]:
-        """Each block, with its y."""
+    def parts(self) -> Iterator[tuple[Matrix, Any, Names]]:
+        """Each block, with its y and what to call its rows."""
         y = None if self.y is None else vectors.vector(self.y, len(self.X), "target", self.names)
-        first = 0
+        first, numbers = 0, range(len(self.X)) if self.names.rows is None else self.names.rows
         for matrix, own in self.X if isinstance(self.X, Stream) else [(self.X, None)]:
-            yield matrix, own if y is None else y[first : first + len(matrix)]
-            first += len(matrix)
+            these = slice(first, first := first + len(matrix))
+            yield matrix, own if y is None else y[these], replace(self.names, rows=numbers[these])
 
     def classes(self, kind: str, positive_label: Any) -> list[Any]:
         """Those taken as -1 and +1."""
         found: dict[Any, None] = {}
         with self.comm.agreeing():
-            for matrix, y in self.parts():
-                y = vectors.labels(y, len(matrix), self.names)
+            for matrix, y, names in self.parts():
+                y = vectors.labels(y, len(matrix), names)
                 found |= dict.fromkeys((y if y.dtype == object else np.unique(y)).tolist())
                 if len(found) > vectors.MOST_CLASSES:
                     break
@@ -59,7 +59,7 @@ class Data:
 
 def prepared(
     data: Data,
-    furnish: Callable[[Block, Any], None],
+    furnish: Callable[[Block, Any, Names], None],
     *,
     movable: bool,
     kernel: Kernel | None = None,
@@ -73,17 +73,17 @@ def prepared(
     """
     X, comm = data.X, data.comm
     with comm.agreeing():
-        leading, _ = next(data.parts())
+        leading = next(data.parts())[0]
         if not X.width:
             raise InputError("X has no columns", field="X")
-    origin = comm.broadcast(middle(leading.source())) if movable else np.zeros(X.width)
+    origin = comm.broadcast(middle(leading.source(), leading.rows)) if movable else np.zeros(X.width)
     sizes = comm.stack([len(X), len(X) * X.row_length, sparse.issparse(leading.source())])
     offset = int(sizes[: comm.rank, 0].sum())
 
     def blocks() -> Iterator[Block]:
         first = offset
-        for matrix, y in data.parts():
-            furnish(block := Block(first, matrix, origin), y)
+        for matrix, y, names in data.parts():
+            furnish(block := Block(first, matrix, origin), y, names)
             first += len(block)
             yield block
 
@@ -117,7 +117,7 @@ def prepared(
 
 def _measured(block: Block, first: int, kept: Rows | None, names: Names) -> Array:
     """The largest square, linear term, ridge and row length, and whether any row is off the origin."""
-    source, square = block.matrix.source(), block.squares.max()
+    source, square = block.matrix.source(), block.squares.max(initial=0.0)
     if not square <= _LARGEST_SQUARE:
         place = int(np.argmin(block.squares <= _LARGEST_SQUARE))
         values = sparse.csr_array(block.data(np.array([place])), dtype=np.float64).toarray()[0]
@@ -126,9 +126,12 @@ def _measured(block: Block, first: int, kept: Rows | None, names: Names) -> Arra
             f"row {names.row(first + place if kept is None else kept[place])}, column {names.feature(column)}"
         )
         raise InputError(f"X is {values[column]} in {where}; {vectors.MUST_BE_FINITE}", field="X")
-    differ = square > 0 or abs(translated(block.data(slice(None)), block.origin)).max() > 0
-    sizes = (0.0 if part is None else max(part.max(), -part.min()) for part in (block.linear, block.ridge))
-    longest = np.diff(source.indptr).max() if sparse.issparse(source) else source.shape[1]
+    differ = square > 0 or (len(block) and abs(translated(block.data(slice(None)), block.origin)).max() > 0)
+    sizes = (
+        0.0 if part is None else max(part.max(initial=0.0), -part.min(initial=0.0))
+        for part in (block.linear, block.ridge)
+    )
+    longest = np.diff(source.indptr).max(initial=0) if sparse.issparse(source) else source.shape[1]
     return np.array([square, *sizes, longest, differ])
 
 

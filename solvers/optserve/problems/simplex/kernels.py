@@ -10,9 +10,9 @@ from numpy.random import Generator
 
 from optserve import threads
 from optserve.arrays import Array
-from optserve.problems.simplex.points import inner_products, squared_norms
+from optserve.problems.simplex.points import compact, inner_products, squared_norms
 
-_TILE_ENTRIES = 2**16  # A tile of the kernel matrix stays in cache.
+_TILE_ENTRIES = 2**17  # A tile of the kernel matrix stays in cache.
 
 
 class Kernel(ABC):
@@ -35,13 +35,13 @@ class Kernel(ABC):
 
     def expansion(self, rows: Callable[[slice], Any], count: int, centers: Any, coefficients: Array) -> Array:
         """For each of `count` rows, the sum over the centres of coefficient times kernel."""
-        out, squares = np.empty(count), squared_norms(centers)
-        tile = max(64, _TILE_ENTRIES // len(squares))
+        out, squares, centers = np.empty(count), squared_norms(centers), compact(centers)
+        tile = max(128, _TILE_ENTRIES // len(squares))
 
         def part(start: int, stop: int) -> None:
             for first in range(start, stop, tile):
                 these = slice(first, min(first + tile, stop))
-                X = rows(these)
+                X = compact(rows(these))
                 out[these] = (
                     self(inner_products(X, centers), squared_norms(X)[:, None], squares) @ coefficients
                 )

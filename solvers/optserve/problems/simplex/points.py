@@ -13,20 +13,23 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from optserve import threads
-from optserve.arrays import Array
+from optserve.arrays import Array, Indices
 from optserve.comm import Comm
 from optserve.matrices import DenseMatrix, Matrix, SparseMatrix
 
 Rows = NDArray[np.intp]
 
 _SAMPLE = 64
+_MOST_KEPT = 4  # The lowest and the highest row of each group.
 _FAR = 100.0  # Times its spread: a sparse column that is this far from 0 is worth filling in.
+_WORTH_FILLING = 0.03  # Of the entries.
 _MISS = 30  # The time of a read that misses the cache, in multiply-adds.
 
 
-def middle(X: Any) -> Array:
-    """A point among the rows. Measured from it, a distant cloud keeps its digits."""
-    some = X[:: -(-X.shape[0] // _SAMPLE)].astype(np.float64)
+def middle(X: Any, rows: Indices | None = None) -> Array:
+    """A point among the rows, or among these. Measured from it, a distant cloud keeps its digits."""
+    rows = rows if rows is not None and len(rows) else np.arange(X.shape[0], dtype=np.uint32)
+    some = X[rows[:: -(-len(rows) // _SAMPLE)]].astype(np.float64)
     low, high, mean = some.min(axis=0), some.max(axis=0), some.sum(axis=0) / some.shape[0]
     if sparse.issparse(X):
         low, high, mean = low.toarray().ravel(), high.toarray().ravel(), np.asarray(mean).ravel()
@@ -50,7 +53,13 @@ def squared_norms(X: Any) -> Array:
     return np.asarray(X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X))
 
 
+def compact(X: Any) -> Any:
+    """A few rows, in the storage in which their products are quickest."""
+    return X.toarray() if sparse.issparse(X) and X.nnz > _WORTH_FILLING * X.shape[0] * X.shape[1] else X
+
+
 def inner_products(X: Any, others: Any) -> Array:
+    X, others = (compact(X),) * 2 if others is X else (compact(X), compact(others))
     products = X @ others.T
     return products.toarray() if sparse.issparse(products) else products  # type: ignore[no-any-return]
 
@@ -241,4 +250,7 @@ class StreamedPoints(Points):
         if self.comm.total(len(kept))[0] == len(rows):
             return kept
         self.read(self.entries)
-        return self.blocks()
+        if len(rows) > _MOST_KEPT:
+            return self.blocks()
+        # One by one, so that a resumed run, which has kept nothing, rounds as the first did.
+        return (block.alone(row) for block in self.blocks() for row in rows[block.own(rows)[0]].tolist())

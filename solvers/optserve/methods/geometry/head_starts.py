@@ -1,0 +1,39 @@
+"""Weights for a linear support vector machine, from the slacks of its primal fit."""
+
+import numpy as np
+
+import optserve
+from optserve.problems.simplex.classifiers import Svm
+from optserve.problems.simplex.spaces import Mix
+from optserve.problems.simplex.surveys import groups_of
+
+
+def from_primal(problem: Svm) -> Mix | None:
+    """At the optimum a row's weight is in proportion to its slack over its ridge.
+
+    Newton's method on a few coefficients finds many supporting rows far sooner than work on their weights.
+    """
+    points, block = problem.points, problem.points.block
+    if not points.lengths.all():  # A rank whose rows all lack weight has nothing to pass on.
+        return None
+    _, signs, ridge = block.facts(np.arange(len(block)))
+    fit = optserve.solve(
+        block.given,
+        signs,
+        weights=1 / ridge,
+        loss="squared_hinge",
+        l2=problem.l2,
+        intercept=problem.groups == 2,
+        tolerance=problem.stop.tolerance / 1000,
+        max_seconds=None,
+        cancelled=lambda: problem.seconds_left() <= 0,
+        comm=problem.comm,
+    )
+    points.read(fit.counters["entries_read"] + points.entries)
+    slacks = np.maximum(1 - signs * block.given.product(fit.coefficients, fit.intercept), 0.0)
+    weights, groups = slacks / ridge, groups_of(signs, problem.groups)
+    masses = problem.comm.all_reduce(np.bincount(groups, weights, problem.groups))
+    if not masses.all():
+        return None
+    weights = problem.comm.joined(weights / (problem.groups * masses[groups]), points.lengths)
+    return problem.space.mix(rows := np.flatnonzero(weights), weights[rows])
