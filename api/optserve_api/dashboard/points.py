@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from optserve.comm import Alone
 from optserve.data import Description, Design, Roles
 from optserve.data.shards import shard
 from optserve_api.common import Services
@@ -68,4 +69,4 @@ def read_points(job: Job, solution: Iterate, store: Services) -> Points:
 
 @lru_cache(maxsize=2)  # An animation asks for the same rows many times a second.
 def _design(blobs: Blobs, arrays: str, roles: Roles) -> Design:
-    return shard(blobs.ranges(arrays), roles, lambda count, _: np.arange(count), np.asarray)[0]
+    return shard(blobs.ranges(arrays), roles, lambda count, _: np.arange(count), Alone())[0]

@@ -34,9 +34,10 @@ function curl({ path }, body) {
   ].join(" \\\n  ");
 }
 
-function python({ noun, call, shown }, { dataset, datasets, ...rest }) {
+function python({ noun, call, shown }, { dataset, ...rest }) {
   const write = (value) => literal(value, PYTHON_WORDS, "    ", "    ");
-  const parts = [write(datasets ?? dataset), ...Object.entries(rest).map(([name, value]) => `${name}=${write(value)}`)];
+  const named = Object.entries(rest).map(([name, value]) => `${name}=${write(value)}`);
+  const parts = dataset ? [write(dataset), ...named] : named;
   return [
     "from optserve_client import Client\n",
     `client = Client(${quoted(location.origin)})`,

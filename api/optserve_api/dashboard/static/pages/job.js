@@ -39,6 +39,7 @@ function run(job) {
     reason && h("p.soft", format.sentence(reason)),
     facts([
       ["Method", methodOf(job)],
+      job.comparison && ["Part of", h("a", { href: `/comparisons/${job.comparison}` }, "a comparison")],
       ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
       device && device !== job.pool && ["Device", device],
       ...Object.entries(counters ?? {}).map(([name, count]) => count > 0 && [format.words(name), format.number(count, 3)]),

@@ -81,7 +81,7 @@ const ROUTE = {
   verb: "Run the comparison",
   about: "Run several solvers on one problem, and measure each against the same proven bound.",
   call: "compare",
-  shown: "comparison.wait()",
+  shown: "comparison",
   own: solvers,
 };
 

@@ -6,8 +6,8 @@ const ROUTE = {
   noun: "job",
   verb: "Submit the job",
   about: "Solve one problem, with a proof of how good the answer is.",
-  call: "submit",
-  shown: "job.wait().result",
+  call: "solve",
+  shown: "job.result",
   own: oneSolver,
 };
 

@@ -1,0 +1,259 @@
+"""The dashboard in a real browser. It is one file, so that one server and one Chromium serve it all."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import Page, expect
+
+from optserve_api.dashboard.links import sign_in_link
+from optserve_store import keys
+from optserve_store.store import Store
+from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
+from tests.service.stack import KEY, Json, Stack
+
+# Markup for the page, markup for Plotly, and what a shell or a Python string would act on.
+FILE = "<img src=x onerror=alert(1)>.csv"
+FEATURE = "<a href='x'><b>x</b></a> &amp; %{x}"
+TARGET = "it's $(exit 3) `id` \\n é"
+LABEL = '<a href="x">mine</a><br>'
+
+
+def hostile_table() -> bytes:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 2)) @ [[1, 0.8], [0, 0.6]]
+    rows = np.column_stack([X, X @ [3, -1] + rng.standard_normal(40)])
+    return "\n".join([f"{FEATURE},z,{TARGET}", *(",".join(map(str, row)) for row in rows)]).encode()
+
+
+@pytest.fixture(scope="module")
+def dataset(stack: Stack) -> Json:
+    return stack.client.upload(hostile_table(), name=FILE)
+
+
+def button(page: Page, name: str):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def card(page: Page, title: str):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def drawn(page: Page, title: str, expression: str):
+    """Something of what Plotly was given for the plot of this card."""
+    expect(card(page, title).locator(".scatterlayer .trace").first).to_be_attached()
+    return card(page, title).locator(".plot").evaluate(f"({{data, layout}}) => {expression}")
+
+
+def assert_only_text(page: Page) -> None:
+    assert page.locator("main img, main script, main a[href='x'], main svg a").count() == 0
+
+
+def assert_fits_a_phone(page: Page) -> None:
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: list[int], tmp_path: Path) -> None:
+    page, fetched = stranger, []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto("/datasets")
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.get_by_role("alert")).to_contain_text("unknown or revoked")
+    refusals.remove(401)
+    page.keyboard.type(f"{KEY}\n")
+
+    page.locator("input[type=file]").set_input_files(
+        {"name": FILE, "mimeType": "", "buffer": hostile_table()}
+    )
+    expect(card(page, "How it was read")).to_contain_text("comma")
+    expect(page.get_by_role("heading", level=1)).to_have_text(FILE)
+    expect(card(page, "Columns")).to_contain_text(FEATURE)
+    assert_only_text(page)
+
+    page.get_by_role("link", name="New job").click()
+    page.get_by_label("Method", exact=True).select_option("fista")
+    page.get_by_label("l2 penalty").fill("-1")
+    expect(page.get_by_label("l2 penalty")).to_have_attribute("aria-invalid", "true")
+    refusals.remove(422)
+    page.get_by_label("l2 penalty").fill("1e-3")
+    expect(page.get_by_text("It starts with")).to_contain_text("fista")
+    assert not any("plotly" in url for url in fetched)
+    page.keyboard.press("Enter")
+
+    expect(page.get_by_text("Proven optimal.")).to_be_visible()
+    expect(card(page, "Solution").get_by_role("row").nth(1)).to_contain_text(FEATURE)
+    expect(card(page, "Where the time went")).to_contain_text("Solving")
+    assert drawn(page, "Convergence", "layout.yaxis.type") == "log"
+    assert drawn(page, "Convergence", "data[0].y.at(-1)") <= 1e-6
+    page.get_by_role("slider", name="Iterate").press("Home")
+    expect(card(page, "Solution")).to_contain_text("0 of 2 not zero")
+    with page.expect_download() as download:
+        button(page, "SQL").click()
+    assert FEATURE in Path(download.value.path()).read_text()
+    assert_only_text(page)
+    assert_fits_a_phone(page)
+
+    assert not any(KEY in url for url in fetched)
+    assert KEY not in page.evaluate("JSON.stringify(localStorage)")
+    assert page.context.cookies() == []
+    button(page, "Sign out").click()
+    expect(page.get_by_label("API key")).to_be_visible()
+
+
+def test_a_link_signs_in_once_and_leaves_no_trace(
+    stranger: Page, stack: Stack, store: Store, refusals
+) -> None:
+    url = str(stack.client.base_url)
+    link = sign_in_link(store, url, "/pools")
+    stranger.goto(link)
+    expect(card(stranger, "cpu").get_by_role("row")).to_have_count(2)
+    assert KEY not in link
+    assert stranger.url == f"{url}/pools"
+
+    button(stranger, "Sign out").click()
+    expect(stranger.get_by_label("API key")).to_be_visible()
+    stranger.goto(link)
+    expect(stranger.get_by_text("That link has been used")).to_be_visible()
+    refusals.remove(401)
+
+
+def test_revoking_a_key_signs_its_browser_out(stranger: Page, store: Store, refusals: list[int]) -> None:
+    id, secret = keys.create(store.database, "laptop")
+    stranger.goto("/pools")
+    stranger.get_by_label("API key").fill(secret)
+    button(stranger, "Sign in").click()
+    expect(card(stranger, "cpu")).to_be_visible()
+    keys.revoke(store.database, id)
+    expect(stranger.get_by_text("its key was revoked")).to_be_visible()
+    refusals.remove(401)
+
+
+def test_a_running_job_is_plotted_live_and_can_be_cancelled(page: Page, stack: Stack) -> None:
+    page.goto(f"/jobs/{submit_slow(stack.client)['id']}")
+    seen = drawn(page, "Convergence", "data[0].x.at(-1)")
+    page.wait_for_function(
+        "seen => document.querySelector('.js-plotly-plot').data[0].x.at(-1) > seen", arg=seen
+    )
+    button(page, "Cancel").click()
+    expect(page.locator(".heading .badge")).to_have_text("Cancelled")
+    expect(page.get_by_text("Stopped early.")).to_be_visible()
+    assert drawn(page, "Convergence", "data[0].x.length") <= 400
+
+    page.get_by_label("Find by name").fill("59")
+    expect(card(page, "Solution").get_by_role("row")).to_have_count(2)
+    button(page, "Delete").click()
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
+
+
+def test_methods_are_compared(page: Page, dataset: Json) -> None:
+    page.goto(f"/comparisons/new?dataset={dataset['id']}")
+    button(page, "Remove solver 3").click()
+    first, second = (page.get_by_role("group", name=f"Solver {n}") for n in (1, 2))
+    first.get_by_label("Method", exact=True).select_option("gd")
+    second.get_by_label("Method", exact=True).select_option("lbfgs")
+    second.get_by_label("Label").fill(LABEL)
+    button(page, "Run the comparison").click()
+
+    expect(page.get_by_text("ranks first.")).to_be_visible()
+    page.get_by_role("radio", name="Iterations").check()
+    expect(page.get_by_text(re.compile(r"in \d+ iterations"))).to_contain_text(f"{LABEL} ranks first.")
+    expect(card(page, "Ranking").get_by_role("link")).to_have_text([LABEL, "gd"])
+    assert drawn(page, "Convergence", "[data.length, layout.xaxis.title.text]") == [2, "Iterations"]
+    page.evaluate(
+        "Plotly.Fx.hover(document.querySelector('.js-plotly-plot'), [{curveNumber: 1, pointNumber: 1}])"
+    )
+    expect(page.locator(".hoverlayer .name")).to_have_text(LABEL)
+    assert_only_text(page)
+    button(page, "gd").click()
+    page.wait_for_function("() => document.querySelector('.js-plotly-plot').data.length === 1")
+
+    with page.expect_download() as download:
+        button(page, "Ranking as CSV").click()
+    assert "mine" in Path(download.value.path()).read_text()
+    assert_fits_a_phone(page)
+    page.get_by_role("link", name="Edit a copy").click()
+    expect(second.get_by_label("Label")).to_have_value(LABEL)
+    assert_fits_a_phone(page)
+
+
+def test_the_list_filters_jobs_and_compares_those_ticked(page: Page, stack: Stack) -> None:
+    table, labels = stack.client.upload(TABLE_B, name="b.csv"), {"by": LABEL}
+    for method, stop in (("gd", {"max_iterations": 0}), ("fista", {})):
+        stack.client.submit(table, FIT_B, solver={"method": method}, stop=stop, labels=labels)
+    page.goto("/")
+    page.get_by_label("Label").fill(f"by={LABEL}")
+    expect(page.locator("tbody .tag")).to_have_text([f"by={LABEL}"] * 2)
+    page.get_by_label("Outcome").select_option(label="Iteration limit")
+    page.reload()
+    expect(page.locator("tbody .badge")).to_have_text(["Iteration limit"])
+    page.get_by_label("State").select_option(label="Failed")
+    expect(page.get_by_text("No job matches")).to_be_visible()
+
+    page.goto(f"/jobs?dataset={table['id']}")
+    for at in range(2):
+        page.get_by_role("checkbox").nth(at).check()
+    assert_fits_a_phone(page)
+    button(page, "Compare 2 jobs").click()
+    expect(page.get_by_text("fista ranks first.")).to_be_visible()
+
+
+def test_the_code_that_a_form_shows_makes_the_same_job(
+    page: Page, stack: Stack, dataset: Json, monkeypatch
+) -> None:
+    page.goto(f"/jobs/new?dataset={dataset['id']}")
+    page.get_by_label("Method", exact=True).select_option("fista")
+    page.get_by_text("Settings of fista").click()
+    page.get_by_label("Restart").uncheck()
+    page.get_by_text("Roles of columns").click()
+    page.locator("[data-field='problem.features']").click()
+    page.get_by_label(FEATURE, exact=True).check()
+    monkeypatch.setenv("OPTSERVE_API_KEY", KEY)
+
+    code = page.get_by_role("region", name="The request as code")
+    subprocess.run(
+        code.text_content(), shell=True, check=True, capture_output=True, env=os.environ | {"no_proxy": "*"}
+    )
+    page.get_by_role("radio", name="Python").check()
+    exec(code.text_content(), {})
+
+    made = stack.client.call("GET", "/v1/jobs", params={"limit": 2})["items"]
+    found = [(job["problem"]["target"], job["problem"]["features"], job["solver"]["restart"]) for job in made]
+    assert found == [(TARGET, [FEATURE], False)] * 2
+
+
+def test_a_ball_in_the_plane_is_animated(page: Page, stack: Stack, dataset: Json) -> None:
+    problem = {"kind": "enclosing_ball", "exclude": [TARGET]}
+    job = stack.client.submit(dataset, problem, solver={"method": "frank-wolfe"}, stop={"max_iterations": 3})
+    page.goto(f"/jobs/{job['id']}")
+    assert drawn(page, "In the plane", "data[0].marker.color.reduce((a, b) => a + b)") == pytest.approx(1)
+    expect(card(page, "In the plane").locator(".xtitle")).to_have_text(FEATURE)
+    assert_only_text(page)
+    with page.expect_response(lambda reply: reply.url.endswith("/points?iteration=1")):
+        button(page, "Play").click()
+
+
+def test_failures_say_what_went_wrong(page: Page, stack: Stack, refusals: list[int]) -> None:
+    page.goto("/datasets")
+    page.locator("input[type=file]").set_input_files(
+        {"name": "a", "mimeType": "", "buffer": b"a,b\n1,2\n3,4,5\n"}
+    )
+    expect(page.get_by_role("alert")).to_contain_text("Line 3")
+    counts = stack.client.upload(npz(X=np.eye(2), y=np.array([1.0, -1.0])))
+    page.goto(f"/jobs/{stack.client.submit(counts, {'loss': 'poisson'})['id']}")
+    expect(page.get_by_role("alert")).to_contain_text("0 or more")
+    page.goto("/jobs/job_gone")
+    expect(page.get_by_role("alert")).to_contain_text("Not found")
+    refusals.remove(404)
+
+
+def test_the_api_reference_works_offline(page: Page) -> None:
+    page.goto("/docs#/pools/list_pools")
+    button(page, "Try it out").click()
+    button(page, "Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text("longest_wait")
