@@ -44,7 +44,7 @@ def refusals() -> list[int]:
 
 @pytest.fixture
 def stranger(browser: Browser, stack: Stack, refusals: list[int]) -> Iterator[Page]:
-    """A page that is not signed in. It may log no error, run no script of a user's, and call no other host."""
+    """A page that is not signed in. It may log no error, open no alert, and call no other host."""
     url, faults = str(stack.client.base_url), []
 
     def logged(message: ConsoleMessage) -> None:

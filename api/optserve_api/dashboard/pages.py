@@ -17,7 +17,7 @@ STATIC = Path(__file__).with_name("static")
 # The script in the page decides what each of these shows.
 SECTIONS = ("jobs", "comparisons", "datasets", "batches", "pools")
 
-# Plotly fills an empty <style> through the CSSOM, hence the digest of no text, and it styles exponents inline.
+# Plotly fills an empty <style> by script, hence the digest of no text, and it styles exponents inline.
 _EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; style-src-attr 'unsafe-inline'; "
