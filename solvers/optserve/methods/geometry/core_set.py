@@ -10,7 +10,7 @@ from optserve.arrays import EPSILON, Array
 from optserve.methods.base import Method, Stuck
 from optserve.methods.geometry import subset_kernels
 from optserve.methods.geometry.base import Surveyed
-from optserve.methods.geometry.head_starts import from_primal
+from optserve.methods.geometry.head_starts import from_primal, likely_rows
 from optserve.models.geometry import KINDS
 from optserve.problems.simplex.classifiers import Svm
 from optserve.problems.simplex.points import Rows
@@ -51,7 +51,7 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
     head_start: bool = setting(
         False,
         "boolean",
-        "Begin by solving on evenly spaced rows; for a large linear l2_svm, from its squared_hinge fit.",
+        "Begin by solving on a sample of the rows; for a large linear l2_svm, from its squared_hinge fit.",
     )
 
     def init(self, problem: SimplexProblem, x: Array, rng: Generator) -> CoreSetState:
@@ -60,8 +60,8 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
             if isinstance(problem, Svm) and isinstance(problem.space, Flat) and problem.rows > _MOST_SOLVED:
                 mix = from_primal(problem) or mix
             else:
-                spaced = np.arange(0, problem.rows, -(-problem.rows // self._batch(problem, 0)))
-                mix, reserve = _improved(problem, mix, np.union1d(mix.rows, spaced))
+                rows = likely_rows(problem, self._batch(problem, 0))
+                mix, reserve = _improved(problem, mix, np.union1d(mix.rows, rows))
         return self._surveyed(problem, mix, reserve)
 
     def step(self, problem: SimplexProblem, state: CoreSetState, rng: Generator) -> CoreSetState:

@@ -1,11 +1,22 @@
-"""Weights for a linear support vector machine, from the slacks of its primal fit."""
+"""Where the core-set method can begin, to save passes."""
 
 import numpy as np
 
 import optserve
 from optserve.problems.simplex.classifiers import Svm
+from optserve.problems.simplex.points import Rows
+from optserve.problems.simplex.problem import SimplexProblem
 from optserve.problems.simplex.spaces import Mix
-from optserve.problems.simplex.surveys import groups_of
+from optserve.problems.simplex.surveys import groups_of, survey
+
+
+def likely_rows(problem: SimplexProblem, count: int) -> Rows:
+    """Some evenly spaced, and those with the least b: for a ball, the farthest from the middle."""
+    points = problem.points
+    if points.streamed or (linear := points.block.linear) is None:
+        return np.arange(0, points.count, -(-points.count // count))
+    (lowest,) = survey(points, [(points.block, linear)], np.empty(0, np.intp), 1, count).lowest
+    return np.append(lowest, np.arange(0, points.count, -(-4 * points.count // count)))
 
 
 def from_primal(problem: Svm) -> Mix | None:
