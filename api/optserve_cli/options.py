@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 from optserve_client import InvalidInput
@@ -69,8 +68,8 @@ class Options:
         return None
 
     def _unknown(self, option: str, name: str) -> str:
-        known = {field.path[-1] for form in (self._request, self._reading) for field in form.fields}
-        guess = "".join(f"did you mean {flag(each)}? " for each in get_close_matches(name, known, 1))
+        close = self._request.nearest(name) or self._reading.nearest(name)
+        guess = f"did you mean {flag(close.path[-1])}? " if close else ""
         return f"there is no option {option}; {guess}`optserve options` lists them"
 
 

@@ -110,7 +110,12 @@ class Session:
             datasets = [
                 self._upload(source, given, key and f"{key}/{i}") for i, source in enumerate(given.sources)
             ]
-            fields = {"datasets": datasets, **given.fields(_columns(*datasets))}
+            # One that the server had already may go by another name there.
+            labelled = [
+                {"dataset": each, "label": Path(source).name} if each.reused else each
+                for each, source in zip(datasets, given.sources, strict=True)
+            ]
+            fields = {"datasets": labelled, **given.fields(_columns(*datasets))}
         if methods:
             fields["solvers"] = options.solvers(methods, self._client.form(Job.route))
         self._see_through(
@@ -140,7 +145,7 @@ class Session:
     def upload(self, words: Sequence[str]) -> None:
         given = Options(words, Form([]), self._client.form(Dataset.route))
         dataset = self._upload(_only(given), given, announce=False)
-        self._print(dataset.json, summaries.of_dataset(dataset))
+        self._print(dataset.json, summaries.of_dataset(dataset, _only(given)))
 
     def predict(self, id: str, words: Sequence[str], output: str | None) -> None:
         job = self._client.job(id)
@@ -216,7 +221,7 @@ class Session:
             bar.show(f"reading {source}")
             dataset.wait()
         if announce:
-            self._note(summaries.heading(dataset))
+            self._note(summaries.heading(dataset, source))
         return dataset
 
     def _find(self, id: str) -> Job | Comparison:

@@ -81,22 +81,22 @@ def of_grade(grade: Grade) -> list[str]:
     return table(rows, INDENT) + warned(result.get("warnings", ()))
 
 
-def of_dataset(dataset: Dataset) -> list[str]:
+def of_dataset(dataset: Dataset, source: str) -> list[str]:
     reading = ", ".join(
         f"{name} {value!r}" for name, value in (dataset.reading or {}).items() if value is not None
     )
     columns = [(each["name"], each["type"], f"{each['missing']:,} missing") for each in dataset.table]
     return [
-        f"{dataset.id}  {heading(dataset)}",
+        f"{dataset.id}  {heading(dataset, source)}",
         f"read with {reading}",
         *table(columns, INDENT),
         *warned(dataset.warnings),
     ]
 
 
-def heading(dataset: Dataset) -> str:
+def heading(dataset: Dataset, source: str) -> str:
     shape = f"{_counted(dataset.rows or 0, 'row')}, {_counted(dataset.columns or 0, 'column')}"
-    return f"{dataset.name or 'data'}: {shape}{' (already on the server)' * dataset.reused}"
+    return f"{source}: {shape}{' (already on the server)' * dataset.reused}"
 
 
 def of_jobs(jobs: Iterable[Job]) -> list[str]:

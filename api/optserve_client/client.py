@@ -9,7 +9,7 @@ from optserve_client import datasets, files
 from optserve_client.comparisons import Comparison, Grade
 from optserve_client.connection import Connection, Json
 from optserve_client.datasets import Dataset
-from optserve_client.errors import InvalidInput
+from optserve_client.errors import InvalidInput, NotFound
 from optserve_client.fields import Form
 from optserve_client.jobs import Job
 from optserve_client.replies import Reply, Resource, pages
@@ -145,6 +145,8 @@ class Client:
 
     def form(self, route: str) -> Form:
         """The fields that this server takes when something is created at this route."""
+        if route not in self._openapi["paths"]:
+            raise NotFound(f"{self.url} has no route {route}; it may be older than this client")
         return (Form.of_query if route == Dataset.route else Form.of_body)(self._openapi, route)
 
     @cached_property

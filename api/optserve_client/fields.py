@@ -5,6 +5,7 @@ So a field can be given by its name alone, as in `optserve.solve`, also one that
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from optserve_client.connection import Json
@@ -54,7 +55,7 @@ class Form:
     def fill(self, given: Mapping[str, Any]) -> Json:
         """The body of a request. An unknown field is passed on, for the server to say what is wrong."""
         body: Json = {}
-        paths = {name: each.path if (each := self.find(name, given)) else ("problem", name) for name in given}
+        paths = {name: self._place(name, given) for name in given}
         for name in sorted(given, key=lambda name: len(paths[name])):
             *sections, last = paths[name]
             place = body
@@ -63,6 +64,18 @@ class Form:
                 place[section] = place = dict(inner) if isinstance(inner, Mapping) else {}
             place[last] = given[name]
         return body
+
+    def nearest(self, name: str) -> Field | None:
+        """The field that a misspelt name may have meant."""
+        close = get_close_matches(name, {each.path[-1] for each in self.fields}, 1, cutoff=0.75)
+        return self.find(close[0], {}) if close else None
+
+    def _place(self, name: str, given: Mapping[str, Any]) -> tuple[str, ...]:
+        if field := self.find(name, given):
+            return field.path
+        if field := self.nearest(name):
+            return (*field.path[:-1], name)
+        return ("problem", name) if self.find("problem", {}) else (name,)
 
 
 def _chosen(key: str, given: Mapping[str, Any]) -> Any:

@@ -23,10 +23,10 @@ from optserve_store.settings import Settings
 from optserve_store.store import Store
 from optserve_store.webhooks import WebhookSpec
 from tests.service.backing import PATIENCE_SECONDS, eventually
-from tests.service.conftest import embedded_only, started
-from tests.service.examples import FIT_B, TABLE_B
+from tests.service.conftest import embedded_only
+from tests.service.examples import FIT_B
 from tests.service.rows import enqueue
-from tests.service.stack import Client, Json
+from tests.service.stack import Client, Json, Stack
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 TOKEN = "a-token-in-the-path"
@@ -70,40 +70,40 @@ def receiver() -> Iterator[Receiver]:
         receiver.shutdown()
 
 
-def test_a_webhook_is_signed_and_repeated_until_it_is_taken(receiver: Receiver, tmp_path) -> None:
+def test_a_webhook_is_signed_and_repeated_until_it_is_taken(
+    stack: Stack, table: Json, receiver: Receiver
+) -> None:
     receiver.statuses = [307]
-    with started(tmp_path, None, webhook_hosts=f"hooks.invalid, {receiver.host}") as stack:
-        client = stack.client
-        table = client.upload(TABLE_B)
-        job = client.submit(table, FIT_B, webhook=receiver.webhook)
+    client = stack.client
+    job = client.submit(table, FIT_B, webhook=receiver.webhook)
 
-        (id, message), again = receiver.message(), receiver.message()
-        account = eventually(
-            lambda: (now := client.call("GET", f"/v1/webhooks/{id}"))["state"] != "pending" and now
-        )
+    (id, message), again = receiver.message(), receiver.message()
+    account = eventually(
+        lambda: (now := client.call("GET", f"/v1/webhooks/{id}"))["state"] != "pending" and now
+    )
 
-        assert message == {"type": "job.finished", "timestamp": job["ended_at"], "data": job}
-        assert again == (id, message)
-        assert (account["state"], account["attempts"], account["subject"]) == ("delivered", 2, job["id"])
-        assert client.call("GET", "/v1/webhooks", params={"subject": job["id"]})["items"] == [account]
-        shown = json.dumps([job, account]) + stack.log()
-        assert "answered 307" in shown
-        assert SECRET[6:] not in shown
-        assert TOKEN not in shown
-        client.delete(f"/v1/jobs/{job['id']}")
-        assert client.get(f"/v1/webhooks/{id}").status_code == 404
+    assert message == {"type": "job.finished", "timestamp": job["ended_at"], "data": job}
+    assert again == (id, message)
+    assert (account["state"], account["attempts"], account["subject"]) == ("delivered", 2, job["id"])
+    assert client.call("GET", "/v1/webhooks", params={"subject": job["id"]})["items"] == [account]
+    shown = json.dumps([job, account]) + stack.log()
+    assert "answered 307" in shown
+    assert SECRET[6:] not in shown
+    assert TOKEN not in shown
+    client.delete(f"/v1/jobs/{job['id']}")
+    assert client.get(f"/v1/webhooks/{id}").status_code == 404
 
 
 @embedded_only
 @pytest.mark.parametrize(
     ("change", "field", "words"),
     [
-        ({}, "webhook.url", "OPTSERVE_WEBHOOK_HOSTS"),
+        ({"url": "https://hooks.invalid/"}, "webhook.url", "OPTSERVE_WEBHOOK_HOSTS"),
         ({"url": "file:///hook"}, "webhook.url", "https://host/path"),
         ({"secret": "whsec_c2hvcnQ="}, "webhook.secret", "24 to 64 bytes"),
     ],
 )
-def test_no_host_is_allowed_by_default(
+def test_a_bad_webhook_is_refused_by_name(
     client: Client, table: Json, receiver: Receiver, change, field, words
 ) -> None:
     webhook = receiver.webhook | change
@@ -113,6 +113,10 @@ def test_no_host_is_allowed_by_default(
     assert (refusal.status_code, refusal.json()["field"]) == (422, field)
     assert words in refusal.text
     assert webhook["secret"] not in refusal.text
+
+
+def test_no_host_is_allowed_by_default(receiver: Receiver) -> None:
+    assert webhooks.refusal(Settings.model_construct(), receiver.host)
 
 
 @given(
