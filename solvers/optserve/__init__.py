@@ -10,6 +10,7 @@ from optserve.errors import InputError
 from optserve.losses.base import Loss
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
+from optserve.predicting.predictor import Predictions, Predictor
 from optserve.problems.base import Certificate, FiniteSum, Point, Problem
 from optserve.results import Metric, Result
 from optserve.settings import setting
@@ -31,6 +32,8 @@ __all__ = [
     "Metric",
     "Names",
     "Point",
+    "Predictions",
+    "Predictor",
     "Problem",
     "Progress",
     "Result",

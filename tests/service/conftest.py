@@ -15,7 +15,7 @@ STACKS = ["embedded", "deployed"]
 MAX_UPLOAD_BYTES = 8 * 2**20
 
 # The rescuer hardly runs, so that it cannot cover for a broken broker.
-HEALTHY = {"rescue_seconds": 3600, "max_upload_bytes": MAX_UPLOAD_BYTES}
+HEALTHY = {"rescue_seconds": 3600, "max_upload_bytes": MAX_UPLOAD_BYTES, "webhook_hosts": "127.0.0.1"}
 
 # For tests of what does not depend on the database or the broker.
 embedded_only = pytest.mark.parametrize("stack", ["embedded"], indirect=True)

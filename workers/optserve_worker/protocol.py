@@ -107,7 +107,7 @@ class Batch:
     )
     bounds: list[float | None] = field(default_factory=list)  # One for each metric.
     iterates: dict[int, bytes] = field(default_factory=dict)
-    labels: bytes | None = None
+    labels: tuple[bytes, bytes] | None = None  # The features' names, and their encoder.
     progress: dict[str, Any] | None = None
     checkpoint: tuple[int, str] | None = None  # Its iteration and its blob.
 

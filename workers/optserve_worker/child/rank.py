@@ -86,11 +86,10 @@ class Rank:
         if not all_have_it or self._shard is None:
             self._key = self._shard = None  # Frees the last one first.
             self._shard, self._key = self._read(request, share, comm), key
-        design, rows = self._shard
+        design, _ = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         resume = None if share.resume is None else checkpoints.read(self._blobs, share.resume)
-        features, budget = design.features.compact(), self._setup.max_iterate_bytes
-        recorder = solving.Recorder(features, budget, self._send, resume)
+        recorder = solving.Recorder(design.encoder, self._setup.max_iterate_bytes, self._send, resume)
         saver = Saver(comm, self._blobs, share)
 
         def observe(progress: Progress) -> None:
@@ -102,7 +101,7 @@ class Rank:
 
         watch.loaded()
         keywords = {"threads": int(threads), "observer": observe, "cancelled": cancelled, "resume": resume}
-        result = solving.fit(request, design, rows, comm=comm, **keywords)
+        result = solving.fit(request, design, comm=comm, **keywords)
         if comm.rank:
             return Done({})
         summary = solving.summary(request, design, result, watch)

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from numpy.typing import NDArray
-
 import optserve
 from optserve import Checkpoint, Metric, Progress, Result
 from optserve.comparing.timing import timed_solve
-from optserve.data import Design
+from optserve.data import Design, Encoder
+from optserve_store import predictors
 from optserve_store.packing import pack
 from optserve_worker.child.thinning import Thinning
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk, Done, Solve
@@ -23,7 +22,7 @@ BATCH_METRICS = 10_000
 def solve(request: Solve, desk: Desk) -> Done:
     watch, setup = Stopwatch(request), desk.setup
     design = desk.shelf.open(request.arrays).design(request.roles)
-    recorder = Recorder(design.features.compact(), setup.max_iterate_bytes, desk.send)
+    recorder = Recorder(design.encoder, setup.max_iterate_bytes, desk.send)
     watch.loaded()
     result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=desk.cancelled)
     return Done(summary(request, design, result, watch), recorder.last_batch(result))
@@ -41,16 +40,14 @@ class Stopwatch:
         self.loading = time.perf_counter() - self._started
 
 
-def fit(request: Solve, design: Design, rows: NDArray[Any] | None = None, **keywords: Any) -> Result:
-    """`rows` has the dataset's number for each row of a shard."""
-    roles = design.target_name, design.weights_name, design.offset_name
+def fit(request: Solve, design: Design, **keywords: Any) -> Result:
     solve: Callable[..., Result] = timed_solve if request.timed else optserve.solve
     return solve(
         design.X,
         design.y,
         weights=design.weights,
         offset=design.offset,
-        names=optserve.Names(design.features, *roles, rows=rows),
+        names=design.names,
         kind=request.model.name,
         method=request.method,
         start=request.start,
@@ -78,12 +75,14 @@ class Recorder:
 
     def __init__(
         self,
-        features: list[str] | range,
+        encoder: Encoder,
         budget: int,
         send: Callable[[Batch], None],
         resume: Checkpoint | None = None,
     ) -> None:
-        self._batch = Batch() if resume else Batch(labels=pack({"features": features}))
+        self._batch = Batch()
+        if resume is None:
+            self._batch.labels = pack({"features": encoder.features.compact()}), predictors.pack(encoder)
         self._budget = budget
         self._send = send
         self._thinning: Thinning | None = None

@@ -83,6 +83,6 @@ class SolveJob(Task):
 
     def _store_trace(self, db: Connection, batch: Batch) -> None:
         if batch.labels is not None:
-            trace.add_labels(db, self.lease.id, batch.labels)
+            trace.add_labels(db, self.lease.id, *batch.labels)
         trace.add_metrics(db, self.lease.id, batch.metrics, batch.bounds)
         trace.add_iterates(db, self.lease.id, batch.iterates)

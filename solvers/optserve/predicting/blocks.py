@@ -1,0 +1,81 @@
+"""Cuts whatever a user predicts for into blocks of encoded rows, so that memory stays small."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from optserve.data import Dataset, Design
+from optserve.data.encoding.counts import Counts
+from optserve.data.encoding.encoder import Encoder, TableEncoder, Unseen
+from optserve.data.ingestion import load
+from optserve.errors import InputError
+from optserve.features import listing
+from optserve.matrices import numbers
+
+BLOCK_CELLS = 2**22
+_SPARSE_BLOCK_ROWS = 32  # Such rows share few keys, and a block has a cell for each key in each row.
+
+
+def designs(encoder: Encoder, given: Any, outputs: int, unseen: Unseen) -> Iterator[Design]:
+    """`outputs` is about how many numbers the model makes of a row."""
+    if isinstance(given, np.ndarray) or sparse.issparse(given):
+        yield _positional(encoder, given, unseen)
+    elif isinstance(given, Mapping):
+        yield encoder.encode(_columns(given), unseen)
+    elif isinstance(given, Sequence) and not isinstance(given, str):
+        yield from _listed(encoder, given, outputs, unseen)
+    else:
+        dataset = given if isinstance(given, Dataset) else load(given)
+        rows = dataset.description.rows
+        length = max(1, BLOCK_CELLS // (dataset.description.entries // rows + outputs + 1))
+        for first in range(0, rows, length):
+            yield encoder.design(dataset, slice(first, min(first + length, rows)), unseen)
+
+
+def _columns(given: Mapping[Any, Any]) -> dict[str, Any]:
+    """A mapping of single values is one row."""
+    if all(np.ndim(values) == 0 for values in given.values()):
+        return {str(name): [value] for name, value in given.items()}
+    return {str(name): values for name, values in given.items()}
+
+
+def _listed(encoder: Encoder, rows: Sequence[Any], outputs: int, unseen: Unseen) -> Iterator[Design]:
+    if not rows:
+        raise InputError("there are no rows to predict for", field="rows")
+    if not all(isinstance(row, Mapping) for row in rows):
+        yield _positional(encoder, rows, unseen)
+    elif isinstance(encoder, TableEncoder):
+        # Only the keys that are needed, so that the rest of a wide row costs nothing.
+        needed = {*encoder.inputs, encoder.offset, encoder.exposure} & {key for row in rows for key in row}
+        if len(needed) * len(rows) > 8 * BLOCK_CELLS:
+            raise InputError(f"{len(rows):,} rows are too many to list; give them as a file", field="rows")
+        yield encoder.encode({name: [row.get(name) for row in rows] for name in needed}, unseen, len(rows))
+    else:
+        for first in range(0, len(rows), _SPARSE_BLOCK_ROWS):
+            block = rows[first : first + _SPARSE_BLOCK_ROWS]
+            columns = {key: [row.get(key) for row in block] for key in {key for row in block for key in row}}
+            try:
+                yield encoder.encode(columns, unseen, len(block))
+            except InputError as error:
+                place = f"counting from row {first}: " if first else ""
+                raise InputError(f"{place}{error}", field=error.field) from None
+
+
+def _positional(encoder: Encoder, given: Any, unseen: Unseen) -> Design:
+    """Values in the order of the columns that the model reads, with any offset and exposure last."""
+    roles = [name for name in (encoder.offset, encoder.exposure) if name is not None]
+    width, by_name = len(encoder.inputs) + len(roles), isinstance(encoder, TableEncoder) or roles
+    X = sparse.csr_array(given) if sparse.issparse(given) else given
+    if isinstance(X, Sequence):
+        X = np.array(X, object) if by_name else numbers(X, "rows", "rows")
+    if X.ndim != 2 or X.shape[1] != width:
+        order = listing([*encoder.inputs[:13], *roles]) if width < 14 else f"{width:,} columns"
+        raise InputError(f"each row must be {{name: value}}, or hold in order: {order}", field="rows")
+    if by_name:
+        X = X.toarray() if sparse.issparse(X) else X
+        return encoder.encode(dict(zip([*encoder.inputs, *roles], X.T, strict=True)), unseen)
+    if not np.isfinite(X.data if sparse.issparse(X) else (X := numbers(X, "rows", "rows"))).all():
+        raise InputError("rows must hold finite numbers", field="rows")
+    return Design(X, None, None, None, encoder, Counts(X.shape[0]), [], range(X.shape[0]))

@@ -1,0 +1,76 @@
+"""Writes the predictions for a dataset to a CSV or Parquet file, a block at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+from optserve.data import Counts, Dataset
+from optserve.data.encoding.encoder import Unseen
+from optserve.data.encoding.factors import label
+from optserve.errors import InputError
+from optserve.predicting.predictor import Predictions, Predictor
+from optserve.spreadsheets import inert
+
+Format = Literal["csv", "parquet"]
+Shown = Callable[[str], str]
+
+
+def write(
+    predictor: Predictor, dataset: Dataset, path: Path, format: Format, keep: Sequence[str], unseen: Unseen
+) -> Iterator[Counts]:
+    """One row for each of the dataset's, after its columns in `keep`. Yields the counts after each block."""
+    shown: Shown = inert if format == "csv" else str
+    kept = {name: _copier(dataset, name, shown) for name in keep}
+    counts, writer = Counts(), None
+    try:
+        for block in predictor.blocks(dataset, unseen=unseen):
+            rows, columns = range(counts.rows, counts.rows + len(block.predictions)), _columns(block, shown)
+            for name in kept.keys() & columns.keys():
+                raise InputError(f"the output has its own column {name!r}; rename that one", field="keep")
+            columns = {name: copy(rows) for name, copy in kept.items()} | columns
+            table = pa.table(list(columns.values()), names=list(map(shown, columns)))
+            writer = writer or (csv.CSVWriter if format == "csv" else parquet.ParquetWriter)(
+                path, table.schema
+            )
+            writer.write_table(table)
+            counts += block.counts
+            yield counts
+    finally:
+        if writer:
+            writer.close()
+
+
+def _columns(block: Predictions, shown: Shown) -> dict[str, Any]:
+    found = block.predictions
+    if found.ndim == 2:
+        return {f"prediction_{at}": column for at, column in enumerate(found.T)}
+    columns = {"prediction": found}
+    if found.dtype == object:
+        coded = pa.array(found).dictionary_encode()
+        columns["prediction"] = pa.array(map(shown, coded.dictionary.to_pylist())).take(coded.indices)
+    if block.scores is not None:
+        columns["score"] = block.scores
+    if block.probabilities is not None and block.classes is not None:
+        pairs = zip(block.classes, block.probabilities.T, strict=True)
+        columns |= {f"probability_{label(name)}": column for name, column in pairs}
+    return columns
+
+
+def _copier(dataset: Dataset, name: str, shown: Shown) -> Callable[[range], Any]:
+    """Gives some rows of a column as the file had them: text as text, and whole numbers with no point."""
+    stored = dataset.cells([name], dataset.rows(None))
+    values, texts = stored.column(name), stored.levels.get(name)
+    levels = None if texts is None else pa.array(map(shown, texts), pa.large_string())
+    with np.errstate(invalid="ignore"):
+        is_whole = not np.any((values % 1 > 0) | (abs(values) > 2**53))
+
+    def copy(rows: range) -> Any:
+        cells = pa.array(values[rows.start : rows.stop], from_pandas=True)
+        cells = cells.cast(pa.int64()) if is_whole else cells
+        return cells if levels is None else levels.take(cells)
+
+    return copy
