@@ -17,11 +17,10 @@ STATIC = Path(__file__).with_name("static")
 # The script in the page decides what each of these shows.
 SECTIONS = ("jobs", "comparisons", "datasets", "batches", "pools")
 
-# Plotly fills an empty <style> by script, hence the digest of no text, and it styles exponents inline.
-_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
+# Plotly writes styles into the page. No script can be written there, and nothing can be sent elsewhere.
 POLICY = (
-    f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; style-src-attr 'unsafe-inline'; "
-    "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff"}
 _PAGE_HEADERS = _HEADERS | {"Content-Security-Policy": POLICY, "Referrer-Policy": "no-referrer"}

@@ -14,11 +14,13 @@ const isColumns = (rule) => options(rule).some(({ items }) => items && isColumn(
 export const namesColumns = (rule) => isColumn(rule) || isColumns(rule);
 export const isSwitch = (rule) => rule.type === "boolean";
 
-function parse(text, rule) {
-  if (types(rule) === "string") return text;
+function parse(given, rule) {
+  if (types(rule) === "string") return given;
+  const text = given.trim();
   const list = options(rule).find(({ type }) => type === "array");
   if (types(rule) === "object" && !text.startsWith("{")) {
-    return Object.fromEntries(text.split(",").map((pair) => pair.split(/=(.*)/, 2).map((part) => part.trim())).map(([name, value = ""]) => [name, parse(value, options(rule)[0].additionalProperties ?? {})]));
+    const pairs = text.split(",").map((pair) => pair.split(/=(.*)/, 2).map((part) => part.trim()));
+    return Object.fromEntries(pairs.map(([name, value = ""]) => [name, parse(value, options(rule)[0].additionalProperties ?? {})]));
   }
   if (list && !/^[[{]/.test(text) && (types(rule) === "array" || text.includes(","))) {
     return text.split(",").map((part) => part.trim()).filter(Boolean).map((part) => parse(part, list.items ?? {}));
@@ -36,7 +38,7 @@ const write = (value) => (typeof value === "string" ? value : (JSON.stringify(va
 function text(attributes, rule, value, set) {
   const hint = types(rule) === "object" ? "name=value, …" : types(rule) === "array" ? "a, b, …" : "default";
   const placeholder = write(rule.default ?? hint).replace(/^\[(.*)\]$/, "$1");
-  const oninput = ({ target }) => set(target.value.trim() ? parse(target.value.trim(), rule) : undefined);
+  const oninput = ({ target }) => set(target.value ? parse(target.value, rule) : undefined);
   return h("input.input", { ...attributes, value: write(value), placeholder, autocomplete: "off", spellcheck: "false", oninput });
 }
 
@@ -63,7 +65,7 @@ function several(attributes, columns, value, set) {
 
   const box = (name) => h("label.check", h("input", { type: "checkbox", checked: chosen.has(name), onchange: ({ target }) => tick(name, target.checked) }), name);
   summarise();
-  return h("details", { ontoggle: () => boxes.firstChild || fill(boxes, columns.map(box)) }, summary, boxes);
+  return h("details", { ontoggle: () => boxes.firstChild || fill(boxes, [...new Set([...columns, ...chosen])].map(box)) }, summary, boxes);
 }
 
 /** `columns` are the names of the dataset's, if it is a table. */
@@ -74,7 +76,7 @@ export function control(attributes, rule, value, set, columns = []) {
   }
   if (rule.choices) return select(attributes, rule.choices, value, set);
   if (columns.length && isColumn(rule)) return choice(attributes, rule, columns, value, set, "none");
-  if (columns.length && isColumns(rule)) return several(attributes, columns, value, set);
+  if (columns.length && (isColumns(rule) || rule.ofColumns)) return several(attributes, columns, value, set);
   const listed = options(rule).map((option) => (option.type === "boolean" ? [true, false] : (option.enum ?? rule.enum)));
   if (listed.every(Boolean)) return choice(attributes, rule, listed.flat(), value, set, "default");
   return text(attributes, rule, value, set);

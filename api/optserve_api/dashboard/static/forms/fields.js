@@ -22,7 +22,7 @@ export const hasAny = (object, rules) => Object.keys(rules).some((name) => objec
 
 /**
  * A `place` has the `object` to write to, its `path` in the request, the dataset's `columns`, and `changed`,
- * which is called with a field's name. Beside its schema, a rule may have a `label`, `choices` and `needed`.
+ * which is called with a field's name. Beside its schema, a rule may have a `label`, `choices`, `needed` and `ofColumns`.
  */
 export function field(place, name, rule) {
   const [id, path] = [uniqueId(), [place.path, name].filter(Boolean).join(".")];

@@ -1,7 +1,7 @@
 // Numbers, times and names as people read them.
 
 const NONE = "–";
-const MARKS = { __proto__: null, ",": "comma", ".": "point", ";": "semicolon", "\t": "tab", " ": "space" };
+const MARKS = { __proto__: null, ",": "comma", ".": "point", ";": "semicolon", "\t": "tab", " ": "space", '"': "quote" };
 const known = (format) => (value, ...rest) => (value === null || value === undefined ? NONE : format(value, ...rest));
 const minus = (text) => text.replaceAll("-", "−");
 const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });

@@ -4,7 +4,7 @@ import { get } from "../lib/api.js";
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { hasEnded, latest } from "../lib/live.js";
-import { AXES, plot, seriesColour } from "../lib/plot.js";
+import { AXES, plot, seriesColour, spansDecades } from "../lib/plot.js";
 import { downloadButton, segments, select } from "./controls.js";
 import { MEASURES, curvesFigure, legend, profileFigure } from "./curves.js";
 import { card } from "./layout.js";
@@ -13,7 +13,7 @@ import { conclusion, effortTable, rankingTable } from "./ranking.js";
 function exporter(path, id, chosen, several) {
   const words = {};
   const input = (name, label) =>
-    h(".field", h("label", { for: name }, label), h("input.input", { id: name, maxlength: 255, placeholder: "the usual", oninput: ({ target }) => (words[name] = target.value) }));
+    h(".field", h("label", { for: name }, label), h("input.input", { id: name, maxlength: 255, placeholder: "default", oninput: ({ target }) => (words[name] = target.value) }));
   const file = (label, part, format, query = () => ({})) =>
     downloadButton(label, `${path}/${part}`, () => ({ format, ...query() }), `${id}${part === "export" ? "" : `-${part}`}.${format}`);
   const ranked = () => ({ by: chosen.by, accuracy: chosen.accuracy });
@@ -31,7 +31,7 @@ function exporter(path, id, chosen, several) {
 export function findings(view, { id, labels, datasets, accuracies, tolerance }) {
   const path = `/v1/comparisons/${id}`;
   const several = datasets.length > 1;
-  const chosen = { by: "seconds", accuracy: tolerance, dataset: datasets[0].name, measure: "gap", logX: false, hidden: new Set() };
+  const chosen = { by: "seconds", accuracy: tolerance, dataset: datasets[0].name, measure: "gap", hidden: new Set() };
   const colourOf = (label) => seriesColour(labels.indexOf(label));
   const chart = plot(view, "Each solver's convergence", { tall: true });
   const profileChart = several && plot(view, "The performance profile");
@@ -44,6 +44,8 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
   function drawPlots() {
     const own = curves.filter(({ dataset, iterations }) => dataset === chosen.dataset && iterations.length);
     chosen.y = proven() ? chosen.measure : "objective";
+    // Until the user chooses, the axis is logarithmic if the quick runs would otherwise be crushed against its start.
+    chosen.logX = logarithmic.checked = chosen.scale ?? spansDecades(own.map((curve) => curve[chosen.by].at(-1)));
     refill(measures, proven() && segments("Vertical axis", Object.entries(MEASURES), chosen.measure, choose("measure")));
     if (own.length) chart.draw(() => curvesFigure(own, labels, chosen));
     else chart.say(hasEnded(comparison) ? "No run left a curve." : "Waiting for the first run. A method's first run compiles its kernels, which is not timed.");
@@ -82,14 +84,14 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     h(".row.spread",
       several && labelled("Dataset", select({}, datasets.map(({ name }) => [name, name]), chosen.dataset, choose("dataset"))),
       labelled("Rank at a gap of", select({}, accuracies.map((each) => [each, format.gap(each)]), tolerance, choose("accuracy")))));
-  const logarithmic = h("label.check.soft", h("input", { type: "checkbox", onchange: ({ target }) => choose("logX")(target.checked) }), "Log cost");
+  const logarithmic = h("input", { type: "checkbox", onchange: () => choose("scale")(logarithmic.checked) });
   const effortCard = card("What each accuracy cost", { about: "The median over seeds. The least of each column is marked.", flush: true }, efforts);
   legend(key, labels, chosen.hidden, drawPlots);
 
   const elements = [
     verdict,
     bar,
-    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [logarithmic, measures] }, chart.element, key),
+    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [h("label.check.soft", logarithmic, "Log cost"), measures] }, chart.element, key),
     card("Ranking", { flush: true }, ranking),
     effortCard,
     several && card("Performance profile", { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." }, profileChart.element),

@@ -24,7 +24,7 @@ export function conclusion({ by, accuracy, items }, proven) {
   let rest = "";
   if (second?.cost.median === null) rest = " No other solver got there.";
   else if (overlaps) rest = [" It is too close to call against ", h("b", second.label), "."];
-  else if (second && first.cost.median > 0) rest = [" Next is ", h("b", second.label), `, which needs ${times(second.cost.median, first.cost.median)} that.`];
+  else if (second && first.cost.median > 0) rest = [" Next is ", h("b", second.label), `, at ${times(second.cost.median, first.cost.median)} the cost.`];
   return notice("good", `${first.label} ranks first.`, [`It reaches ${goal} in ${spent}.`, rest]);
 }
 

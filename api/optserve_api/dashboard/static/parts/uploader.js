@@ -15,7 +15,7 @@ export const sent = { id: null, file: null };
 export async function overrides(options, columns = []) {
   const place = { object: options, columns, changed() {} };
   const rules = (await catalog()).parameters("/v1/datasets").filter(({ name }) => name !== "name");
-  return h(".fields", rules.map(({ name, schema }) => field(place, name, schema)));
+  return h(".fields", rules.map(({ name, schema }) => field(place, name, { ...schema, ofColumns: name.endsWith("_columns") })));
 }
 
 /** `send` takes a file, and shows its progress or the refusal in `element`. */
