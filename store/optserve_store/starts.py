@@ -13,6 +13,7 @@ from optserve.arrays import Array
 from optserve.data import FeatureNames
 from optserve.matrices import numbers
 from optserve.problems import starts as checks
+from optserve.problems.brackets import BracketTraits
 from optserve.spec import Traits, unknown_field
 from optserve_store import packing
 from optserve_store.tables import starts
@@ -96,6 +97,8 @@ def _check_whole(start: Start, features: FeatureNames, traits: Traits, counted: 
     names = start.get("features")
     if names is not None and not np.array_equal(features.locate(names), np.arange(len(features))):
         raise InputError(f"start must have, in this order, the job's {features.listing()}", field="start")
+    if isinstance(traits, BracketTraits):  # Its solution has no fixed size, so the problem checks it.
+        return
     lists = (part if isinstance(part, list) else [part] for part in start.values())
     size = sum(item.size for items in lists for item in items if isinstance(item, np.ndarray))
     if counted and size != traits.variables:

@@ -22,9 +22,9 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import pointwise
-from optserve.arrays import EPSILON, Array, Indices, Operator, frozen, optional
+from optserve.arrays import Array, Indices, Operator, frozen, optional
 from optserve.iterative import conjugate_gradients, scaling
-from optserve.problems import rounding
+from optserve.problems import bounds, rounding
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
 from optserve.problems.penalties import soft
 
@@ -176,43 +176,27 @@ class Proof:
 
     def prove(self, gradient: Array, slack: float) -> None:
         """Record the bound of a feasible dual point, given X'(s u) + l2 w and the rows' total slack."""
-        w, penalty, noise = self.w, self.penalty, self._noise()
-        v = penalty.l2 * w - gradient[: len(w)]
-        reached = self.point.objective - max(slack, 0.0) - self._allowance()
-        if penalty.l2:
-            # The root of this slack moves by at most the noise's norm over sqrt(2 l2).
-            root = math.sqrt(max(penalty.slack(w, v), 0.0)) + math.sqrt(noise @ noise / (2 * penalty.l2))
-            self._record(reached - root * root - (float(noise @ abs(w)) if penalty.l1 or penalty.box else 0))
-        if penalty.l1:
-            # The dual is concave and 0 at u = 0, so shrinking u until v is free shrinks it no faster.
-            unpenalised = reached - penalty.smooth(w) - penalty.nonsmooth(w) + float(v @ w)
-            self._record(penalty.free_fraction(v + np.copysign(noise, v)) * unpenalised)
-        if self.point.objective - self.bound <= self.target:
-            return
-        # Take v to be anywhere within its noise, and pay for that at a credible size of each coefficient.
-        if reached - penalty.slack(w, v, noise) > self.bound + 0.01 * (self.point.objective - self.bound):
-            typical, move = (
-                self.problem.typical_entries(),
-                self.point.objective / (self.point.slope_size or 1),
-            )
-            reach = np.maximum(self._sizes, np.divide(move, typical, out=np.zeros(len(w)), where=typical > 0))
-            lost = EPSILON * self.point.slope_size * float(abs(self.design.columns.first_lift) @ reach)
-            self._record(reached - lost - penalty.slack(w, v, noise, reach))
+        problem, point, columns, w = self.problem, self.point, self.design.columns, self.w
+        own, sides = slice(len(w)), (problem.box.lower, problem.box.upper) if problem.box else (w[:0], w[:0])
+        strengths = bounds.Strengths(problem.ridge, problem.thresholds, *sides)
+        constant = float(abs(point.x[len(w) :]).sum()) + problem.offset_size
+        at = bounds.Evidence(point.objective, float(slack), point.slope_size, point.mean_curvature, constant)
+        v, error = problem.ridge[own] * w - gradient[own], rounding.sum_error(problem.rows)
 
-    def _record(self, bound: float) -> None:
-        self.bound = max(self.bound, bound) if math.isfinite(bound) else self.bound
+        def proven(typical: Array) -> float:
+            vectors = (problem.column_noise, columns.stored, columns.first_lift, columns.levels, typical)
+            scales = bounds.Scales(*vectors, error)
+            bound, hope = bounds.proven(w, self._sizes, v, strengths, scales, at, float(self.target))
+            self.bound = max(self.bound, bound)
+            return hope
+
+        # Measuring the typical entries may take a pass.
+        hope, gap = proven(w[:0]), point.objective - self.bound
+        mixed = problem.thresholds.any() and not problem.thresholds[own].all()
+        if gap > self.target and (mixed or hope > self.bound + 0.01 * gap):
+            proven(problem.typical_entries())
 
     def _noise(self) -> Array:
-        """The rounding error to expect in each entry of v."""
-        of_sums = self.point.slope_size * self.problem.column_noise
-        return of_sums + 4 * EPSILON * self.penalty.l2 * abs(self.w)
-
-    def _allowance(self) -> float:
-        """The rounding error to expect in the objective: from the sum, each z and the user's intercept."""
-        point, columns = self.point, self.design.columns
-        constant = float(abs(point.x[len(self.w) :]).sum()) + self.problem.offset_size
-        return (
-            rounding.sum_error(self.problem.rows) * point.objective
-            + point.slope_size * rounding.predictor_noise(columns, self._sizes, constant)
-            + point.mean_curvature * rounding.intercept_noise(columns, abs(self.w)) ** 2
-        )
+        ridge = self.problem.ridge[: len(self.w)]
+        noise: Array = bounds.noise_in_v(self.point.slope_size, self.problem.column_noise, ridge, abs(self.w))
+        return noise

@@ -37,7 +37,7 @@ def linear_problem(
     weights = None if weights is None else vectors.row_weights(weights, count, names, comm)
     with comm.agreeing():
         offset = None if offset is None else vectors.numeric(offset, count, "offset", names)
-        y = vectors.labels(y, count, names) if loss.target == "binary" else _in_range(y, count, loss, names)
+        y = vectors.labels(y, count, names) if loss.target == "binary" else in_range(y, count, loss, names)
     classes = None
     if loss.target == "binary":
         y, classes = vectors.signs(y, weights, loss.name, model.positive_label, names, comm)
@@ -78,7 +78,7 @@ def checked_design(
     return design
 
 
-def _in_range(values: Any, count: int, loss: Loss, names: Names) -> Array:
+def in_range(values: Any, count: int, loss: Loss, names: Names) -> Array:
     y, target = vectors.numeric(values, count, "target", names), names.role("target")
     if (limit := loss.outside(y)) is not None and limit[0].any():
         row = int(limit[0].argmax())

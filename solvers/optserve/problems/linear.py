@@ -71,6 +71,13 @@ class LinearProblem(FiniteSum):
         at_zero = pointwise.total_loss(self.loop, *targets.arguments(), self._level)
         self.null_objective = design.total(at_zero) / self.total_weight
 
+    def penalised(self, l2: float, l1: float) -> Self:
+        """The same problem with other strengths."""
+        other = copy.copy(self)
+        other.penalty = replace(self.penalty, l2=float(l2), l1=float(l1))
+        other.thresholds, other.ridge = self._on_coefficients(l1), self._on_coefficients(l2)
+        return other
+
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
         self.rows, self.total_weight, self.row_length = design.extent(targets.weights)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from optserve import pointwise
 from optserve.arrays import Array, frozen
@@ -29,8 +30,8 @@ def explain(problem: "LinearProblem", point: Point, target: float, rng: Generato
     directions, targets, x = Directions(problem), problem.targets, point.x
     # For these losses a row's slope is no larger than its loss.
     slopes = abs(pointwise.slopes(problem.loop, frozen(targets.y), problem.predictors(x)))
-    least = 4 * target * problem.total_weight / (1.0 if targets.weights is None else targets.weights)
-    pinned = (directions.sides == 0) | (slopes > np.clip(least, 1e-9, _PLAINLY_PINNED))
+    shares = (1.0 if targets.weights is None else targets.weights) / problem.total_weight
+    pinned = pinned_rows(directions.sides, slopes, shares, target)
     if not problem.design.total(not pinned.all()):
         return None
     # Likewise a variable that the gradient presses hard against its bound cannot be part of d.
@@ -42,6 +43,13 @@ def explain(problem: "LinearProblem", point: Point, target: float, rng: Generato
         if moved:
             return _account(directions, direction, moved)
     return None
+
+
+def pinned_rows(
+    sides: Array, slopes: Array, shares: Array | float, target: Array | float
+) -> NDArray[np.bool_]:
+    """If all rows are, a minimum exists. `slopes` are the sizes of the loss's first derivatives."""
+    return np.asarray((sides == 0) | (slopes > np.clip(4 * target / shares, 1e-9, _PLAINLY_PINNED)))
 
 
 def _account(directions: Directions, direction: Array, moved: int) -> str:
