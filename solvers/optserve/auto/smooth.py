@@ -62,7 +62,7 @@ class _Wary(SubsampledNewton):
         assert isinstance(state.iterate, LinearPoint)
         assert isinstance(problem, LinearProblem)
         curved = problem.design.total(int(np.count_nonzero(state.iterate.curvatures)))
-        if state.model and curved < problem.size and not (state.decrement and problem.penalty.l2):
+        if state.model and curved < problem.size and not (state.decrement and problem.penalty.least_l2):
             raise Stuck("too few rows had curvature")
         return super().step(problem, state, rng)
 

@@ -68,8 +68,7 @@ class Roles:
 
     def for_model(self, model: Any) -> Self:
         """With what the encoding needs to know of a `Model`."""
-        factors = getattr(model, "l2_factors", None)
-        factors = getattr(model, "penalty_factors", None) if factors is None else factors
+        factors = model.given_factors("l2") if hasattr(model, "given_factors") else None
         return replace(
             self,
             supervised=model.target is not None,

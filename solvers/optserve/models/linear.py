@@ -1,6 +1,7 @@
 """The linear model, as it is asked for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
@@ -8,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from optserve import registry, spec
+from optserve.arrays import Array
 from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.features import Features
@@ -18,16 +20,19 @@ from optserve.predicting import outputs
 from optserve.problems import box
 from optserve.problems.base import Problem
 from optserve.problems.inputs import linear_problem
+from optserve.problems.penalties import Penalty
 from optserve.problems.softmax import softmax_problem
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
 
 _VALUE = {"type": ["number", "null"]}
 _LISTED = [{"type": "array", "items": _VALUE}, {"type": "object", "additionalProperties": _VALUE}]
+_FACTORS = ("penalty_factors", "l2_factors", "l1_factors")
+_FACTOR = {"anyOf": [{"type": "null"}, *_LISTED]}
 _BOUND = {"anyOf": [_VALUE, *_LISTED]}
 
 # The fields that take {name: value}, and what each has for a feature that is not named.
-BY_NAME = {"lower": -np.inf, "upper": np.inf}
+BY_NAME = {"lower": -np.inf, "upper": np.inf, **dict.fromkeys(_FACTORS, 1.0)}
 
 
 @cache
@@ -54,6 +59,16 @@ class LinearModel(Model):
     upper: Any = setting(
         None, None, "The largest value of every coefficient, or of each in a list or by name.", **_BOUND
     )
+    penalty_factors: Any = setting(
+        None, None, "What multiplies each feature's l2 and l1, in a list or by name; 0 spares it.", **_FACTOR
+    )
+    l2_factors: Any = setting(None, None, "For l2 alone, in place of penalty_factors.", **_FACTOR)
+    l1_factors: Any = setting(None, None, "For l1 alone, in place of penalty_factors.", **_FACTOR)
+    standardize_penalty: bool = setting(
+        False,
+        "boolean",
+        "Penalise each coefficient times its column's standard deviation. It keeps its units.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,6 +79,8 @@ class LinearModel(Model):
         bounds = box.checked(*(None if key in named else getattr(self, key) for key in ("lower", "upper")))
         for name, value in (dict(zip(("lower", "upper"), bounds, strict=True)) | named).items():
             object.__setattr__(self, name, value)
+        for name in (name for name in _FACTORS if name not in named):
+            object.__setattr__(self, name, _factors(name, getattr(self, name)))
         label = self.positive_label
         if label is not None and self.target != "binary":
             raise InputError(
@@ -97,9 +114,43 @@ class LinearModel(Model):
         listed: dict[str, Any] = {key: features.spread(key, named[key], BY_NAME[key]) for key in named}
         return replace(self, **listed) if listed else self
 
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the coefficients may differ in their penalties."""
+        return self.standardize_penalty or any(getattr(self, name) is not None for name in _FACTORS)
+
+    def given_factors(self, of: str) -> Any:
+        """Those of "l2" or of "l1", before any standardising."""
+        own = getattr(self, f"{of}_factors")
+        return self.penalty_factors if own is None else own
+
+    def factors(self, variances: Array | None) -> tuple[Array | None, Array | None]:
+        """Of l2 and of l1, once they are lists. `variances` may have a leading axis of groups."""
+        l2, l1 = self.given_factors("l2"), self.given_factors("l1")
+        if variances is None or not self.standardize_penalty:
+            return l2, l1
+        squares = np.where(variances > 0, variances, 1.0)  # A constant column is left as it is.
+        return squares * (1.0 if l2 is None else l2), np.sqrt(squares) * (1.0 if l1 is None else l1)
+
+    def penalty(self, width: int, variances: Array | None) -> Penalty:
+        self._check_lengths(width)
+        factors = self.factors(variances) if width else (None, None)
+        return Penalty(self.l2, self.l1, box.spread(self.lower, self.upper, width), *factors)
+
+    def _check_lengths(self, features: int) -> None:
+        for name in BY_NAME:
+            if (
+                isinstance(values := getattr(self, name), np.ndarray)
+                and values.ndim
+                and len(values) != features
+            ):
+                raise InputError(
+                    f"{name} has {len(values)} values, but there are {features} features", field=name
+                )
+
     def traits(self, shape: Shape) -> Traits:
         loss = self.loss
-        box.check_length(self.lower, self.upper, shape.columns)
+        self._check_lengths(shape.columns)
         outputs = shape.classes if loss.target == "classes" else 1
         return Traits(
             kind=self.name,
@@ -136,10 +187,20 @@ class LinearModel(Model):
 
 def _named(field: str, given: Mapping[Any, Any]) -> dict[str, float] | None:
     least = -1e100 if field in ("lower", "upper") else 0.0
-    kept = {
-        str(name): value for name, value in given.items() if value not in (None, BY_NAME[field]) or not least
-    }
+    kept = {str(name): value for name, value in given.items() if value is not None}
     return {name: spec.number(field, value, least=least) for name, value in kept.items()} or None
+
+
+def _factors(field: str, given: Any) -> Array | None:
+    if given is None:
+        return None
+    with suppress(ValueError):
+        values = np.asarray(
+            [1.0 if each is None else each for each in given] if isinstance(given, list) else given
+        )
+        if values.dtype.kind in "iuf" and values.ndim == 1 and ((values >= 0) & (values <= 1e100)).all():
+            return values.astype(np.float64)
+    raise InputError(f"{field} must give finite numbers of 0 or more, in a list or by name", field=field)
 
 
 def _loss(given: Any, parameters: Mapping[str, Any]) -> Loss:

@@ -54,15 +54,8 @@ def _side(name: str, given: Any, free: float) -> Array | None:
     )
 
 
-def check_length(lower: Array | None, upper: Array | None, features: int) -> None:
-    for name, side in (("lower", lower), ("upper", upper)):
-        if isinstance(side, np.ndarray) and side.ndim and len(side) != features:
-            raise InputError(f"{name} has {len(side)} values, but there are {features} features", field=name)
-
-
 def spread(lower: Array | None, upper: Array | None, features: int) -> Box | None:
     if lower is None and upper is None:
         return None
-    check_length(lower, upper, features)
     sides = ((lower, -np.inf), (upper, np.inf))
     return Box(*(np.full(features, free if side is None else side) for side, free in sides))

@@ -26,7 +26,7 @@ from optserve.arrays import Array, Indices, Operator, frozen, optional
 from optserve.iterative import conjugate_gradients, scaling
 from optserve.problems import bounds, rounding
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
-from optserve.problems.penalties import soft
+from optserve.problems.penalties import absorbing, soft
 
 if TYPE_CHECKING:
     from optserve.problems.linear import LinearPoint, LinearProblem
@@ -72,7 +72,7 @@ class Proof:
         point, penalty, w = self.point, self.penalty, self.w
         if not self.design.intercept:
             return self.prove(point.gradient, 0.0)
-        v, imbalance = penalty.l2 * w - point.gradient[:-1], abs(point.gradient[-1])
+        v, imbalance = penalty.ridge * w - point.gradient[:-1], abs(point.gradient[-1])
         slack = penalty.slack(w, v, self._noise())
         if penalty.l1:
             share = penalty.free_fraction(v)
@@ -142,10 +142,11 @@ class Proof:
         free = slice(None) if variables is None else variables
         of_intercept = rounding.sum_error(self.problem.rows) * self.point.slope_size
         noise = np.append(self._noise(), of_intercept)[: self.problem.size][free]
+        ridge = absorbing(self.penalty, self.problem.width, self.problem.size)[free]
 
         def done(residual: Array) -> bool:
             left = soft(residual, noise / 2)
-            return float(left @ left) <= 0.2 * self.penalty.l2 * self.target
+            return float(left @ (left / ridge)) <= 0.2 * self.target
 
         right, step = self._pull(), np.zeros(self.problem.size)
         product = self.problem.restricted_product(curvature, variables)

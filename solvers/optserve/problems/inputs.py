@@ -10,12 +10,11 @@ from optserve.errors import InputError
 from optserve.losses.base import Loss
 from optserve.losses.kinked import Kinked
 from optserve.matrices import Matrix, Targets
-from optserve.problems import box, vectors
+from optserve.problems import vectors
 from optserve.problems.design import Columns, Design, measure
 from optserve.problems.kinked import KinkedProblem
 from optserve.problems.linear import LinearProblem, Presentation
 from optserve.problems.nonconvex import NonconvexProblem
-from optserve.problems.penalties import Penalty
 from optserve.problems.vectors import LARGEST, MUST_BE_FINITE
 from optserve.spec import Names
 
@@ -48,8 +47,15 @@ def linear_problem(
     if loss.of_residual:
         targets, origin = _residuals(targets, model.intercept, comm)
     design = checked_design(matrix, targets.weights, model.intercept, names, comm)
-    penalty = Penalty(model.l2, model.l1, box.spread(model.lower, model.upper, matrix.width))
+    penalty = model.penalty(matrix.width, variances(model, matrix, targets.weights, design))
     return _problem_class(loss)(design, targets, loss, penalty, Presentation(names, classes, origin))
+
+
+def variances(model: "LinearModel", matrix: Matrix, weights: Array | None, design: Design) -> Array | None:
+    """Of the columns, if the penalty needs them. They are about the means, with or without an intercept."""
+    if not model.standardize_penalty:
+        return None
+    return (design.columns if design.intercept else measure(matrix, weights, True, design.comm)[1]).squares
 
 
 def _problem_class(loss: Loss) -> type[LinearProblem]:

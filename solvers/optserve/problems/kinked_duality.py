@@ -65,7 +65,7 @@ class _Search:
         if (
             promising
             and error <= _NEARLY_FEASIBLE
-            and (problem.size <= MOST_FACTORED or not problem.penalty.l2)
+            and (problem.size <= MOST_FACTORED or not problem.penalty.least_l2)
         ):
             # An interior point keeps a little off the slopes even far from the kink. Putting such
             # rows on them leaves few to repair, and meets constraints that allow no other value.

@@ -56,8 +56,8 @@ class LinearProblem(FiniteSum):
         self.loss, self.penalty, self.presentation = loss, penalty, presentation
         self.width, self.size = design.width, design.width + design.intercept
         self.quadratic = loss.quadratic
-        self.thresholds = self._on_coefficients(penalty.l1)
-        self.ridge = self._on_coefficients(penalty.l2)
+        self.thresholds = self._on_coefficients(penalty.thresholds)
+        self.ridge = self._on_coefficients(penalty.ridge)
         self.loop = loss.loop()
         self.box = penalty.box and penalty.box.padded(self.size)
         self._use_rows(design, targets)
@@ -75,7 +75,8 @@ class LinearProblem(FiniteSum):
         """The same problem with other strengths."""
         other = copy.copy(self)
         other.penalty = replace(self.penalty, l2=float(l2), l1=float(l1))
-        other.thresholds, other.ridge = self._on_coefficients(l1), self._on_coefficients(l2)
+        other.thresholds = self._on_coefficients(other.penalty.thresholds)
+        other.ridge = self._on_coefficients(other.penalty.ridge)
         return other
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
@@ -91,8 +92,10 @@ class LinearProblem(FiniteSum):
             self._typical = rounding.typical_entries(self.design)
         return self._typical
 
-    def _on_coefficients(self, value: float) -> Array:
-        return np.where(np.arange(self.size) < self.width, value, 0.0)
+    def _on_coefficients(self, value: Array | float) -> Array:
+        values = np.zeros(self.size)
+        values[: self.width] = value
+        return values
 
     def mean(self, values: Array) -> float:
         """The weighted mean of a value for each row."""
@@ -232,7 +235,7 @@ class LinearProblem(FiniteSum):
 
     @property
     def may_be_unattained(self) -> bool:
-        return not (self.loss.attained or self.penalty.l2 or self.penalty.l1)
+        return not self.loss.attained and self.penalty.spares_some
 
     def warnings(self, x: Array) -> list[str]:
         columns, sizes = self.design.columns, abs(x[: self.width])

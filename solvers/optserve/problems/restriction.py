@@ -9,7 +9,6 @@ from optserve import pointwise
 from optserve.arrays import Indices, frozen
 from optserve.matrices.subsets import narrowed
 from optserve.problems.base import Point
-from optserve.problems.box import Box
 from optserve.problems.design import Columns
 from optserve.problems.linear import LinearProblem
 
@@ -29,9 +28,8 @@ def restricted(problem: LinearProblem, variables: Indices) -> tuple[LinearProble
     vars(part).pop("_importance", None)
     part.width, part.size = len(columns), len(variables)
     part.thresholds, part.ridge = problem.thresholds[variables], problem.ridge[variables]
-    if box := problem.box:
-        part.box = Box(box.lower[variables], box.upper[variables])
-        part.penalty = replace(problem.penalty, box=Box(box.lower[columns], box.upper[columns]))
+    part.penalty = problem.penalty.take(columns)
+    part.box = part.penalty.box and part.penalty.box.padded(part.size)
     part._use_rows(design, problem.targets)
     return part, share
 

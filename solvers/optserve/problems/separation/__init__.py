@@ -1,4 +1,4 @@
-"""Finds out whether an unpenalised loss has no minimum, and says which columns are to blame.
+"""Finds out whether the unpenalised columns leave no minimum, and says which columns are to blame.
 
 Some rows' losses fall for ever to one side: any row of a logistic loss, a zero of a Poisson one.
 There is no minimum exactly when a direction d, which the bounds allow, moves some of these rows to
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from optserve import pointwise
 from optserve.arrays import Array, frozen
 from optserve.problems.base import Point
+from optserve.problems.penalties import Penalty
 from optserve.problems.separation import search
 from optserve.problems.separation.directions import Directions
 
@@ -62,11 +63,17 @@ def _account(directions: Directions, direction: Array, moved: int) -> str:
         blamed, moved = np.flatnonzero(lone[: problem.width]).tolist(), lone_moved
     listed = ", ".join(map(problem.presentation.names.feature, blamed[:8]))
     listed += f" and {len(blamed) - 8} more" if len(blamed) > 8 else ""
-    if problem.loss.target == "binary":
+    if problem.loss.link_name != "log":
         feat = f"separate the classes in {moved} of {problem.rows} rows without an error in any other"
     else:
         feat = f"fit the zeros in {moved} of {problem.rows} rows ever better without moving any other"
     return (
         f"No minimum exists: column{'s' * (len(blamed) > 1)} {listed} can {feat}, so the loss keeps "
-        f'falling as the coefficients grow. Add a penalty, such as "l2": {1 / problem.rows:.1g}.'
+        f"falling as the coefficients grow. {cure(problem.penalty, problem.rows)}"
     )
+
+
+def cure(penalty: Penalty, rows: int) -> str:
+    if penalty.l2 or penalty.l1:
+        return "Their penalty factors are 0; raise them."
+    return f'Add a penalty, such as "l2": {1 / rows:.1g}.'

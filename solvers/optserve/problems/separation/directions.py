@@ -21,6 +21,8 @@ class Directions:
         self.problem, self.design = problem, problem.design
         self.sides = problem.loss.falling_side(problem.targets.y)
         self.lower, self.upper = np.full(problem.size, -np.inf), np.full(problem.size, np.inf)
+        held = np.flatnonzero(~problem.penalty.spares(problem.width))
+        self.lower[held] = self.upper[held] = 0.0
         if problem.box:
             self.lower[np.isfinite(problem.box.lower)] = self.upper[np.isfinite(problem.box.upper)] = 0.0
 

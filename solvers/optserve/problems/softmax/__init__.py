@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix, Targets
-from optserve.problems import box, vectors
-from optserve.problems.inputs import checked_design, counted_rows
-from optserve.problems.penalties import Penalty
+from optserve.problems import vectors
+from optserve.problems.inputs import checked_design, counted_rows, variances
 from optserve.problems.softmax.labels import encode
 from optserve.problems.softmax.problem import SoftmaxProblem
 from optserve.spec import Names
@@ -47,6 +48,7 @@ def softmax_problem(
             raise InputError(f"{message}; the limit for their product is {most:,}", field="target")
     matrix, targets = counted_rows(matrix, Targets(y, weights))
     design = checked_design(matrix, targets.weights, model.intercept, names, comm)
-    bounds = box.spread(model.lower, model.upper, matrix.width)
-    bounds = bounds and box.Box(bounds.lower.repeat(len(classes)), bounds.upper.repeat(len(classes)))
-    return SoftmaxProblem(design, targets, model.loss, Penalty(model.l2, model.l1, bounds), classes, names)
+    penalty = model.penalty(matrix.width, variances(model, matrix, targets.weights, design))
+    if penalty.box or model.is_uneven:
+        penalty = penalty.take(np.arange(matrix.width).repeat(len(classes)))
+    return SoftmaxProblem(design, targets, model.loss, penalty, classes, names)

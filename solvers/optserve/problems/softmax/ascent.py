@@ -20,7 +20,9 @@ _LONGEST = 0.05  # Of the rows.
 
 
 def ascended(problem: "SoftmaxProblem", rng: Generator) -> Array | None:
-    """Where a few passes lead from zero coefficients. None if the rows are much alike."""
+    """Where a few passes lead from zero coefficients. None if the rows are alike, or the penalties not."""
+    if problem.penalty.l2_factors is not None:
+        return None
     design, table = problem.design, problem.table(problem.start())
     reaches = problem.row_weights / (problem.total_weight * problem.penalty.l2)
     norms, intercepts = design.row_norms(np.ones(problem.width)), products.constants(design, table)

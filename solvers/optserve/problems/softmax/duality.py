@@ -21,7 +21,7 @@ from optserve.arrays import EPSILON, Array, Indices, Operator
 from optserve.iterative import conjugate_gradients, scaling
 from optserve.problems import rounding
 from optserve.problems.base import Certificate, Hint, NewtonModel
-from optserve.problems.penalties import soft
+from optserve.problems.penalties import absorbing, soft
 from optserve.problems.softmax import loops
 from optserve.problems.softmax.preconditioners import preconditioner
 from optserve.problems.softmax.products import centred
@@ -57,7 +57,7 @@ def certify(
             proof.try_model(hint)
     if budget > 0 and point.objective - proof.bound > target:
         proof.try_all_rows(budget)
-    settled = thrifty and problem.unpenalised and (proof.settled or _is_futile(problem, point))
+    settled = thrifty and problem.penalty.spares_some and (proof.settled or _is_futile(problem, point))
     return Certificate(proof.bound, settled)
 
 
@@ -75,7 +75,7 @@ class Proof:
         self, problem: "SoftmaxProblem", point: "SoftmaxPoint", target: float, rng: Generator
     ) -> None:
         self.problem, self.point, self.target, self.rng = problem, point, target, rng
-        self.penalty, self.w = problem.penalty, point.x[: problem.penalised]
+        self.penalty, self.w = problem.penalty, point.x[: problem.coefficients]
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
         self._curvature: SoftmaxCurvature | None = None
@@ -85,7 +85,10 @@ class Proof:
 
     def ridge_suffices(self) -> bool:
         """Whether a gradient well above its rounding error can be small enough for a proof."""
-        return 1e6 * self.problem.classes * float(self._noise @ self._noise) < self.penalty.l2 * self.target
+        return (
+            1e6 * self.problem.classes * float(self._noise @ self._noise)
+            < self.penalty.least_l2 * self.target
+        )
 
     def try_gradient(self, *, always: bool) -> None:
         """Use q = p. It is free without an intercept, and worth repairing if it is nearly enough."""
@@ -97,9 +100,9 @@ class Proof:
         return None
 
     def _gradient_slack(self) -> float:
-        gradient, l2 = self.point.gradient[: len(self.w)], self.penalty.l2
+        gradient, l2 = self.point.gradient[: len(self.w)], self.penalty.ridge
         if self.problem.balanced and self.ridge_suffices():
-            return float(gradient @ gradient) / (2 * l2)
+            return float(gradient @ (gradient / l2)) / 2
         return self.penalty.slack(self.w, l2 * self.w - gradient, self._entry_noise()[: len(self.w)])
 
     def try_model(self, model: NewtonModel) -> None:
@@ -125,9 +128,10 @@ class Proof:
         if problem.balanced:
             return None
         free = problem.free(self.point.x)
-        if problem.unpenalised and problem.box:
-            # A shift of all the classes escapes a bound on one side.
-            free |= np.isinf(problem.box.lower) | np.isinf(problem.box.upper)
+        if problem.box:
+            # With no penalty, a shift of all the classes escapes a bound on one side.
+            escapes = np.isinf(problem.box.lower) | np.isinf(problem.box.upper)
+            free |= escapes & problem.spared.repeat(problem.classes)
         return np.flatnonzero(free).astype(np.uint32)
 
     def preconditioner(self, free: Indices | None, budget: float) -> Operator:
@@ -163,10 +167,11 @@ class Proof:
         """The step in these variables, and the decrease that it predicts."""
         problem, free = self.problem, slice(None) if variables is None else variables
         noise = self._entry_noise()[free] / 2
+        ridge = absorbing(self.penalty, problem.coefficients, problem.size)[free]
 
         def done(residual: Array) -> bool:
             left = soft(residual, noise)
-            return float(left @ left) <= 0.2 * self.penalty.l2 * self.target or problem.late()
+            return float(left @ (left / ridge)) <= 0.2 * self.target or problem.late()
 
         right, step = self._pull(variables), np.zeros(problem.size)
         product = problem.restricted_product(self._exact(), variables)
@@ -199,12 +204,12 @@ class Proof:
     def _prove(self, gradient: Array, slack: float, step: Array) -> None:
         """Record the bound of a feasible dual point, given X'(s U) + l2 W and the rows' total divergence."""
         problem, point, w, penalty = self.problem, self.point, self.w, self.penalty
-        v, noise = penalty.l2 * w - gradient[: len(w)], self._entry_noise()[: len(w)]
+        v, noise = penalty.ridge * w - gradient[: len(w)], self._entry_noise()[: len(w)]
         sizes = problem.table(abs(point.x) + abs(step))  # Of the variables, here and at the minimum.
         reached = point.objective - max(slack, 0.0) - self._allowance(sizes)
-        if penalty.l2:
+        if penalty.least_l2:
             # The root of this slack moves by at most the noise's norm over sqrt(2 l2).
-            root = math.sqrt(max(penalty.slack(w, v), 0.0)) + math.sqrt(noise @ noise / (2 * penalty.l2))
+            root = math.sqrt(max(penalty.slack(w, v), 0.0)) + math.sqrt(noise @ (noise / penalty.ridge) / 2)
             self._record(reached - root * root - (0.0 if problem.balanced else float(noise @ abs(w))))
         if penalty.l1:
             # The dual is concave and 0 at u = 0, so shrinking u until v is free shrinks it no faster.
@@ -225,7 +230,7 @@ class Proof:
 
     def _entry_noise(self) -> Array:
         noise: Array = self._noise[: self.problem.height].repeat(self.problem.classes)
-        noise[: len(self.w)] += 4 * EPSILON * self.penalty.l2 * abs(self.w)
+        noise[: len(self.w)] += 4 * EPSILON * self.penalty.ridge * abs(self.w)
         return noise
 
     def _allowance(self, sizes: Array) -> float:

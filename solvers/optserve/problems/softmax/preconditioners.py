@@ -68,7 +68,7 @@ class Blocks(Record):
         factors, rough = [], True
         for spread, total in zip(table.T, totals, strict=True):
             weights, rows = curvature.weights / problem.total_weight * spread, None
-            ridge = problem.penalty.l2 * (features < problem.width) + _DAMPING * total * squares
+            ridge = np.append(problem.feature_ridge, 0.0)[features] + _DAMPING * total * squares
             if wanted < problem.rows:
                 rows, stands_for = problem.draw(wanted, rng, weights, problem.importance)
                 weights = stands_for * weights[rows]
@@ -147,7 +147,9 @@ class StiffMargins:
         sums = design.matrix.power_sums(weights)
         self._of_intercept = design.intercept / float(weights.sum())
         self._means = sums[0] * self._of_intercept
-        diagonal = np.maximum(sums[1] - sums[0] * self._means, _DAMPING * sums[1]) + self._problem.penalty.l2
+        diagonal = (
+            np.maximum(sums[1] - sums[0] * self._means, _DAMPING * sums[1]) + self._problem.feature_ridge
+        )
         self._scales = np.divide(1.0, diagonal, out=np.zeros(design.width), where=diagonal > 1e-300)
 
     def _row_products(self) -> Array:

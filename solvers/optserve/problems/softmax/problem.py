@@ -59,13 +59,10 @@ class SoftmaxProblem(FiniteSum):
     def __init__(
         self, design: Design, targets: Targets, loss: Loss, penalty: Penalty, labels: list[Any], names: Names
     ) -> None:
-        self.loss, self.penalty, self.labels, self.names = loss, penalty, labels, names
+        self.loss, self.labels, self.names = loss, labels, names
         self.classes, self.width, self.height = len(labels), design.width, design.width + design.intercept
-        self.size, self.penalised = self.height * self.classes, self.width * self.classes
-        self.thresholds = np.where(np.arange(self.size) < self.penalised, penalty.l1, 0.0)
-        self.box = penalty.box and penalty.box.padded(self.size)
-        # Whether the best coefficients of each feature add up to zero, or may as well.
-        self.balanced = not (penalty.l1 or penalty.box)
+        self.size, self.coefficients = self.height * self.classes, self.width * self.classes
+        self._use_penalty(penalty)
         self._use_rows(design, targets)
         # Not cached properties, whose lock would keep ranks that are threads out of the same round.
         self._typical: Array | None = None
@@ -75,6 +72,27 @@ class SoftmaxProblem(FiniteSum):
         shares = self.comm.all_reduce(own.astype(np.float64)) / self.total_weight
         self._levels = np.log(shares) if design.intercept else np.full(self.classes, -math.log(self.classes))
         self.null_objective = -float(shares @ self._levels)
+
+    def penalised(self, l2: float, l1: float) -> Self:
+        """The same problem with other strengths."""
+        other = copy.copy(self)
+        other._use_penalty(replace(self.penalty, l2=float(l2), l1=float(l1)))
+        other._lone = None
+        return other
+
+    def _use_penalty(self, penalty: Penalty) -> None:
+        self.penalty, self.thresholds = penalty, np.zeros(self.size)
+        self.thresholds[: self.coefficients] = penalty.thresholds
+        self.box = penalty.box and penalty.box.padded(self.size)
+        # Whether the best coefficients of each feature add up to zero, or may as well.
+        self.balanced = not (penalty.l1 or penalty.box)
+        # For each feature: its l2. For each row of the table: whether it has no penalty at all.
+        self.feature_ridge = np.broadcast_to(penalty.ridge, self.coefficients)[:: self.classes]
+        self.spared = np.append(penalty.spares(self.coefficients)[:: self.classes], True)[: self.height]
+
+    @property
+    def ridge(self) -> Array:
+        return np.append(self.feature_ridge, 0.0)[: self.height].repeat(self.classes)
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
@@ -89,7 +107,7 @@ class SoftmaxProblem(FiniteSum):
         return x.reshape(self.height, self.classes)
 
     def start(self) -> Array:
-        return self.inside(np.append(np.zeros(self.penalised), centred(self._levels))[: self.size])
+        return self.inside(np.append(np.zeros(self.coefficients), centred(self._levels))[: self.size])
 
     def inside(self, x: Array) -> Array:
         """Within the bounds. With no penalty, shifts that change no probability do what they can first."""
@@ -112,10 +130,10 @@ class SoftmaxProblem(FiniteSum):
         features = Features.of(self.names.features, self.width)
         W, self._of_start = starts.matched(solution, features, (self.classes,))
         x, given = self.start(), W.T
-        x[: self.penalised] = (centred(given) if self.balanced else given).ravel()
+        x[: self.coefficients] = (centred(given) if self.balanced else given).ravel()
         x = self.inside(x)
         if self.design.intercept and (levels := starts.intercept(solution, (self.classes,))) is not None:
-            x[self.penalised :] = centred(x[self.penalised :] + levels - self.intercepts(self.table(x)))
+            x[self.coefficients :] = centred(x[self.coefficients :] + levels - self.intercepts(self.table(x)))
         return x
 
     def warnings(self, x: Array) -> list[str]:
@@ -124,7 +142,7 @@ class SoftmaxProblem(FiniteSum):
     def evaluate(self, x: Array) -> SoftmaxPoint:
         curvatures = np.empty(len(self.design))
         gradient, (loss, slopes) = self._sweep(self.design, self.targets, x, curvatures)
-        w = x[: self.penalised]
+        w = x[: self.coefficients]
         smooth = float(loss) / self.total_weight + self.penalty.smooth(w)
         gradient = self._with_ridge(gradient, self.total_weight, x)
         objective = smooth + self.penalty.nonsmooth(w)
@@ -143,8 +161,10 @@ class SoftmaxProblem(FiniteSum):
         """sums / weight + l2 w, in place."""
         flat = sums.reshape(-1)
         flat *= 1 / weight
-        if self.penalty.l2 and self.penalised:
-            blas.daxpy(x, flat, n=self.penalised, a=self.penalty.l2)
+        if self.penalty.l2 and self.penalty.l2_factors is not None:
+            flat[: self.coefficients] += self.penalty.ridge * x[: self.coefficients]
+        elif self.penalty.l2 and self.coefficients:
+            blas.daxpy(x, flat, n=self.coefficients, a=self.penalty.l2)
         return flat
 
     def diagonal(self, point: Point) -> Array:
@@ -154,7 +174,7 @@ class SoftmaxProblem(FiniteSum):
     def diagonal_at(self, traces: float) -> Array:
         """It is the same for every class, so that steps keep each feature's coefficients balanced."""
         mean = traces / self.total_weight / (self.classes - 1) or 1.0
-        diagonal = np.append(mean * self.design.columns.squares + self.penalty.l2, mean)[: self.height]
+        diagonal = np.append(mean * self.design.columns.squares + self.feature_ridge, mean)[: self.height]
         return np.where(diagonal > 0, diagonal, 1.0).repeat(self.classes)
 
     def curvature(self, point: Point, rows: float, sampling: Sampling, rng: Generator) -> SoftmaxCurvature:
@@ -193,7 +213,7 @@ class SoftmaxProblem(FiniteSum):
     @cached_property
     def importance(self) -> Array:
         """Squared row norms with the columns standardised, apart from those that the ridge outweighs."""
-        squares = self.design.columns.stored**2 + self.penalty.l2 * self.classes
+        squares = self.design.columns.stored**2 + self.feature_ridge * self.classes
         return 1 + self.design.matrix.row_norms(
             np.divide(1, squares, np.zeros(self.width), where=squares > 1e-300)
         )
@@ -211,7 +231,7 @@ class SoftmaxProblem(FiniteSum):
         variables = np.arange(self.size, dtype=np.uint32) if variables is None else variables
         design, weights = self.design.take(curvature.rows), curvature.weights / self.total_weight
         hessian = products.hessian(design, weights, curvature.probabilities, variables)
-        hessian.flat[:: len(hessian) + 1] += self.penalty.l2 * (variables < self.penalised)
+        hessian.flat[:: len(hessian) + 1] += self.ridge[variables]
         return hessian
 
     def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
@@ -232,8 +252,8 @@ class SoftmaxProblem(FiniteSum):
     ) -> NewtonModel:
         """Shifts of a whole row of the table, along which no gradient points, are given curvature."""
         rows = self.whole_rows(variables)
-        if not (self.balanced or self.unpenalised):
-            rows = rows[(rows if variables is None else variables[rows])[:, 0] >= self.penalised]
+        if not self.balanced:
+            rows = rows[self.spared[(rows if variables is None else variables[rows])[:, 0] // self.classes]]
         hessian, plain = self.hessian(curvature, variables), self.restricted_product(curvature, variables)
         stiffness = hessian.diagonal()[rows].max(axis=1, initial=0.0)[:, None] / self.classes
         hessian[rows[:, :, None], rows[:, None, :]] += stiffness[:, :, None]
@@ -285,7 +305,7 @@ class SoftmaxProblem(FiniteSum):
 
     def unattained(self, point: Point, target: float, rng: Generator) -> str | None:
         assert isinstance(point, SoftmaxPoint)
-        return separation.explain(self, point, target, rng) if self.unpenalised else None
+        return separation.explain(self, point, target, rng) if self.penalty.spares_some else None
 
     @property
     def lone_columns(self) -> list[int]:
@@ -303,8 +323,8 @@ class SoftmaxProblem(FiniteSum):
 
     def solution(self, x: Array) -> dict[str, Any]:
         """The intercepts add up to zero. With no penalty so do a feature's coefficients, bounds allowing."""
-        if self.unpenalised:
-            x = self.inside(self._shifted(x, -self.table(x).mean(axis=1)))
+        if self.penalty.spares_some:
+            x = self.inside(self._shifted(x, -self.table(x).mean(axis=1) * self.spared))
         table = self.table(x)
         W = table[: self.width]
         intercepts = centred(self.intercepts(table))

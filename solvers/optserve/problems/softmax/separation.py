@@ -22,6 +22,7 @@ from optserve.iterative import conjugate_gradients, scaling
 from optserve.matrices.passes import Kernel
 from optserve.problems import rounding
 from optserve.problems.base import Undecided
+from optserve.problems.separation import cure
 from optserve.problems.separation.directions import ZERO
 from optserve.problems.separation.programs import MOST_ENTRIES, of_all_shards, program
 from optserve.problems.softmax import products
@@ -57,7 +58,7 @@ def _account(problem: "SoftmaxProblem", blamed: list[int], verb: str) -> str:
     return (
         f"No minimum exists: column{'s' * (len(blamed) > 1)} {listed} {verb} some classes in some rows "
         "without an error in any other, so the loss keeps falling as the coefficients grow. "
-        f'Add a penalty, such as "l2": {1 / problem.rows:.1g}.'
+        + cure(problem.penalty, problem.rows)
     )
 
 
@@ -66,7 +67,7 @@ class Search:
 
     def __init__(self, problem: "SoftmaxProblem") -> None:
         self.problem, self.design, self.y = problem, problem.design, problem.targets.y.astype(np.intp)
-        self.units = np.sqrt(np.append(self.design.columns.squares, 1.0)[: problem.height])
+        self.units = np.sqrt(np.append(self.design.columns.squares, 1.0)[: problem.height]) * problem.spared
         if problem.box:
             self.units[np.isfinite(problem.table(problem.box.upper - problem.box.lower)[:, 0])] = 0.0
         self.scales = np.divide(1.0, self.units, out=np.zeros(problem.height), where=self.units > 0)[:, None]
@@ -198,7 +199,8 @@ class Search:
     def _by_products(self, curvature: "SoftmaxCurvature", rng: Generator) -> NullPart:
         problem, scales = self.problem, self.scales.repeat(self.problem.classes)
         product = partial(problem.hessian_product, curvature)
-        inverse = scaling(scales**2) if problem.box else preconditioner(problem, curvature, rng).solve
+        is_held = problem.box or not problem.unpenalised
+        inverse = scaling(scales**2) if is_held else preconditioner(problem, curvature, rng).solve
 
         def null_part(table: Array) -> tuple[Array, bool]:
             right = product(table.ravel())
