@@ -132,10 +132,17 @@ class Traits:
     smooth: bool = True  # Apart from the l1 penalty and the bounds.
     quadratic: bool = False
     scalar: bool = False  # A `LinearProblem`, with one predictor a row.
+    uneven: bool = False  # The coefficients differ in their penalties.
+    gapped_l2: bool = False  # l2 is above 0, but spares some of them.
 
     @property
     def nodes(self) -> int:
         return self.shape.nodes
+
+    @property
+    def short_side(self) -> int:
+        """Of the Gram matrix that least squares can use."""
+        return self.shape.columns if self.gapped_l2 else self.shape.short_side
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,10 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     shape, direct = traits.shape, Stage(NormalEquations())
     if traits.loss != "squared":  # A quadratic loss of the user's own.
         return smooth.plan(traits)
-    side = shape.short_side
+    side = traits.short_side
     sides = "columns" if side == shape.columns else "rows"
     gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
-    time, one_pass = _times(shape)
+    time, one_pass = _times(shape, side)
     if direct_width is None:
         if side <= _LARGEST_SIDE and time <= max(_ITERATIVE_PASSES * one_pass, _SMALL_TIME):
             return Plan((direct,), f"{gram} is cheap")
@@ -46,9 +46,9 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     return smooth.with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
 
 
-def _times(shape: Shape) -> tuple[float, float]:
+def _times(shape: Shape, side: int) -> tuple[float, float]:
     """Of the normal equations, and of one pass."""
-    side, nodes = shape.short_side, shape.nodes
+    nodes = shape.nodes
     length = (shape.rows + shape.columns - side) / nodes
     density = 1.0 if shape.density >= DENSE_FROM else shape.density
     time = length * costs.gram_row(side, density * side, side) + costs.shared_factor(side, nodes)

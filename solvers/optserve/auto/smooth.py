@@ -86,7 +86,7 @@ def plan(traits: Traits) -> Plan:
 def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Plan:
     """Put sdca first where it is likely to be several times quicker. It gives way by itself if it is not."""
     shape = traits.shape
-    closed_form = traits.l2 and traits.loss in ("squared", "squared_hinge", "huber")
+    closed_form = traits.l2 and not traits.uneven and traits.loss in ("squared", "squared_hinge", "huber")
     if not (closed_form and shape.columns > shape.rows and shape.density < DENSE_FROM and shape.nodes == 1):
         return then
     reason = "the data is wide and sparse, and with l2 above 0 each row's dual value has a closed form"
@@ -119,7 +119,7 @@ def _newton_stages(traits: Traits) -> tuple[Stage, ...]:
 
 def lbfgs(traits: Traits) -> Lbfgs:
     # With more columns than rows, most eigenvalues equal l2, and standardising would spread them out.
-    return Lbfgs(standardize=not (traits.l2 and traits.shape.columns > traits.shape.rows))
+    return Lbfgs(standardize=traits.uneven or not (traits.l2 and traits.shape.columns > traits.shape.rows))
 
 
 def hopeful_lbfgs(traits: Traits, steps: int, goal: float | None = None) -> Stage:

@@ -29,6 +29,10 @@ def some_l2(traits: Traits) -> str | None:
     return None if traits.l2 else "needs l2 above 0"
 
 
+def even_penalty(traits: Traits) -> str | None:
+    return "needs the same penalty on every coefficient" if traits.uneven else None
+
+
 def scalar(traits: Traits) -> str | None:
     return None if traits.scalar else "needs a linear model with one predictor a row"
 

@@ -161,6 +161,8 @@ class LinearModel(Model):
             l1=self.l1,
             intercept=self.intercept,
             bounded=self.lower is not None or self.upper is not None,
+            uneven=self.is_uneven,
+            gapped_l2=bool(self.l2) and _has_zero(self.given_factors("l2")),
             convex=loss.convex,
             smooth=loss.smooth,
             quadratic=loss.quadratic,
@@ -201,6 +203,10 @@ def _factors(field: str, given: Any) -> Array | None:
         if values.dtype.kind in "iuf" and values.ndim == 1 and ((values >= 0) & (values <= 1e100)).all():
             return values.astype(np.float64)
     raise InputError(f"{field} must give finite numbers of 0 or more, in a list or by name", field=field)
+
+
+def _has_zero(factors: Any) -> bool:
+    return 0 in factors.values() if isinstance(factors, dict) else factors is not None and not factors.all()
 
 
 def _loss(given: Any, parameters: Mapping[str, Any]) -> Loss:

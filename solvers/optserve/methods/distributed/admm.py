@@ -56,7 +56,7 @@ class Admm(Method[LinearProblem | SoftmaxProblem, AdmmState]):
     def init(self, problem: LinearProblem | SoftmaxProblem, x: Array, rng: Generator) -> AdmmState:
         if (rho := self.rho) is None:
             own = _largest_curvature(problem.local(), x, rng) if problem.own_share else 0.0
-            largest, l2 = float(averaged(problem, np.array([own]))[0]) or 1.0, problem.penalty.l2
+            largest, l2 = float(averaged(problem, np.array([own]))[0]) or 1.0, problem.penalty.mean_l2
             rho = math.sqrt(l2 * largest) if l2 else largest / 10
         return AdmmState(observed(problem, x), x, np.zeros(problem.size), None, rho)
 
@@ -72,7 +72,7 @@ class Admm(Method[LinearProblem | SoftmaxProblem, AdmmState]):
         message = averaged(problem, np.append(own + state.dual, np.sum((state.own - last) ** 2)))
         z, apart = problem.prox(message[:-1], 1 / rho), math.sqrt(message[-1])
         change = 1.0
-        if not (self.rho or problem.penalty.l2) and state.steps <= _BALANCED_STEPS:
+        if not (self.rho or problem.penalty.mean_l2) and state.steps <= _BALANCED_STEPS:
             change = 2.0 if apart > 10 * state.moved else 0.5 if state.moved > 10 * apart else 1.0
         dual, moved = (state.dual + own - z) / change, rho * float(np.linalg.norm(z - last))
         model = model if change == 1 else None

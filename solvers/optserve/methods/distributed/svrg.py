@@ -68,13 +68,13 @@ class DistributedSvrg(Method[LinearProblem, DistributedSvrgState]):
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> DistributedSvrgState:
         point = problem.evaluate(x)
         counts, largest = problem.comm.stack([len(problem.design), _largest_curvature(problem, point)]).T
-        step_size = self.step_size or 0.5 / (float(largest.max()) + problem.penalty.l2 or 1.0)
+        step_size = self.step_size or 0.5 / (float(largest.max()) + problem.ridge.max(initial=0.0) or 1.0)
         return DistributedSvrgState(point, counts.cumsum(), step_size, order_key(rng))
 
     def step(
         self, problem: LinearProblem, state: DistributedSvrgState, rng: Generator
     ) -> DistributedSvrgState:
-        anchor, comm, ridge = state.iterate, problem.comm, state.step_size * problem.penalty.l2
+        anchor, comm, ridge = state.iterate, problem.comm, state.step_size * problem.penalty.mean_l2
         length = math.ceil(min(self.epoch_rows or 1 / max(ridge, 1e-300), problem.rows))
         looks = state.used + np.unique(np.linspace(length / 2, length, _LOOKS + 1)[1:].round().clip(1))
         both, at = (

@@ -53,7 +53,7 @@ class Refinement(Method[LinearProblem, RefinedState]):
     exhausted: ClassVar[float]
 
     def refusal(self, traits: Traits) -> str | None:
-        side = traits.shape.short_side
+        side = traits.short_side
         if (refusal := super().refusal(traits)) or side <= self.largest_side:
             return refusal
         return f"stores a dense factor and takes at most {self.largest_side:,} rows or columns, not {side:,}"

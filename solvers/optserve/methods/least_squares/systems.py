@@ -192,6 +192,8 @@ class Wide(System):
         super().__init__(problem)
         columns, rows = self.design.columns, len(self.design)
         sizes, scales = columns.stored, np.ones(problem.width)
+        if problem.penalty.l2 and problem.penalty.l2_factors is not None:
+            scales = problem.penalty.l2_factors**-0.5
         if not problem.penalty.l2 and sizes.max() > 1e10 * sizes[sizes > 0].min(initial=np.inf):
             # Any metric gives an exact fit, and in the user's the small columns would be lost.
             scales = 1 / np.where(sizes > 0, sizes, 1.0)
@@ -252,5 +254,6 @@ class Wide(System):
 
 
 def system_of(problem: LinearProblem, point: Point) -> System:
-    wide = problem.rows < problem.size and problem.comm.size == 1
+    is_gapped = problem.penalty.l2 and not problem.penalty.least_l2
+    wide = problem.rows < problem.size and problem.comm.size == 1 and not is_gapped
     return Wide(problem) if wide else Tall(problem, point)

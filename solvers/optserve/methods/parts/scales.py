@@ -15,7 +15,7 @@ def diagonal_scales(problem: FiniteSum, point: Point, standardize: bool) -> Arra
     scales = np.full(problem.size, 1 / diagonal.mean())
     if isinstance(problem, LinearProblem) and problem.design.intercept and problem.width:
         # The intercept's curvature has nothing to do with the columns' units, so it is put amid theirs.
-        l2 = problem.penalty.l2
+        l2 = problem.penalty.mean_l2
         scales[:] = 1 / (l2 + (diagonal[:-1] - l2).sum() / min(problem.rows, problem.width))
         scales[-1] = 1 / diagonal[-1]
     return scales

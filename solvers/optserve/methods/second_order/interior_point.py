@@ -129,10 +129,11 @@ class _Newton:
         for term, stiffness in zip(state.terms, self._stiffness, strict=True):
             diagonal[term.variables] += stiffness
             self._gradient[term.variables] += term.pairs.slopes()
-        if problem.size > problem.rows and not (problem.penalty.l2 or problem.penalty.l1):
+        if problem.size > problem.rows and problem.penalty.spares_some:
             # Where the rows hold nothing, rounding errors would otherwise take ever longer steps.
             size = problem.scale(problem.null_objective)
-            diagonal[: problem.width] += 1e-9 * problem.units[: problem.width] ** 2 / size
+            spared = np.flatnonzero(problem.penalty.spares(problem.width))
+            diagonal[spared] += 1e-9 * problem.units[spared] ** 2 / size
         design = problem.design
         if len(screen.rows) < len(design):
             # This stands in for the rows set aside, which alone may carry some column.
@@ -196,11 +197,11 @@ def _split(offsets: Array, spread: Array | float) -> Array:
 def _terms(problem: KinkedProblem, x: Array, spread: float, level: float) -> tuple[Term, ...]:
     """Each coefficient's pairs begin with the products of an average row's."""
     terms, share = [], 1 / problem.rows
-    if l1 := problem.penalty.l1:
-        w = x[: problem.width]
+    if len(held := np.flatnonzero(problem.thresholds).astype(np.uint32)):
+        w, l1 = x[held], problem.thresholds[held]
         parts = _split(w, level * share / l1)
         pairs = Pairs(KINK, parts, np.full_like(parts, l1), np.full(len(w), share))
-        terms.append(Term(np.arange(len(w), dtype=np.uint32), np.zeros(len(w)), pairs))
+        terms.append(Term(held, np.zeros(len(w)), pairs))
     for signs, side in ((LOWER, problem.box.lower), (UPPER, problem.box.upper)) if problem.box else ():
         variables = np.flatnonzero(np.isfinite(side)).astype(np.uint32)
         parts = np.maximum(signs * (x - side)[variables], spread / problem.units[variables])[None]

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from optserve.arrays import Array, Indices
+from optserve.arrays import Array, Indices, optional
 from optserve.errors import InputError
 from optserve.methods.parts.row_order import order_key
 from optserve.methods.stochastic import kernels
@@ -127,7 +127,8 @@ def linear_pass(
     entries = len(order) / batches.count * (design.matrix.row_length + 16)
     stretch = 1 + int(_STRETCH / (_LAZY_COST * entries if batches.lazy else entries + width))
     share = batches.count / problem.total_weight
-    model = (problem.loop, *problem.targets.arguments(), share, width, penalty.l2, penalty.l1, lift, lifted)
+    strengths = (penalty.l2, penalty.l1, optional(penalty.l2_factors), optional(penalty.l1_factors))
+    model = (problem.loop, *problem.targets.arguments(), share, width, *strengths, lift, lifted)
     change_variables(1)
     for first in range(0, batches.count, stretch):
         last = min(first + stretch, batches.count)

@@ -100,8 +100,8 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
         def take_steps(
             storage: Any, rows: Indices, order: Indices, batches: int, first: int, last: int,
             loop: Loop, y: Array, weights: Array, offset: Array, share: float, width: int, l2: float,
-            l1: float, lift: Array, lifted: Indices, table: Array, drift: Array, remember: bool,
-            rule: Rule, vectors: Vectors,
+            l1: float, l2_factors: Array, l1_factors: Array, lift: Array, lifted: Indices, table: Array,
+            drift: Array, remember: bool, rule: Rule, vectors: Vectors,
         ) -> None:
             x, steps, _, squares, units, floors, _, lower, upper = vectors
             g, end, learned = np.zeros(len(x)), len(order) - 1, remember / batches
@@ -112,6 +112,12 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
             for place in range(len(lifted)):
                 touched[place], stamps[lifted[place]] = lifted[place], np.inf
 
+            def ridge(j: int) -> Any:
+                return (l2 * l2_factors[j] if len(l2_factors) else l2) if j < width else 0.0
+
+            def pull(j: int) -> Any:
+                return (l1 * l1_factors[j] if len(l1_factors) else l1) if j < width else 0.0
+
             def proximal(j: int, value: float, threshold: float, shrink: float) -> Any:
                 value = (_soft(value, threshold) if l1 else value) * shrink
                 return min(max(value, lower[j]), upper[j]) if len(lower) else value
@@ -119,7 +125,7 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
             def caught_up(j: int) -> Any:
                 step = (clock - stamps[j]) * steps[j]
                 drifted = x[j] - step * drift[j] if len(drift) else x[j]
-                return proximal(j, drifted, step * l1, 1.0 / (1.0 + step * l2))
+                return proximal(j, drifted, step * pull(j), 1.0 / (1.0 + step * ridge(j)))
 
             stop = first * len(order) // batches
             for t in range(first, last):
@@ -163,7 +169,7 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
                     for place in range(count):
                         j = touched[place]
                         change = g[j] + lift[j] * total if place < len(lifted) else g[j]
-                        gradient = change + l2 * x[j] * (j < width)
+                        gradient = change + ridge(j) * x[j]
                         if len(drift):
                             gradient += drift[j]
                             drift[j] += learned * change
@@ -171,14 +177,14 @@ def linear_steps(lazy: bool) -> Callable[[Kernel, Kernel], Kernel]:
                             squares[j] += gradient * gradient
                             steps[j] = units[j] / (np.sqrt(squares[j]) + floors[j])
                         step, g[j] = rate * steps[j], 0.0
-                        x[j] = proximal(j, x[j] - step * gradient, step * l1 * (j < width), 1.0)
+                        x[j] = proximal(j, x[j] - step * gradient, step * pull(j), 1.0)
                 else:
                     for place in range(len(drift)):
                         change = g[place] + lift[place] * total
                         g[place] += drift[place]
                         drift[place] += learned * change
                     for place in range(len(x)):
-                        g[place] += lift[place] * total + (l2 * x[place] if place < width else 0.0)
+                        g[place] += lift[place] * total + ridge(place) * x[place]
                     _update(rule, t, vectors, g)
                 clock = after
             for place in range(len(stamps)):

@@ -61,7 +61,7 @@ class Sdca(Method[LinearProblem, SdcaState]):
     """
 
     name = "sdca"
-    needs = (needs.convex, needs.scalar, needs.some_l2, kinks.smooth_or_two_lines)
+    needs = (needs.convex, needs.scalar, needs.some_l2, needs.even_penalty, kinks.smooth_or_two_lines)
     patience = 200
 
     order: str = order_setting()
