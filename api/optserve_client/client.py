@@ -135,11 +135,11 @@ class Client:
     def datasets(self) -> Iterator[Dataset]:
         return Dataset.listed(self._connection)
 
-    def items(self, path: str, **query: Any) -> Iterator[Json]:
+    def items(self, path: str, /, **query: Any) -> Iterator[Json]:
         """Any other list, such as /v1/methods, /v1/pools or /v1/webhooks."""
         return pages(self._connection, path, **query)
 
-    def call(self, method: str, path: str, body: object = None, **query: Any) -> Json:
+    def call(self, method: str, path: str, /, body: object = None, **query: Any) -> Json:
         """Any other request, with the same retries and errors."""
         return self._connection.call(method, path, body=body, query=query)
 

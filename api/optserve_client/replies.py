@@ -143,7 +143,7 @@ class Work(Resource):
             raise
 
 
-def pages(connection: Connection, path: str, **query: Any) -> Iterator[Any]:
+def pages(connection: Connection, path: str, /, **query: Any) -> Iterator[Any]:
     """The items of a list, read a page at a time as they are needed."""
     while True:
         page = connection.call("GET", path, query=query)

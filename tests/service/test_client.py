@@ -1,6 +1,7 @@
 """The Python client, against a real server, and through a relay that breaks."""
 
 import io
+import re
 import socket
 import socketserver
 import subprocess
@@ -228,3 +229,14 @@ def test_importing_the_client_loads_nothing_heavy() -> None:
     script = "import sys, optserve_client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "pyarrow", "pydantic", "optserve"} & set(loaded)
+
+
+def test_the_manuals_example_runs(server: Client, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("OPTSERVE_URL", server.url)
+    monkeypatch.setenv("OPTSERVE_API_KEY", KEY)
+    page, names = (Path(__file__).parents[2] / "docs/client.md").read_text(), {}
+
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+
+    assert names["comparison"].converged
+    assert names["comparison"].lower_bound == pytest.approx(names["job"].result.objective)

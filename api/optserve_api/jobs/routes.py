@@ -56,6 +56,7 @@ def list_jobs(
     store: Services,
     state: State | None = None,
     dataset: Annotated[Id | None, Query()] = None,
+    comparison: Annotated[Id | None, Query()] = None,
     outcome: Outcome | None = None,
     method: Annotated[Label | None, Query(description="The one that was asked for, or that ran.")] = None,
     kind: Annotated[Label | None, Query()] = None,
@@ -74,6 +75,7 @@ def list_jobs(
     given = {
         "state": state,
         "dataset": dataset,
+        "comparison": comparison,
         "outcome": outcome,
         "method": method,
         "kind": kind,
