@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import obstore
@@ -19,6 +20,9 @@ from optserve_store.errors import SetupError
 
 # Each part in flight is 5 MiB of memory.
 PARTS_IN_FLIGHT = 4
+
+# A request has 30 seconds to end, so a large file is read in several.
+REQUEST_BYTES = 2**25
 
 
 class Blobs:
@@ -58,12 +62,15 @@ class Blobs:
         if self.remote and not folder.exists():
             # Renamed when whole, so that a download cut short is never taken for the real thing.
             partial = folder.with_name(f"{folder.name}.partial")
-            partial.mkdir(parents=True, exist_ok=True)
-            for key in self._keys(prefix):
-                with (partial / Path(key).name).open("wb") as file:
-                    file.writelines(obstore.get(self._store, key))
+            self.copy(prefix, partial)
             partial.rename(folder)
         return folder
+
+    def copy(self, prefix: str, folder: Path) -> None:
+        """Copy the files under `prefix` into a folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for item in obstore.list(self._store, prefix).collect():
+            download(self._store, item, folder / Path(item["path"]).name)
 
     def ranges(self, prefix: str) -> Ranges:
         """A dataset for a rank, which must neither map nor download the whole of it."""
@@ -100,6 +107,17 @@ class Blobs:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def download(store: LocalStore | S3Store, item: Any, path: Path) -> None:
+    """Copy an object as it was when `item` was listed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        for start in range(0, item["size"], REQUEST_BYTES):
+            span = start, min(start + REQUEST_BYTES, item["size"])
+            file.writelines(
+                obstore.get(store, item["path"], options={"range": span, "if_match": item["e_tag"]})
+            )
 
 
 def _folder(url: str) -> Path:

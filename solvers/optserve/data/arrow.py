@@ -14,10 +14,10 @@ from optserve.data import arrow_cells, layout, sparse_lists, table
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.description import Description
 from optserve.data.parts import Parts
-from optserve.data.roles import listing
 from optserve.data.source import Source
 from optserve.data.words import PADDING
 from optserve.errors import InputError
+from optserve.features import listing
 
 _END_OF_STREAM = bytes(4)
 

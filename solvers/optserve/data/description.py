@@ -41,7 +41,7 @@ class Description:
     A table lists its columns in `table`. The columns of a matrix are named by counting from
     `first_index`, and `vectors` names those that the file gives beside it: y, weights, offset, and
     any further ones. `vector_names` has the user's name for each that goes by another.
-    `classes` counts the distinct values of that y, unless they are too many to be labels.
+    `classes` counts the distinct values of that y, unless they are too many to be labels, or are proportions.
     """
 
     rows: int

@@ -1,7 +1,7 @@
 """From a user's file to a stored dataset: the one way in, for every format."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from importlib import import_module
@@ -85,22 +85,32 @@ def _count_classes(folder: Path) -> int | None:
         found = np.union1d(found, layout.load(folder, "y")[block])  # A new map, so that pages do not pile up.
         if len(found) > MOST_CLASSES:
             return None
-    return len(found)
+    are_proportions = y.dtype.kind == "f" and len(found) > 2 and found[0] >= 0 and found[-1] <= 1
+    return None if are_proportions else len(found)
 
 
-def load(source: Any, **settings: Any) -> Dataset:
-    """Parse a file, a folder of parts or a data frame, and keep no folder. The keywords are `ingest`'s."""
+def load(
+    source: Any,
+    *,
+    like: Dataset | Description | None = None,
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
+    **options: Any,
+) -> Dataset:
+    """Parse a file, a folder of parts or a data frame. The further keywords are the fields of ReadOptions."""
+    like = like.description if isinstance(like, Dataset) else like
     # The maps outlive the files' names, so the folder can go at once.
     with TemporaryDirectory(prefix="optserve-", ignore_cleanup_errors=True) as folder:
-        ingest(source, Path(folder), **settings)
+        ingest(source, Path(folder), options=ReadOptions(**options), limits=limits, like=like)
         return Dataset.open(Path(folder))
 
 
-def read(source: Any, **roles_and_options: Any) -> Design:
-    """Read data for a fit. The keywords are the fields of Roles and of ReadOptions, `limits` and `like`."""
-    given: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in roles_and_options.items()
-    }
+def read(source: Any, **given: Any) -> Design:
+    """Read data for a fit. The keywords are the fields of Roles, and those of `load`."""
     roles = Roles(**{role.name: given.pop(role.name) for role in fields(Roles) if role.name in given})
-    settings = {name: given.pop(name) for name in ("limits", "like") if name in given}
-    return load(source, options=ReadOptions(**given), **settings).design(roles)
+    return load(source, **given).design(roles)
+
+
+def is_table(source: Any) -> bool:
+    """Whether this is for `load`, as opposed to an array."""
+    is_mapping = isinstance(source, Mapping) and not hasattr(source, "tocsr")
+    return is_mapping or isinstance(source, str | os.PathLike) or hasattr(source, "__arrow_c_stream__")

@@ -36,7 +36,7 @@ def read(parts: Parts, folder: Path) -> Description:
     base = min(parser.least, 1) if options.index_base is None else options.index_base
     needed = parser.greatest + 1 - base
     limits.check("columns", needed)
-    columns = options.columns or needed
+    columns = parts.width(needed)
     if columns < 1:
         raise InputError("no line has an index:value pair, so there are no features")
     if needed > columns:

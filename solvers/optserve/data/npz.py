@@ -15,8 +15,8 @@ from optserve.data.npz_archive import Member, checked_shape, finite_numbers, ope
 from optserve.data.npz_sparse import write_sparse
 from optserve.data.options import Limits
 from optserve.data.parts import Parts
-from optserve.data.roles import listing
 from optserve.errors import InputError
+from optserve.features import listing
 
 VECTORS = ("y", "weights", "offset")
 

@@ -38,9 +38,10 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         for name in "text_columns", "number_columns", "skip_columns", "column_names", "missing_values":
-            given = getattr(self, name)
-            is_list = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
-            self._require(name, is_list, "a list of strings")
+            if (given := getattr(self, name)) is not None:
+                is_list = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+                self._require(name, is_list, "a list of strings")
+                object.__setattr__(self, name, tuple(given))
         twice = set(self.text_columns or ()) & set(self.number_columns or ())
         self._require("number_columns", not twice, "apart from text_columns")
         self._require("sheet", isinstance(self.sheet, str), "a name, or a position as text, such as '0'")
@@ -57,7 +58,7 @@ class ReadOptions:
 
     def like(self, training: Description) -> Self:
         """With what a test file cannot show taken from its training file. The readers take the rest."""
-        taken = {name: training.reading.get(name) for name in ("missing_values", "index_base", "columns")}
+        taken = {name: training.reading.get(name) for name in ("missing_values", "index_base")}
         return replace(self, **{name: value for name, value in taken.items() if getattr(self, name) is None})  # type: ignore[arg-type]
 
     def _require(self, field: str, holds: bool, wanted: str) -> None:

@@ -75,6 +75,12 @@ class Parts:
         yield self.first
         yield from self._unread
 
+    def width(self, needed: int) -> int:
+        """The width of a sparse matrix, whose last columns may be empty."""
+        return self.options.columns or max(
+            needed, self.like.columns if self.like and not self.like.table else 0
+        )
+
     def only(self) -> Source:
         if len(self.names) > 1:
             raise InputError(f"a file of this format must come alone, but the folder has {len(self.names):,}")

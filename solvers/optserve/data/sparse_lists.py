@@ -17,9 +17,9 @@ from optserve.data import arrow_cells, layout
 from optserve.data.description import Description
 from optserve.data.options import LARGEST_INDEX, ReadOptions
 from optserve.data.parts import Parts
-from optserve.data.roles import listing
 from optserve.data.sparse import SparseWriter
 from optserve.errors import InputError
+from optserve.features import listing
 
 Columns = dict[str, pa.Array]
 
@@ -75,7 +75,7 @@ def write(
                         options.skip_columns or ()
                     ):
                         beside[name].append(_vector(column))
-    parts.limits.check("columns", width := options.columns or width)
+    parts.limits.check("columns", width := parts.width(width))
     if not (width and matrix.rows):
         raise InputError("no row has an index and a value, so there are no features")
     reading = {"index_column": lists[0], "value_column": lists[1], "index_base": base, "columns": width}

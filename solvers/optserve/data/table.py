@@ -15,10 +15,10 @@ from optserve.data.cells import Block, Part
 from optserve.data.csv_notation import is_marked_number
 from optserve.data.description import Column, Description
 from optserve.data.parts import Parts
-from optserve.data.roles import listing
 from optserve.data.source import Source
 from optserve.data.summaries import Summaries, Tally
 from optserve.errors import InputError
+from optserve.features import listing
 
 # A column that has neither a name nor a value, like a spreadsheet's margin, is dropped.
 # With no header none is: columns are then known only by their positions, which must not shift.

@@ -20,9 +20,9 @@ from optserve.data.description import Description
 from optserve.data.npz_archive import DAMAGE
 from optserve.data.options import Limits
 from optserve.data.parts import Parts
-from optserve.data.roles import listing
 from optserve.data.source import BLOCK_BYTES, Source
 from optserve.errors import InputError
+from optserve.features import listing
 
 # As fastexcel spells a number. Other spellings are of numbers that were stored as text.
 _PLAIN = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
