@@ -1,15 +1,19 @@
-"""Datasets: an uploaded file, and the arrays that a worker parses it into."""
+"""Datasets: a file that was uploaded or is on S3, and the arrays that a worker parses it into."""
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import Connection, Select, delete, exists, select
+from sqlalchemy import Connection, Select, delete, exists, null, select
 
-from optserve_store import leases, rows, tables
+from optserve import InputError, data
+from optserve_store import leases, rows, s3, tables
 from optserve_store.changes import announce
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
@@ -25,12 +29,15 @@ BEING_PARSED = exists().where(datasets.c.id == tables.jobs.c.dataset_id, dataset
 @dataclass(frozen=True)
 class Dataset(Work):
     name: str
-    size: int
-    sha256: str
+    size: int | None
+    sha256: str | None
     options: dict[str, Any]
     description: dict[str, Any] | None
     arrays: str | None
     format_version: int | None
+    url: str | None
+    like_id: str | None
+    overview: dict[str, Any] | None
 
 
 def prefix(id: str) -> str:
@@ -55,6 +62,7 @@ async def upload(
     idempotency_key: str | None,
 ) -> Dataset:
     """Store a file and queue its parsing. The row comes last, so it never points at nothing."""
+    await asyncio.to_thread(_check_like, store, options)
     id, digest, size = rows.new_id("ds"), hashlib.sha256(), 0
 
     async def measured() -> AsyncIterator[bytes]:
@@ -73,10 +81,24 @@ async def upload(
     return await asyncio.to_thread(_register, store, id, content, Idempotency.of(idempotency_key, content))
 
 
+def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency_key: str | None) -> Dataset:
+    """Queue the fetching and parsing of what is at an address on S3."""
+    s3.check(store.settings, url, "read")
+    _check_like(store, options)
+    content = {"name": name or url.rstrip("/").rpartition("/")[2][:255], "url": url, "options": options}
+    return _register(store, rows.new_id("ds"), content, Idempotency.of(idempotency_key, content))
+
+
+def _check_like(store: Store, options: dict[str, Any]) -> None:
+    if "like" in options:
+        usable(store, options["like"], "like")
+
+
 def _register(store: Store, id: str, content: dict[str, Any], once: Idempotency | None) -> Dataset:
     # After any other error the commit may have gone through, so the file has to stay.
     try:
-        dataset = Dataset(**rows.create(store.database, datasets, once, id=id, **content))
+        like_id = content["options"].get("like")
+        dataset = Dataset(**rows.create(store.database, datasets, once, id=id, like_id=like_id, **content))
     except rows.KeyReused:
         store.blobs.delete(prefix(id))
         raise
@@ -96,19 +118,50 @@ def find(db: Connection, id: str) -> Dataset:
     return Dataset(**rows.find(db, datasets, id))
 
 
-def page(store: Store, limit: int, after: str | None) -> Page[Dataset]:
+def usable(store: Store, id: str, field: str = "dataset") -> Dataset:
+    """The dataset that a request names in `field`. It may still be parsing."""
+    try:
+        dataset = get(store, id)
+    except NotFound as error:
+        raise InputError(str(error), field=field) from None
+    if dataset.state == State.FAILED:
+        raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field=field)
+    return dataset
+
+
+@contextmanager
+def opened(store: Store, dataset: Dataset) -> Iterator[data.Dataset]:
+    """The arrays of a small, ready dataset, for a process that keeps no cache of remote files."""
+    assert dataset.arrays is not None
+    if not store.blobs.remote:
+        yield data.Dataset.open(store.blobs.path(dataset.arrays))
+        return
+    with TemporaryDirectory(prefix="optserve-") as folder:
+        store.blobs.copy(dataset.arrays, Path(folder))
+        yield data.Dataset.open(Path(folder))
+
+
+def page(store: Store, limit: int, after: str | None, sha256: str | None = None) -> Page[Dataset]:
+    """Newest first, each with its `overview` and no `description`, which may be megabytes long."""
+    columns = (null().label(each.name) if each.name == "description" else each for each in datasets.c)
+    query = select(*columns).order_by(datasets.c.id.desc()).limit(limit + 1)
+    query = query.where(datasets.c.id < after) if after else query
+    query = query.where(datasets.c.sha256 == sha256) if sha256 else query
     with store.database.read() as db:
-        found = [Dataset(**row) for row in rows.newest_first(db, datasets, limit, after)]
+        found = [Dataset(**row) for row in db.execute(query).mappings()]
     return Page.cut(found, limit, lambda dataset: dataset.id)
 
 
 def remove(store: Store, id: str) -> None:
-    """Delete a dataset that no unfinished job needs. Jobs that have ended keep their results."""
-    job = tables.jobs.c
+    """Delete a dataset that no unfinished work needs. Jobs that have ended keep their results."""
+    works = (table.c for table in tables.metadata.sorted_tables if "state" in table.c)
+    needs = [datasets.c.like_id, *(work.dataset_id for work in works if "dataset_id" in work)]
     with store.database.write() as db:
         find(db, id)
-        if user := db.scalar(select(job.id).where(job.dataset_id == id, job.state.in_(UNFINISHED)).limit(1)):
-            raise Conflict(f"job {user} still needs this dataset; wait for it, or cancel it")
+        for column in needs:
+            work = column.table.c
+            if user := db.scalar(select(work.id).where(column == id, work.state.in_(UNFINISHED)).limit(1)):
+                raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
         db.execute(delete(datasets).where(datasets.c.id == id))
         announce(db, id)
     store.blobs.delete(prefix(id))
@@ -130,4 +183,7 @@ def drop_unused_arrays(store: Store, id: str, last_attempt: int) -> None:
 
 @cache
 def next_in_line(pool: str) -> Select[str]:
-    return leases.next_in_line(datasets, pool)
+    """A test file waits for the training file that it is read like."""
+    other = datasets.alias()
+    is_waiting = exists().where(other.c.id == datasets.c.like_id, other.c.state.in_(UNFINISHED))
+    return leases.next_in_line(datasets, pool, ~is_waiting)

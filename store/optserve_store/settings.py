@@ -27,6 +27,9 @@ class Settings(BaseSettings):
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
     cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
     webhook_hosts: str = ""  # Each `host` or `host:port`, with commas between.
+    # Each `s3://bucket` or `s3://bucket/folder`, with commas between.
+    s3_read_prefixes: str = ""
+    s3_write_prefixes: str = ""
 
     max_nodes: int = Field(default=1024, ge=0, lt=2**31)
     node_seconds: float = Field(default=5.0, ge=1, le=3600)

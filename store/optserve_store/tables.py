@@ -78,12 +78,19 @@ def _job_id() -> Column[str]:
 datasets = _work_table(
     "datasets",
     Column("name", Text, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("sha256", Text, nullable=False),
+    # Null until a file on S3 has been fetched.
+    Column("size", BigInteger),
+    Column("sha256", Text),
     Column("options", Document, nullable=False),
     Column("description", Document),
     Column("arrays", Text),
     Column("format_version", Integer),
+    Column("url", Text),
+    # The dataset that it is read like.
+    Column("like_id", Text),
+    # The description without its columns, for listings.
+    Column("overview", Document),
+    Index(None, "sha256", "id"),
 )
 
 jobs = _work_table(

@@ -12,7 +12,7 @@ from obstore.store import MemoryStore, S3Store
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
-from optserve.data import ReadOptions, Roles
+from optserve.data import Roles
 from optserve_api.jobs.schemas import Result
 from optserve_migrations import require_current, upgrade
 from optserve_store import jobs, keys, leases, packing, rows, starts, tables, trace
@@ -24,10 +24,10 @@ from optserve_store.leases import Lease, LeaseLost
 from optserve_store.store import Store
 from optserve_store.tables import State
 from optserve_worker.child.__main__ import Inbox, _while_idle
+from optserve_worker.child.parsing import Parsing
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.thinning import Thinning
 from optserve_worker.process import SolverProcess
-from optserve_worker.protocol import Parse
 from optserve_worker.rescuer import rescue
 from tests.service.examples import TABLE_B
 
@@ -236,7 +236,7 @@ def test_remote_datasets_pass_between_workers_through_their_caches(tmp_path, mon
     first, second = (Blobs("s3://bucket", tmp_path / name) for name in ("first", "second"))
     bucket.put("datasets/a/source/file", TABLE_B.encode())
 
-    Shelf(first).parse(Parse("datasets/a/source", "datasets/a/arrays-1", "", ReadOptions()))
+    Parsing("datasets/a/source", "datasets/a/arrays-1").store(first, tmp_path)
 
     design = Shelf(second).open("datasets/a/arrays-1").design(Roles(target="y"))
     assert design.y.tolist() == [2, 3, 5, 9]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from optserve.data import ReadOptions, Roles
+from optserve.data import Roles
 from optserve.methods.base import Solver
 from optserve.models.base import Model
 from optserve.spec import Stop
@@ -30,14 +30,6 @@ class Setup:
     lease_seconds: float
     node_seconds: float
     warms_up: bool
-
-
-@dataclass(frozen=True)
-class Parse:
-    source: str
-    arrays: str
-    name: str
-    options: ReadOptions
 
 
 @dataclass(frozen=True)
@@ -150,5 +142,5 @@ class Errand(ABC):
     def run(self, desk: Desk) -> Done: ...
 
 
-Request = Parse | Solve | Errand
+Request = Solve | Errand
 Reply = Batch | Ports | Pong | Done | Refused | Crashed

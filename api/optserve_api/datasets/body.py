@@ -1,15 +1,21 @@
-"""Finds the file in an upload: the raw body, or the field `file` of a multipart form."""
+"""Finds the file in an upload: the raw body, the field `file` of a multipart form, or an address in JSON."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from fastapi import Request
+from pydantic_core import from_json
 from starlette.datastructures import UploadFile
 
 from optserve import InputError
 from optserve_store.settings import MIB
 
+# A body longer than this is a file, even if it is JSON.
+LINK_BYTES = 2**14
+
 _BINARY = {"type": "string", "format": "binary"}
+_URL = {"type": "string", "description": "s3://bucket/key: an object, or a folder of parts."}
 OPENAPI = {
     "requestBody": {
         "required": True,
@@ -18,16 +24,19 @@ OPENAPI = {
             "multipart/form-data": {
                 "schema": {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
             },
+            "application/json": {
+                "schema": {"type": "object", "properties": {"url": _URL}, "required": ["url"]}
+            },
         },
     }
 }
 
 
 @asynccontextmanager
-async def uploaded_file(request: Request) -> AsyncIterator[tuple[str, AsyncIterator[bytes]]]:
-    """The name that came with the file, if any, and its content."""
+async def uploaded_file(request: Request) -> AsyncIterator[tuple[str, AsyncIterator[bytes] | str]]:
+    """The name that came with the file, if any, and its content or its address."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        yield "", request.stream()
+        yield await _raw(request)
         return
     # Starlette spools the part to a temporary file.
     async with request.form(max_files=1, max_fields=8) as form:
@@ -38,7 +47,42 @@ async def uploaded_file(request: Request) -> AsyncIterator[tuple[str, AsyncItera
             )
         if others := [name for name in form if name != "file"]:
             raise InputError("the form takes only `file`; put options in the query string", field=others[0])
-        yield (file.filename or "").replace("\0", "")[:255], _chunks(file)
+        yield _name(file.filename or ""), _chunks(file)
+
+
+async def _raw(request: Request) -> tuple[str, AsyncIterator[bytes] | str]:
+    head, rest = b"", request.stream()
+    while len(head) <= LINK_BYTES and (chunk := await anext(rest, None)) is not None:
+        head += chunk
+    if len(head) <= LINK_BYTES and (link := _link(head, request)):
+        if others := sorted(link.keys() - {"url", "name"}):
+            raise InputError("the body takes only `url`; put options in the query string", field=others[0])
+        for field, value in link.items():
+            if not isinstance(value, str):
+                raise InputError("expected a string", field=field)
+        return _name(link.get("name", "")), link["url"]
+
+    async def content() -> AsyncIterator[bytes]:
+        yield head
+        async for chunk in rest:
+            yield chunk
+
+    return "", content()
+
+
+def _link(body: bytes, request: Request) -> dict[str, Any] | None:
+    """The body, if it gives an address. `curl -d` calls JSON a form, and a table may have a column `url`."""
+    with suppress(ValueError):
+        if isinstance(document := from_json(body), dict) and "url" in document:
+            is_row = request.query_params.get("format") == "jsonl" or not str(document["url"]).startswith(
+                "s3://"
+            )
+            return None if is_row and document.keys() - {"url", "name"} else document
+    return None
+
+
+def _name(given: str) -> str:
+    return given.replace("\0", "")[:255]
 
 
 async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:

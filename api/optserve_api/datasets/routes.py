@@ -1,6 +1,7 @@
 from typing import Annotated
 
 from fastapi import Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from optserve_api.common import After, IdempotencyKey, Items, Label, Limit, Services
 from optserve_api.datasets import body
@@ -24,17 +25,28 @@ async def create_dataset(
     ] = None,
     idempotency_key: IdempotencyKey = None,
 ) -> DatasetReply:
-    """Upload a LIBSVM, CSV or npz file, compressed or not. A worker parses it."""
-    async with body.uploaded_file(request) as (filename, chunks):
-        dataset = await datasets.upload(store, chunks, name or filename, options, idempotency_key)
+    """Upload a table or a matrix, compressed or not, or give its address on S3. A worker parses it."""
+    async with body.uploaded_file(request) as (filename, content):
+        rest = name or filename, options, idempotency_key
+        if isinstance(content, str):
+            dataset = await run_in_threadpool(datasets.link, store, content, *rest)
+        else:
+            dataset = await datasets.upload(store, content, *rest)
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     return DatasetReply.of(await wait.settle(datasets.get, dataset))
 
 
 @router.get("")
-def list_datasets(store: Services, limit: Limit = 100, after: After = None) -> Items[DatasetReply]:
-    """Newest first."""
-    page = datasets.page(store, limit, after)
+def list_datasets(
+    store: Services,
+    limit: Limit = 100,
+    after: After = None,
+    sha256: Annotated[
+        str | None, Query(pattern="^[0-9a-fA-F]{64}$", description="Only those whose file has this digest.")
+    ] = None,
+) -> Items[DatasetReply]:
+    """Newest first. `table` is left empty here: read a dataset to see its columns."""
+    page = datasets.page(store, limit, after, sha256 and sha256.lower())
     return Items(items=[DatasetReply.of(dataset) for dataset in page.items], next=page.next)
 
 
@@ -45,5 +57,5 @@ async def read_dataset(id: str, wait: Wait) -> DatasetReply:
 
 @router.delete("/{id}", status_code=204, response_class=Response)
 def delete_dataset(id: str, store: Services) -> None:
-    """Refused while a job that needs it is queued or running. Jobs that have ended keep their results."""
+    """Refused while work that needs it is queued or running. Jobs that have ended keep their results."""
     datasets.remove(store, id)

@@ -6,7 +6,7 @@ from fastapi import Depends, Query
 from pydantic import BaseModel, BeforeValidator, Field
 
 from optserve.data import Column, Description, ReadOptions
-from optserve_api.common import Moment
+from optserve_api.common import Id, Moment
 from optserve_store.datasets import Dataset
 from optserve_store.tables import State
 
@@ -19,8 +19,9 @@ class DatasetReply(BaseModel):
     name: str
     state: DatasetState
     error: str | None = Field(description="Why the file could not be read, with the line where it has one.")
-    bytes: int = Field(description="The size of the file as it was sent.")
-    sha256: str = Field(description="The digest of the file as it was sent.")
+    url: str | None = Field(description="Where on S3 the file is, unless it was uploaded.")
+    bytes: int | None = Field(description="The size of the file as it was sent. From S3, null until ready.")
+    sha256: str | None = Field(description="The digest of the file as it was sent; likewise.")
     options: dict[str, Any] = Field(description="The overrides given with the upload.")
     created_at: Moment
     rows: int | None = None
@@ -28,19 +29,24 @@ class DatasetReply(BaseModel):
     entries: int | None = None
     storage: Literal["dense", "sparse"] | None = None
     reading: dict[str, Any] | None = Field(None, description="How the file was read: format, index_base, ...")
-    table: list[Column] = Field([], description="The columns, if the file is a table.")
+    table: list[Column] = Field([], description="The columns, if the file is a table. Empty in a listing.")
+    vectors: list[str] = Field([], description="What a matrix has beside it, such as y.")
     warnings: list[str] = []
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        found = vars(Description.from_json(dataset.description)) if dataset.description else {}
+        found = {}
+        if document := dataset.description or dataset.overview:
+            description = Description.from_json(document)
+            vectors = [description.vector_names.get(each, each) for each in description.vectors]
+            found = vars(description) | {"vectors": vectors}
         state = _ENDINGS.get(dataset.state, "parsing")
         return cls.model_validate(vars(dataset) | found | {"state": state, "bytes": dataset.size})
 
 
 async def _overrides(**given: Any) -> dict[str, Any]:
     chosen = {name: value for name, value in given.items() if value is not None}
-    ReadOptions(**chosen)
+    ReadOptions(**{name: value for name, value in chosen.items() if name != "like"})
     return chosen
 
 
@@ -52,9 +58,14 @@ def _parameter(name: str, hint: Any) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
+_Like = Annotated[Id | None, Query(description="A training dataset, for a test file to be read like it.")]
+
 # One query parameter for each field of ReadOptions, so that a new option needs no change here.
 _hints = get_type_hints(ReadOptions)
 _overrides.__signature__ = Signature(  # type: ignore[attr-defined]
-    [_parameter(option.name, _hints[option.name]) for option in fields(ReadOptions)]
+    [
+        Parameter("like", Parameter.KEYWORD_ONLY, default=None, annotation=_Like),
+        *(_parameter(option.name, _hints[option.name]) for option in fields(ReadOptions)),
+    ]
 )
 Overrides = Annotated[dict[str, Any], Depends(_overrides)]

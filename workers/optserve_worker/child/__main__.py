@@ -19,10 +19,8 @@ from optserve_worker.protocol import (
     Cancel,
     Crashed,
     Desk,
-    Done,
     Errand,
     Join,
-    Parse,
     Ping,
     Pong,
     Refused,
@@ -113,8 +111,6 @@ def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
     try:
         if isinstance(request, Errand):
             return request.run(desk)
-        if isinstance(request, Parse):
-            return Done(desk.shelf.parse(request).to_json())
         if request.share is not None:
             return rank.solve(request, request.share, desk.cancelled)
         return solve(request, desk)

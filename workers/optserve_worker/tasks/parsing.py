@@ -2,10 +2,11 @@
 
 from sqlalchemy import Connection
 
-from optserve.data import FORMAT_VERSION, ReadOptions
-from optserve_store import datasets, leases, tables
+from optserve.data import FORMAT_VERSION, Description, ReadOptions
+from optserve_store import datasets, leases, s3, tables
 from optserve_store.tables import State
-from optserve_worker.protocol import Done, Parse
+from optserve_worker.child.parsing import Parsing
+from optserve_worker.protocol import Done
 from optserve_worker.tasks.base import Task
 
 
@@ -13,15 +14,20 @@ class ParseDataset(Task):
     table = tables.datasets
     next_in_line = staticmethod(datasets.next_in_line)
 
-    def request(self) -> Parse:
-        given = self.row["options"]
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
-        source = datasets.source_prefix(self.lease.id)
-        return Parse(source, self._arrays, self.row["name"], ReadOptions(**options))  # type: ignore[arg-type]
+    def request(self) -> Parsing:
+        dataset, settings, like = datasets.Dataset(**self.row), self.store.settings, None
+        if dataset.url:  # The operator may have taken the prefix away since.
+            s3.check(settings, dataset.url, "read")
+        if dataset.like_id:
+            like = Description.from_json(datasets.usable(self.store, dataset.like_id).description or {})
+        options = ReadOptions(**{name: value for name, value in dataset.options.items() if name != "like"})
+        source = dataset.url or datasets.source_prefix(dataset.id)
+        return Parsing(source, self._arrays, dataset.name, options, like, settings.max_upload_bytes)
 
     def finish(self, db: Connection, done: Done) -> None:
-        values = {"description": done.value, "arrays": self._arrays, "format_version": FORMAT_VERSION}
-        leases.end(db, self.lease, State.FINISHED, **values)
+        overview = done.value["description"] | {"table": []}
+        values = {"overview": overview, "arrays": self._arrays, "format_version": FORMAT_VERSION}
+        leases.end(db, self.lease, State.FINISHED, **done.value, **values)
 
     def tidy(self) -> None:
         datasets.drop_unused_arrays(self.store, self.lease.id, self.lease.attempt)
