@@ -108,7 +108,8 @@ class Session:
             )
         else:
             datasets = [
-                self._upload(source, given, key and f"{key}/{i}") for i, source in enumerate(given.sources)
+                self._upload(source, given.read(), key and f"{key}/{i}")
+                for i, source in enumerate(given.sources)
             ]
             # One that the server had already may go by another name there.
             labelled = [
@@ -144,12 +145,14 @@ class Session:
 
     def upload(self, words: Sequence[str]) -> None:
         given = Options(words, Form([]), self._client.form(Dataset.route))
-        dataset = self._upload(_only(given), given, announce=False)
+        dataset = self._upload(_only(given), given.read(), announce=False)
         self._print(dataset.json, summaries.of_dataset(dataset, _only(given)))
 
     def predict(self, id: str, words: Sequence[str], output: str | None) -> None:
         job = self._client.job(id)
-        dataset, fields = self._request(words, Prediction.route)
+        given = self._options(words, Prediction.route)
+        dataset = self._upload(_only(given), job.reading(_only(given)) | given.read())
+        fields = given.fields(_columns(dataset))
         if self._as_json and not output:
             terminal.say_json(job.predict(dataset, **fields).json)
             return
@@ -207,16 +210,14 @@ class Session:
 
     def _request(self, words: Sequence[str], route: str, key: str | None = None) -> tuple[Dataset, Json]:
         given = self._options(words, route)
-        dataset = self._upload(_only(given), given, key)
+        dataset = self._upload(_only(given), given.read(), key)
         return dataset, given.fields(_columns(dataset))
 
-    def _upload(
-        self, source: str, given: Options, key: str | None = None, *, announce: bool = True
-    ) -> Dataset:
+    def _upload(self, source: str, read: Json, key: str | None = None, *, announce: bool = True) -> Dataset:
         with Bar() as bar:
             data = sys.stdin.buffer if source == "-" else source
             dataset = self._client.upload(
-                data, wait=False, progress=bar.uploading, idempotency_key=key, **given.read()
+                data, wait=False, progress=bar.uploading, idempotency_key=key, **read
             )
             bar.show(f"reading {source}")
             dataset.wait()

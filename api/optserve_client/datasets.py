@@ -15,7 +15,7 @@ class Dataset(Resource):
     _shown = ("id", "name", "state", "rows", "columns")
 
     name: str
-    sha256: str
+    sha256: str | None
     options: Json
     rows: int | None
     columns: int | None
@@ -39,7 +39,7 @@ def upload(
 ) -> Dataset:
     """The dataset for anything that stands for data. It may still be parsing."""
     options = {name: _as_sent(value) for name, value in options.items() if value is not None}
-    if isinstance(data, Dataset) or (isinstance(data, str) and re.fullmatch("ds_[0-9a-f]{24}", data)):
+    if is_dataset(data):
         files.refuse_arrays(arrays)
         for name in options:
             raise InvalidInput(
@@ -66,6 +66,12 @@ def upload(
     return dataset
 
 
+def is_dataset(data: Any) -> bool:
+    return isinstance(data, Dataset) or (
+        isinstance(data, str) and bool(re.fullmatch("ds_[0-9a-f]{24}", data))
+    )
+
+
 def _as_sent(value: Any) -> Any:
     return value.id if isinstance(value, Resource) else list(value) if isinstance(value, tuple) else value
 
@@ -75,8 +81,8 @@ def _twin(connection: Connection, sha256: str, options: Json) -> Dataset | None:
     wanted = {name: value for name, value in options.items() if name != "name"}
     # The oldest, so that a repeated request stays the same request.
     for dataset in reversed(list(Dataset.listed(connection, sha256=sha256))):
-        same = dataset.options == wanted and dataset.name == options.get("name", dataset.name)
-        if same and dataset.state != "failed":
+        is_read_alike = wanted in (dataset.options, {"like": dataset.id})
+        if is_read_alike and dataset.name == options.get("name", dataset.name) and dataset.state != "failed":
             dataset.reused = True
-            return dataset
+            return dataset.refresh()  # A list leaves out the columns.
     return None

@@ -18,6 +18,7 @@ from optserve_client.errors import InvalidInput
 
 CHUNK_BYTES = 2**20
 IN_MEMORY_BYTES = 64 * 2**20
+FEW_CELLS = 20_000
 
 Sent = Callable[[int, int], object]
 
@@ -72,6 +73,20 @@ def refuse_arrays(arrays: Mapping[str, Any]) -> None:
 
 def is_frame(data: Any) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
+
+
+def few_rows(data: Any) -> list[Any] | None:
+    """Data in memory as rows of JSON, if it is small and JSON can hold its types."""
+    if isinstance(data, list | tuple):
+        return list(data)
+    if is_frame(data):
+        table = as_table(data)
+        rows = table.to_pylist() if table.num_rows * table.num_columns <= FEW_CELLS else []
+        is_plain = all(isinstance(value, str | int | float | None) for row in rows for value in row.values())
+        return rows if rows and is_plain else None
+    if hasattr(data, "__array__") and data.ndim == 2 and data.size <= FEW_CELLS:
+        return list(data.tolist())
+    return None
 
 
 def as_table(frame: Any) -> Any:

@@ -1,12 +1,14 @@
 """A job, and all that can be had from one."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from optserve_client import datasets, files
 from optserve_client.connection import Event, Json
+from optserve_client.errors import NotFound
 from optserve_client.replies import Metric, Reply, Result, Solution, Work, pages
 
 # How long a request may take that a worker has to answer.
@@ -92,21 +94,24 @@ class Job(Work):
 
     def predict(self, data: Any, *, read: Mapping[str, Any] | None = None, **fields: Any) -> Predictions:
         """For a list of rows, each {column: value}, or for anything that `Client.upload` takes."""
-        if (
-            isinstance(data, Sequence)
-            and not isinstance(data, str | bytes)
-            and all(isinstance(row, Mapping) for row in data)
-        ):
-            source: Json = {"rows": data}
-        else:
-            source = {"dataset": datasets.upload(self._connection, data, {}, read or {}).wait().id}
+        rows = None if read else files.few_rows(data)
+        source = {"dataset": self._upload(data, read).id} if rows is None else {"rows": rows}
         return Predictions(self.wait()._call("POST", "/predict", body=source | fields, wait=WORKER_SECONDS))
 
     def predict_file(self, data: Any, *, read: Mapping[str, Any] | None = None, **fields: Any) -> Prediction:
         """Queue predictions for any number of rows, which a worker writes as CSV or Parquet."""
-        dataset = datasets.upload(self._connection, data, {}, read or {}).wait()
-        body = {"job": self.wait().id, "dataset": dataset.id, **fields}
+        body = {"job": self.id, "dataset": self._upload(data, read).id, **fields}
         return Prediction(self._connection, self._connection.call("POST", Prediction.route, body=body))
+
+    def reading(self, data: Any) -> Json:
+        """The options by which new data is read like the job's own, for as long as that exists."""
+        with suppress(NotFound):
+            if not datasets.is_dataset(data):
+                return {"like": datasets.Dataset.read(self._connection, self.dataset).id}
+        return {}
+
+    def _upload(self, data: Any, read: Mapping[str, Any] | None) -> datasets.Dataset:
+        return datasets.upload(self._connection, data, {}, {**self.reading(data), **(read or {})}).wait()
 
     def export(self, format: str = "json", **query: Any) -> bytes:
         """The model as self-contained JSON, as a SQL expression, or as Parquet."""

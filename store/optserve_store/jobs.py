@@ -62,12 +62,7 @@ class Glance(NamedTuple):
 
 def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Dataset, Planned | None]:
     """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
-    try:
-        dataset = datasets.get(store, spec.dataset)
-    except NotFound as error:
-        raise InputError(str(error), field="dataset") from None
-    if dataset.state == State.FAILED:
-        raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field="dataset")
+    dataset = datasets.usable(store, spec.dataset)
     if dataset.description is None:
         return dataset, None
     description = Description.from_json(dataset.description)

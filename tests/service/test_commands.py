@@ -35,13 +35,17 @@ def test_serve_needs_no_settings_and_stops_cleanly(tmp_path: Path) -> None:
         assert key not in log
         assert [stat.S_IMODE(path.stat().st_mode) for path in (stack.home, key_file)] == [0o700, 0o600]
         with Client(int(re.search(r"127\.0\.0\.1:(\d+)", log)[1]), key) as client:
-            assert len(client.call("GET", "/v1/jobs")["items"]) == 1
+            (demo,) = client.call("GET", "/v1/comparisons")["items"]
+        assert demo["state"] == "finished"
+        assert f"/comparisons/{demo['id']}#ticket=" in log
+        assert "optimal" in run("jobs", home=stack.home).stdout
         assert "another `optserve serve`" in refusal("serve", "--port", 0, "--home", stack.home)
 
         children = server.children()
         server.send_signal(signal.SIGINT)
         assert server.wait(PATIENCE_SECONDS) == 0
         assert children
+        assert "no `optserve serve` is running" in refusal("jobs", home=stack.home)
         assert not any(map(is_alive, children))
 
 
@@ -88,4 +92,4 @@ def test_an_unmigrated_database_is_explained(tmp_path: Path) -> None:
 def test_help_imports_nothing_heavy() -> None:
     script = "import sys, optserve_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "sqlalchemy", "fastapi", "celery"} & set(loaded)
+    assert not {"numpy", "sqlalchemy", "fastapi", "celery", "httpx", "rich"} & set(loaded)
