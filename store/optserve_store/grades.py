@@ -50,7 +50,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
         return Grade(**row)
     id, job = rows.new_id("grade"), JobSpec.model_validate({"dataset": spec.dataset, "problem": spec.problem})
     with blaming("problem"):
-        grading.check_kind(spec.problem.kind)
+        grading.check_kind(spec.problem.kind, spec.problem.extra)
     with given.checking():
         point = starts.of(given.shaped(spec.solution))
         # The shape of a linear model's coefficients needs no data to check. The worker checks the rest.

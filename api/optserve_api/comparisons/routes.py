@@ -87,7 +87,7 @@ def read_curves(
     format: Format = "json",
     by: By = "seconds",
     y: Annotated[Measure | None, Query(description="For the plot.")] = None,
-    log_x: Annotated[bool, Query(description="For the plot.")] = False,
+    log_x: Annotated[bool | None, Query(description="For the plot.")] = None,
     dataset: Annotated[str | None, Query(description="The name of the one to plot.")] = None,
 ) -> Curves | Response:
     """A curve for each run, in the order of `runs`, along every axis."""

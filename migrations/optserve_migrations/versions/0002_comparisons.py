@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("spec", sa.JSON, nullable=False),
         sa.Column("cases", sa.JSON),
     )
+    op.create_index("ix_comparisons_state", "comparisons", ["state"])
     op.create_table(
         "comparison_runs",
         _owner("comparison_id", "comparisons"),

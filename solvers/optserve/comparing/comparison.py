@@ -43,6 +43,10 @@ class Comparison:
         return self.datasets[0].lower_bound if len(self.datasets) == 1 else None
 
     @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(run.label for run in self.runs))
+
+    @property
     def axes(self) -> list[Axis]:
         """Those along which some run moved."""
         counted = {name for run in self.runs for name, count in run.counters.items() if count}
@@ -81,7 +85,7 @@ class Comparison:
 
     def profile(self, by: Axis = "seconds", accuracy: float | None = None) -> Profile:
         """For each solver, the share of the datasets on which it was within each factor of the best."""
-        return ranking.profile(self.ranking(by, accuracy))
+        return ranking.profile(self.ranking(by, accuracy), self.labels)
 
     def to_dict(self) -> dict[str, Any]:
         views = {"ranking": asdict(self.ranking()), "profile": asdict(self.profile())}
@@ -108,7 +112,7 @@ class Comparison:
         y: Measure | None = None,
         dataset: str | None = None,
         accuracy: float | None = None,
-        log_x: bool = False,
+        log_x: bool | None = None,
         title: str | None = None,
         x_label: str | None = None,
         y_label: str | None = None,
@@ -117,15 +121,14 @@ class Comparison:
         from optserve.comparing import plots
 
         words = plots.Words(title, x_label, y_label)
-        labels = list(dict.fromkeys(run.label for run in self.runs))
         if spec.choice("plot", plot, get_args(Plot)) == "profile":
-            return plots.profile(self.profile(by, accuracy), labels, words)
+            return plots.profile(self.profile(by, accuracy), words)
         case = self.case(dataset)
         y = y or ("objective" if case.lower_bound is None else "suboptimality")
         if spec.choice("y", y, get_args(Measure)) != "objective" and case.lower_bound is None:
             raise InputError(f"with no lower bound there is no {y}; plot the objective", field="y")
         curves = [curve for curve in self.curves if curve.dataset == case.name]
-        return plots.curves(curves, labels, spec.choice("by", by, AXES), y, log_x, words)
+        return plots.curves(curves, self.labels, spec.choice("by", by, AXES), y, log_x, words)
 
     def case(self, name: str | None = None) -> Case:
         cases = {case.name: case for case in self.datasets}

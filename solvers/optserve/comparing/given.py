@@ -77,8 +77,8 @@ def linear(
     given: Solution, like: Solution, features: Sequence[str] | None, fitted: bool
 ) -> tuple[Solution, list[str]]:
     """In the order of the features and the classes of a solution `like` it, with warnings."""
-    for key in given.keys() - {"coefficients", "intercept", "features", "classes", "iteration"}:
-        raise InputError(f"a linear model's solution has no field {key!r:.60}", field="solution")
+    for key in given.keys() - {"features", "classes", "iteration", *like}:
+        raise InputError(f"this problem's solution has no field {key!r:.60}", field="solution")
     *outputs, width = np.shape(like["coefficients"])
     names = given.get("features")
     coefficients = starts.coefficients(given, (*outputs, width if names is None else len(names)))
@@ -95,6 +95,17 @@ def linear(
         parts = coefficients, intercept
         coefficients, intercept = (part[order] if outputs else sign * part for part in parts)
     return {"coefficients": coefficients, "intercept": intercept}, warnings
+
+
+def center(given: Solution, like: Solution, features: Sequence[str] | None) -> Array:
+    """Of a ball: as such, or where other problems have their coefficients."""
+    width, names = len(like["center"]), given.get("features")
+    values = starts.checked(given.get("center", given.get("coefficients")), "center", (width,))
+    if names is None:
+        return values
+    if len(names) != width:
+        raise InputError(f"the solution must name all {width:,} features", field="solution")
+    return values[np.argsort(_places(names, range(width) if features is None else features))]
 
 
 def _intercept(given: Solution, shape: tuple[int, ...], fitted: bool) -> Array:

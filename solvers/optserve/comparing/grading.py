@@ -1,21 +1,29 @@
 """`optserve.grade`: how good an answer is, whatever tool it came from."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from optserve import spec
+from optserve.arrays import Array
 from optserve.comparing import given, reference
 from optserve.comparing.given import Solution
+from optserve.comparing.optimum import Optimum
 from optserve.errors import InputError
-from optserve.problems import box
 from optserve.problems.base import Problem
-from optserve.results import Result, relative_gap
+from optserve.problems.box import Box
+from optserve.problems.penalties import Penalty
+from optserve.problems.simplex import prediction
+from optserve.problems.softmax.problem import SoftmaxProblem
+from optserve.results import Result
 from optserve.solving import solve
 
 SECONDS = 360.0
-KINDS = ("linear", "mlp")
+KINDS = ("linear", "mlp", "l2_svm", "max_margin", "enclosing_ball")
+_OF_AN_SVM = {"X", "y", "weights", "names", "intercept", "positive_label", "threads"}
 
 
 @dataclass(frozen=True)
@@ -36,81 +44,127 @@ class Grade:
     least_curvature: float | None = None
 
 
+@dataclass(frozen=True)
+class _Valued:
+    """A solution's objective. `at` is what the problem says of it, or else of its default start."""
+
+    objective: float
+    problem: Problem
+    at: Result
+    warnings: list[str]
+
+
 def grade(
-    X: Any, y: Any = None, solution: Any = None, *, max_seconds: float | None = SECONDS, **problem: Any
+    X: Any, y: Any = None, solution: Any = None, *, max_seconds: float | None = SECONDS, **keywords: Any
 ) -> Grade:
     """The objective of exactly this solution, and its gap, which a solve of at most `max_seconds` proves.
 
     `solution` is a fitted scikit-learn estimator, a result, or a dict with `coefficients` and `intercept`,
     and perhaps `classes`. Coefficients may be given by column name. The keywords are those of `solve`.
     """
-    for name in problem.keys() & {"method", "start", "tolerance", "max_iterations", "resume", "keep_metrics"}:
+    for name in keywords.keys() & {
+        "method",
+        "start",
+        "tolerance",
+        "max_iterations",
+        "resume",
+        "keep_metrics",
+    }:
         raise InputError(f"grade takes no {name}; give only the problem and a solution", field=name)
     if solution is None:
         raise InputError("a solution is required: grade(X, y, solution, loss=...)", field="solution")
-    check_kind(problem.get("kind", "linear"))
-    problem |= {"X": X, "y": y, "max_seconds": max_seconds}
+    kind = check_kind(keywords.get("kind", "linear"), keywords)
+    keywords |= {"X": X, "y": y, "max_seconds": max_seconds}
     with given.checking():
-        at, extra, warnings = _evaluated(given.shaped(solution), problem)
-    objective = at.objective + extra
-    if at.gradient_norm is not None:
-        message = f"Not convex, so no bound exists; the gradient's norm is {at.gradient_norm:.2g}."
-        found = Grade(objective, message, warnings + at.warnings)
-        return replace(found, gradient_norm=at.gradient_norm, least_curvature=at.least_curvature)
-    best = solve(**problem, tolerance=reference.FINE, keep_metrics=False)
-    return _proven(objective, at.metrics[0].scale + extra, at, best, warnings + at.warnings)
+        found = _valued(kind, given.shaped(solution), keywords)
+    if not math.isfinite(found.objective):
+        raise InputError(f"the objective is {found.objective} at the solution", field="solution")
+    if found.problem.has_bound:
+        return _proven(kind, found, solve(**keywords, tolerance=reference.FINE, keep_metrics=False))
+    norm, curvature = found.at.gradient_norm, found.at.least_curvature
+    message = (
+        "The problem is not convex, so no bound exists; see the gradient's norm and the least curvature."
+    )
+    return Grade(found.objective, message, found.warnings, gradient_norm=norm, least_curvature=curvature)
 
 
-def check_kind(kind: str) -> None:
+def check_kind(kind: str, fields: Mapping[str, Any]) -> str:
     if kind not in KINDS:
         raise InputError(
-            f"the kind {kind!r:.40} cannot be graded; {spec.suggestion(kind, KINDS)}", field="kind"
+            f"the kind {kind!r:.40} cannot be graded; choose from {', '.join(KINDS)}", field="kind"
         )
+    if fields.get("kernel", "linear") != "linear":
+        raise InputError("with a kernel there are no coefficients to grade; leave it out", field="kernel")
+    return kind
 
 
-def _at(point: Solution | None, problem: dict[str, Any]) -> Result:
-    return solve(**problem, start=point, method=reference.Stay, max_iterations=0)
+def _valued(kind: str, point: Solution, keywords: dict[str, Any]) -> _Valued:
+    problem, like = reference.look(keywords | {"start": point if callable(keywords["X"]) else None})
+    names = like.solution.get("features", getattr(keywords.get("names"), "features", None))
+    warnings: list[str] = []
+    if kind == "enclosing_ball":
+        center = given.center(point, like.solution, names)
+        return _Valued(
+            float(prediction.distances({"center": center}, keywords["X"], None).max()), problem, like, []
+        )
+    if "intercept" in like.solution:
+        fitted = keywords.get("intercept", True) and keywords["y"] is not None
+        point, warnings = given.linear(point, like.solution, names, fitted)
+    if kind == "max_margin":
+        return _Valued(_margin(point, like.classes, keywords["X"], keywords["y"]), problem, like, warnings)
+    if kind == "l2_svm":
+        same = {key: keywords[key] for key in keywords.keys() & _OF_AN_SVM}
+        l2 = problem.l2  # type: ignore[attr-defined]
+        keywords = same | {"loss": "squared_hinge", "l2": l2}
+    # Softmax has the coefficients of a feature side by side.
+    w = np.transpose(point.get("coefficients", np.empty(0)))
+    _check_bounds(problem.box, w, spec.Names(names))
+    problem, at = reference.look(keywords | {"start": point})
+    objective = at.objective
+    if isinstance(problem, SoftmaxProblem):
+        # It shifts those to add up to zero, which changes only the penalty.
+        objective += _penalty(problem.penalty, w.ravel()) - _penalty(
+            problem.penalty, at.coefficients.T.ravel()
+        )
+    return _Valued(objective, problem, at, warnings + at.warnings)
 
 
-def _evaluated(point: Solution, problem: dict[str, Any]) -> tuple[Result, float, list[str]]:
-    """What the problem says of the point, what must be added to that objective, and warnings."""
-    if problem.get("kind", "linear") != "linear":
-        return _at(point, problem), 0.0, []
-    if callable(problem["X"]) or isinstance(problem["X"], Problem):
-        _check_bounds(point["coefficients"], problem, None)
-        return _at(point, problem), 0.0, []
-    like = _at(None, problem).solution
-    features = like.get("features", getattr(problem.get("names"), "features", None))
-    point, warnings = given.linear(point, like, features, problem.get("intercept", True))
-    _check_bounds(point["coefficients"], problem, features)
-    at = _at(point, problem)
-    # Softmax shifts each feature's coefficients to add up to zero, which changes only the penalty.
-    return at, _penalty(point, problem) - _penalty(at.solution, problem), warnings
+def _margin(point: Solution, classes: Any, X: Any, y: Any) -> float:
+    """Below 0 if some row is on the wrong side."""
+    if not (length := float(np.linalg.norm(point["coefficients"]))):
+        raise InputError("every coefficient is 0, so there is no hyperplane", field="solution")
+    signs = 1.0 if y is None else np.where(np.ravel(y) == classes[1], 1.0, -1.0)
+    return float((signs * prediction.scores(point, X, None)).min()) / length
 
 
-def _check_bounds(coefficients: Any, problem: dict[str, Any], features: Any) -> None:
-    bounds = box.spread(*box.checked(problem.get("lower"), problem.get("upper")), coefficients.shape[-1])
-    if bounds and (outside := np.argwhere(bounds.clip(coefficients) != coefficients)).size:
-        value, name = coefficients[tuple(outside[0])], spec.Names(features).feature(int(outside[0][-1]))
+def _check_bounds(box: Box | None, w: Array, names: spec.Names) -> None:
+    if box is None or w.size > len(box.lower):
+        return
+    flat = w.ravel()
+    for place in np.flatnonzero((flat < box.lower[: w.size]) | (flat > box.upper[: w.size])):
+        name = names.feature(int(np.unravel_index(place, w.shape)[0]))
         raise InputError(
-            f"the coefficient of column {name} is {float(value)!r}, outside its bounds, where the objective "
+            f"the coefficient of column {name} is {flat[place]}, outside its bounds, where the objective "
             "is infinite; move it inside, or drop the bound",
             field="solution",
         )
 
 
-def _penalty(point: Solution, problem: dict[str, Any]) -> float:
-    w = point["coefficients"]
-    return float(problem.get("l2", 0.0) / 2 * (w * w).sum() + problem.get("l1", 0.0) * abs(w).sum())
+def _penalty(penalty: Penalty, w: Array) -> float:
+    return penalty.smooth(w) + penalty.nonsmooth(w)
 
 
-def _proven(objective: float, scale: float, at: Result, best: Result, warnings: list[str]) -> Grade:
-    bounds = [result.lower_bound for result in (at, best) if result.lower_bound is not None]
-    if not bounds:
+def _proven(kind: str, found: _Valued, best: Result) -> Grade:
+    objective, warnings = found.objective, found.warnings
+    # The solution itself bounds the optimum too: a margin from below, and any other from above.
+    is_margin = kind == "max_margin"
+    own = {"lower_bound": objective if is_margin else None, "objective": None if is_margin else objective}
+    optimum = Optimum.of([best.summary(), found.at.summary(), own], kind)
+    lower, upper = optimum.lower_bound, optimum.objective
+    if lower is None or upper is None:
         return Grade(objective, "No lower bound could be proven.", warnings)
-    least = min(best.objective, objective)
-    bound = min(max(bounds), least)
-    gap, least_gap = (relative_gap(objective, end, scale) for end in (bound, least))
+    scale = found.problem.scale(objective - found.problem.baseline)
+    least_gap, gap = sorted(abs(objective - end) / scale for end in (lower, upper))
     if best.outcome == "unbounded":
         warnings.append(best.message)
     elif best.outcome != "optimal" and least_gap < gap / 2:
@@ -118,4 +172,4 @@ def _proven(objective: float, scale: float, at: Result, best: Result, warnings: 
             f"The solve for the bound ended `{best.outcome}`, so the true gap may be far smaller."
         )
     message = f"The gap is at most {gap:.3g}" + (f", and at least {least_gap:.3g}." if least_gap else ".")
-    return Grade(objective, message, warnings, bound, least, gap, least_gap)
+    return Grade(objective, message, warnings, lower, upper, gap, least_gap)

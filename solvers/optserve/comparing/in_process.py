@@ -41,7 +41,7 @@ def compare(
     seeds: int | Iterable[int] | None = None,
     datasets: Mapping[str, Any] | None = None,
     accuracies: Sequence[float] | None = None,
-    reference: bool = True,
+    reference_solve: bool = True,
     **keywords: Any,
 ) -> Comparison:
     """Run several solvers on one problem, one after another, and measure them against the best proven bound.
@@ -63,9 +63,11 @@ def compare(
     stop = Stop(**limits | {"tolerance": loosest if limits.get("tolerance") is None else limits["tolerance"]})
     finest = min(map(_default_tolerance, contenders)) if limits.get("tolerance") is None else stop.tolerance
     comparison = Comparison(stop.tolerance, runs.ladder(stop.tolerance, accuracies), [], [], [])
+    # This also refuses bad data before anything has run.
+    bounded = {name: reference.look(problem)[0].has_bound for name, problem in problems.items()}
     errors = []
     for name, problem in problems.items():
-        proof = _reference(problem, finest, stop) if reference else None
+        proof = _reference(problem, finest, stop) if reference_solve and bounded[name] else None
         solved = [_solve(name, problem, contender) for contender in contenders]
         _add(comparison, name, problem.get("kind", "linear"), proof, solved)
         errors += [each.result for each in solved if isinstance(each.result, Exception)]
@@ -96,13 +98,12 @@ def _default_tolerance(contender: Contender) -> float:
         return catalog.configure(contender.keywords["method"], settings).default_tolerance
 
 
-def _reference(problem: dict[str, Any], tolerance: float, stop: Stop) -> Summary | None:
-    """None if the problem has no bound to prove. Bad data raises its error here, before any run."""
-    start = solve(**problem | {"max_iterations": 0}, method=reference.Stay)
-    if start.gradient_norm is not None:
-        return None
+def _reference(problem: dict[str, Any], tolerance: float, stop: Stop) -> Summary:
     limits = {"max_iterations": None, **reference.limits(tolerance, stop.max_seconds)}
-    return solve(**problem | limits, keep_metrics=False).summary()
+    try:
+        return solve(**problem | limits, keep_metrics=False).summary()
+    except Exception:  # The runs may still prove a bound, and the comparison warns if they do not.
+        return {"outcome": "failed", "objective": None, "lower_bound": None}
 
 
 def _solve(dataset: str, problem: dict[str, Any], contender: Contender) -> _Solved:

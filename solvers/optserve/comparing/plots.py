@@ -24,6 +24,7 @@ _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2)))
 _MARKERS = "os^Dv"
 
 _INCHES = 4.8, 3.2
+_WIDE = 30  # A range of more than this factor gets a logarithmic axis.
 _LEGEND_WIDTH = 66  # In characters.
 _STYLE = {
     "svg.fonttype": "none",
@@ -68,8 +69,13 @@ class Words:
     y_label: str | None
 
 
-def curves(lines: Sequence[Curve], labels: list[str], x: str, y: str, log_x: bool, words: Words) -> str:
+def curves(
+    lines: Sequence[Curve], labels: list[str], x: str, y: str, log_x: bool | None, words: Words
+) -> str:
     """A solver's middle run is bold, and its other seeds are faint. A marker shows where each stopped."""
+    if log_x is None:
+        ends = [cost for curve in lines for cost in getattr(curve, x)[-1:]]
+        log_x = 0 < _WIDE * min(ends, default=0) < max(ends, default=0)
     with _axes() as axes:
         shown = []
         for label in labels:
@@ -81,7 +87,7 @@ def curves(lines: Sequence[Curve], labels: list[str], x: str, y: str, log_x: boo
                 axes.plot(*points, markevery=[-1], clip_on=False, **look, **faint)
             shown += [label] * bool(own)
         low, high = axes.dataLim.intervaly
-        if shown and (y != "objective" or 0 < 30 * low < high):
+        if shown and (y != "objective" or 0 < _WIDE * low < high):
             _logarithmic(axes, "y")
         if shown and log_x:
             _logarithmic(axes, "x")
@@ -94,14 +100,17 @@ def curves(lines: Sequence[Curve], labels: list[str], x: str, y: str, log_x: boo
         return _finished(axes, labels, shown, words, _TITLES[x], _TITLES[y])
 
 
-def profile(found: Profile, labels: list[str], words: Words) -> str:
+def profile(found: Profile, words: Words) -> str:
+    labels = [line.label for line in found.items]
     with _axes() as axes:
-        right = 1.5 * max(2.0, *(line.ratios[-1] for line in found.items))
+        right = max(1.5, *(line.ratios[-1] for line in found.items)) ** 1.1
         for line in found.items:
             steps = [*line.ratios, right], [*line.shares, line.shares[-1]]
             look = _look(labels.index(line.label))
             axes.plot(*steps, drawstyle="steps-post", markevery=slice(-1), clip_on=False, **look)
         axes.set_xscale("log", base=2 if right < 200 else 10)
+        if right < 10:
+            axes.set_xticks([1, 1.2, 1.5, 2, 3, 4, 6, 8])
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))

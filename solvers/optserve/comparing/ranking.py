@@ -128,12 +128,12 @@ def _merit(standing: Standing) -> tuple[float, ...]:
     return cost, -standing.reached / standing.runs, standing.gap.median if cost == math.inf else 0.0, 0.0
 
 
-def profile(ranking: Ranking) -> Profile:
+def profile(ranking: Ranking, labels: Sequence[str]) -> Profile:
     # Nothing is a multiple of a cost of zero, so ratios are to the least cost above it.
     least = dict.fromkeys((each.dataset for each in ranking.items), math.inf)
     for each in ranking.items:
         least[each.dataset] = min(least[each.dataset], each.cost.median or math.inf)
-    ratios: dict[str, Counter[float]] = {each.label: Counter() for each in ranking.items}
+    ratios: dict[str, Counter[float]] = {label: Counter() for label in labels}
     for each in ranking.items:
         if each.cost.median is not None:
             ratios[each.label][max(each.cost.median / least[each.dataset], 1.0)] += 1

@@ -10,6 +10,8 @@ from optserve.methods.base import Method, State, Stuck
 from optserve.models.base import Model
 from optserve.models.linear import LinearModel
 from optserve.problems.base import Problem
+from optserve.results import Result
+from optserve.solving import solve
 from optserve.spec import Shape, Traits
 
 FINE = 1e-11  # About the least gap that rounding lets most problems prove.
@@ -29,16 +31,24 @@ def has_bound(model: Model) -> bool:
     return model.loss.convex if isinstance(model, LinearModel) else model.traits(Shape(100, 2, 200)).convex
 
 
-@dataclass(frozen=True)
-class Stay(Method[Problem, State]):
-    """Stays at the start. With no iterations, it shows what the problem itself says of that point."""
+def look(keywords: dict[str, Any]) -> tuple[Problem, Result]:
+    """The problem that `solve` makes of these keywords, and what it says of the starting point."""
+    seen: list[Problem] = []
+    result = solve(**keywords | {"max_iterations": 0}, method=_Stay(seen))
+    return seen[0], result
 
+
+@dataclass(frozen=True)
+class _Stay(Method[Problem, State]):
     name = "stay"
+
+    seen: list[Problem]
 
     def refusal(self, traits: Traits) -> None:
         return None
 
     def init(self, problem: Problem, x: Array, rng: Generator) -> State:
+        self.seen.append(problem)
         return State(x)
 
     def step(self, problem: Problem, state: State, rng: Generator) -> State:

@@ -100,7 +100,7 @@ def measure(entrant: Entrant, result: Summary, trace: Trace, by: Yardstick) -> t
         crossings = {each: last for each in by.accuracies if (result["gap"] or 0.0) <= each} | crossings
     best = min(result["best_iteration"], last)
     points = {each.iteration: each for each in trace.points(_spaced(last, best, *crossings.values()))}
-    reached = [{"accuracy": each, **_cost(points[crossings[each]])} for each in sorted(crossings)[::-1]]
+    costs = {each: _cost(points[at]) for each, at in crossings.items() if at in points}
     gap = None
     if best in points:
         answer = replace(points[best], objective=result["objective"], lower_bound=result["lower_bound"])
@@ -121,8 +121,8 @@ def measure(entrant: Entrant, result: Summary, trace: Trace, by: Yardstick) -> t
         state="cancelled" if result["outcome"] == "cancelled" else "finished",
         method_used=result["method"],
         gap=gap,
-        reached=reached,
-        seconds_to_tolerance=points[crossings[by.tolerance]].seconds if by.tolerance in crossings else None,
+        reached=[{"accuracy": each, **costs[each]} for each in sorted(costs, reverse=True)],
+        seconds_to_tolerance=costs.get(by.tolerance, {}).get("seconds"),
     )
     return run, _curve(entrant, list(points.values()), by.optimum)
 

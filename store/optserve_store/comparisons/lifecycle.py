@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, exists, insert, select, update
 from sqlalchemy.exc import OperationalError
 
 from optserve.comparing.runs import Curve, Run
-from optserve_store import cancelling, cluster, jobs, rows, tables
+from optserve_store import cancelling, cluster, jobs, rows, tables, webhooks
 from optserve_store.changes import announce
 from optserve_store.comparisons import findings, outline
 from optserve_store.comparisons.findings import Report
@@ -39,6 +39,7 @@ def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = Non
     once = Idempotency.of(idempotency_key, spec.model_dump(exclude_unset=True))
     if (row := rows.replay(store.database, comparisons, once)) is not None:
         return findings.report(store, row["id"])
+    webhooks.check(store.settings, spec.webhook)
     id, planned = rows.new_id("cmp"), outline.of(store, spec)
 
     def along(db: Connection) -> None:
@@ -50,6 +51,7 @@ def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = Non
             for place, entrant in enumerate(planned.entrants)
         ]
         db.execute(insert(runs).values(comparison_id=id), entries)
+        webhooks.add(db, id, spec.webhook)
 
     row = rows.create(store.database, comparisons, once, along, id=id, spec=planned.stored(spec))
     _wake(store, row["id"])
@@ -98,6 +100,16 @@ def advance(store: Store, id: str) -> None:
         _wake(store, id)
 
 
+def sweep(store: Store) -> None:
+    """End those that no worker will come back to, since they have no job of their own left to run."""
+    own = exists().where(_job.comparison_id == comparisons.c.id, _job.state.in_(UNFINISHED))
+    with store.database.read() as db:
+        ids = db.scalars(select(comparisons.c.id).where(comparisons.c.state.in_(UNFINISHED), ~own)).all()
+    for id in ids:
+        with suppress(NotFound):
+            findings.report(store, id)
+
+
 def _wake(store: Store, id: str) -> None:
     waiting = select(_job.pool).filter_by(comparison_id=id, state=State.QUEUED).order_by(_job.id).limit(1)
     with store.database.read() as db:
@@ -105,5 +117,5 @@ def _wake(store: Store, id: str) -> None:
     if pool == cluster.POOL:
         with store.database.write() as db:
             announce(db, pool)
-    elif pool:
-        store.broker.wake(pool)
+    else:  # With none left, other jobs may have been waiting.
+        store.broker.wake(pool or "cpu")

@@ -135,7 +135,7 @@ def _add_dataset(store: Store, spec: ComparisonSpec, outline: Outline, name: str
     with suppress(InputError):  # An existing job outlives its dataset.
         job = _job(request | {"stop": reference.limits(finest, spec.stop.max_seconds)})
         jobs.check(store, job, None)
-        if spec.reference and reference.has_bound(job.problem.to_model()):
+        if spec.reference_solve and reference.has_bound(job.problem.to_model()):
             id = outline.order(job, None, timed=False)
     problem = like.stored()["problem"]
     outline.datasets.append({"name": name, "dataset": like.dataset, "problem": problem, "reference": id})

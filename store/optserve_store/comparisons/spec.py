@@ -8,6 +8,7 @@ from optserve import InputError, partitions
 from optserve.comparing.lineup import MOST_RUNS, checked_label
 from optserve_store.sections import Section, Whole
 from optserve_store.spec import ProblemSpec, SolverSpec, StopSpec
+from optserve_store.webhooks import WebhookSpec
 
 PLACEMENT = {"pool", "nodes", "partition"}
 
@@ -29,7 +30,7 @@ class Placed(Section):
     partition: str = Field("random", json_schema_extra={"enum": list(partitions.NAMES)})
 
 
-class Contender(SolverSpec, Placed):
+class Contender(Placed, SolverSpec):
     """A job's `solver`, with where it runs and what it is called."""
 
     label: str | None = Field(None, description="By default, the method and the settings given here.")
@@ -68,7 +69,8 @@ class ComparisonSpec(Placed):
         None,
         description="The gaps whose cost is recorded beside the tolerance; by default 0.1, 0.01 and so on.",
     )
-    reference: bool = Field(True, description="Whether to solve once more, for a tight lower bound.")
+    reference_solve: bool = Field(True, description="Whether to solve once more, for a tight lower bound.")
+    webhook: WebhookSpec | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

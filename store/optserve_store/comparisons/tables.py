@@ -1,4 +1,4 @@
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, Table, Text
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
 
 from optserve_store.tables import Document, State, metadata
 
@@ -17,6 +17,7 @@ comparisons = Table(
     Column("spec", Document, nullable=False),
     # What is proven of each dataset, once the comparison has ended.
     Column("cases", Document),
+    Index(None, "state"),
 )
 
 runs = Table(
