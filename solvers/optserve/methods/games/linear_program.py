@@ -68,7 +68,7 @@ class LinearProgram(Method[Game, Interior]):
                 return replace(state, iterate=play, levels=levels, slacks=slacks, proven=proven, steps=steps)
         if state.zooms == _MOST_ZOOMS:
             raise Stuck("only rounding is left")
-        # The shift drowns payoffs that differ by far less. Now that the value is known, a smaller one will do.
+        # The shift drowns payoffs that differ by far less. With the value known, a smaller one will do.
         return _begun(problem, state.iterate, state.proven, state.zooms + 1)
 
 
