@@ -253,7 +253,8 @@ def test_failures_say_what_went_wrong(page: Page, stack: Stack, refusals: list[i
 
 
 def test_the_api_reference_works_offline(page: Page) -> None:
-    page.goto("/docs#/pools/list_pools")
+    page.goto("/docs")
+    page.get_by_text("List Pools").click()
     button(page, "Try it out").click()
     button(page, "Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text("longest_wait")

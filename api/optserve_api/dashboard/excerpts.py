@@ -71,7 +71,7 @@ def read_excerpt(
     chosen = found[vector] if found else None
     excerpt = Excerpt(
         iteration=solution["iteration"],
-        scalars=vectors.scalars(solution, chosen, vector),
+        scalars=vectors.scalars(solution, vector),
         vectors=[Vector(field=each.field, part=each.part, size=len(each.values)) for each in found],
         has_points=vectors.has_points(solution),
     )

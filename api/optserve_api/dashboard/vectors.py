@@ -14,6 +14,7 @@ Solution = dict[str, Any]
 _BY_FEATURE = ("coefficients", "center", "column_strategy")
 # These name the entries of another field, or go beside them.
 _COMPANIONS = ("iteration", "features", "core_set", "standard_errors")
+_BY_CLASS = ("intercept", "intercept_standard_error")
 _LONGEST_SCALAR = 12
 
 
@@ -23,7 +24,7 @@ class Vector:
     part: str | None  # A class or a layer.
     values: Array
     name: Callable[[int], str]
-    standard_errors: Array | None = None
+    standard_errors: Sequence[float | None] | None = None
 
     def matching(self, text: str) -> NDArray[np.intp]:
         """The positions of the entries whose names contain this, in any case."""
@@ -44,24 +45,28 @@ class Vector:
 
 def vectors(solution: Solution) -> Iterator[Vector]:
     for field, value in solution.items():
-        if field in _COMPANIONS or field == "intercept":
+        if field in _COMPANIONS or field in _BY_CLASS:
             continue
+        errors = solution.get("standard_errors") if field == "coefficients" else None
         if isinstance(value, np.ndarray) and value.ndim == 1:
-            yield Vector(field, None, value, _namer(solution, field), _errors(solution, field))
+            yield Vector(field, None, value, _namer(solution, field), errors)
         elif isinstance(value, np.ndarray) and field == "coefficients":
-            for label, row in zip(solution["classes"], value, strict=True):
-                yield Vector(field, f"class {label}", row, _namer(solution, field))
+            for at, label in enumerate(solution["classes"]):
+                yield Vector(
+                    field, f"class {label}", value[at], _namer(solution, field), errors and errors[at]
+                )
         elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):
             for depth, layer in enumerate(value):
                 inputs = solution["features"] if depth == 0 else range(len(layer))
                 yield Vector(field, f"layer {depth + 1}", layer.ravel(), _unit_namer(layer, inputs))
 
 
-def scalars(solution: Solution, vector: Vector | None, place: int) -> dict[str, Any]:
+def scalars(solution: Solution, place: int) -> dict[str, Any]:
     """The fields that fit on a line. Of an intercept for each class, only that of the vector at `place`."""
     found = {field: value for field, value in solution.items() if field not in _COMPANIONS}
-    if isinstance(intercept := found.get("intercept"), np.ndarray) and vector is not None:
-        found["intercept"] = float(intercept.flat[place if intercept.ndim else 0])
+    for field in _BY_CLASS:
+        if np.ndim(found.get(field, 0.0)):
+            found[field] = found[field][place]
     return {field: value for field, value in found.items() if _is_short(value)}
 
 
@@ -91,8 +96,3 @@ def _unit_namer(layer: Array, inputs: Sequence[object]) -> Callable[[int], str]:
         return "unit {}".format
     width = layer.shape[1]
     return lambda at: f"{inputs[at // width]} → unit {at % width}"
-
-
-def _errors(solution: Solution, field: str) -> Array | None:
-    errors = solution.get("standard_errors") if field == "coefficients" else None
-    return None if errors is None else np.asarray(errors, np.float64)

@@ -5,7 +5,6 @@ import { token } from "./lib/session.js";
 window.SwaggerUIBundle({
   url: "/openapi.json",
   dom_id: "#swagger-ui",
-  deepLinking: true,
   validatorUrl: null,
   requestInterceptor(request) {
     if (token() && new URL(request.url, location).origin === location.origin) {

@@ -33,6 +33,7 @@ function refusal(status, text, secret) {
 
 async function send(method, path, { query, body, wait, signal, secret = token() } = {}) {
   const headers = { Authorization: `Bearer ${secret}`, ...(wait && { Prefer: `wait=${wait}` }) };
+  if (body) headers["Content-Type"] = "application/json";
   const options = { method, headers, signal, body: body && JSON.stringify(body) };
   const reply = await fetch(address(path, query), options).catch((error) => {
     throw signal?.aborted ? error : new ApiError();

@@ -24,10 +24,10 @@ export const seconds = known((value) => {
   return value < 7200 ? `${digits(value / 60, 2)} min` : `${digits(value / 3600, 2)} h`;
 });
 
-export function bytes(value) {
+export const bytes = known((value) => {
   const step = Math.min(4, Math.floor(Math.log10(Math.max(value, 1)) / 3));
   return `${digits(value / 1000 ** step, 3)} ${["B", "kB", "MB", "GB", "TB"][step]}`;
-}
+});
 
 export const moment = (text) => new Date(text).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 

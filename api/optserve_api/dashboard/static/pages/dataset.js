@@ -39,8 +39,9 @@ function columns(all) {
 async function rereader(view, dataset) {
   const options = { ...dataset.options };
   const { element, send } = sender(view, options);
-  const again = sent.id === dataset.id
-    ? h(".row", action("Read it again", () => send(sent.file), ".primary"))
+  const source = dataset.url ?? (sent.id === dataset.id && sent.file);
+  const again = source
+    ? h(".row", action("Read it again", () => send(source), ".primary"))
     : dropZone(send, "Choose the file again", "It becomes a new dataset, read in this way.");
   const inputs = await overrides(options, dataset.table.map((column) => column.name));
   return h("section.card", more("Read it in another way", dataset.state === "failed", inputs, again, element));
@@ -52,7 +53,7 @@ async function body(view, dataset) {
   const again = await rereader(view, dataset);
   if (state === "failed") return [notice("bad", "The file could not be read.", format.sentence(error)), again];
   const filled = storage === "sparse" ? `${format.number((100 * stored) / (rows * dataset.columns), 2)}% of entries are stored` : "every entry is stored";
-  const read = card("How it was read", {}, facts([...entries(reading), ["SHA-256", h("code", { title: dataset.sha256 }, `${dataset.sha256.slice(0, 16)}…`)], ["Uploaded", format.moment(dataset.created_at)]]));
+  const read = card("How it was read", {}, facts([...entries(reading), dataset.vectors.length > 0 && ["Beside the matrix", dataset.vectors.join(", ")], dataset.url && ["From", dataset.url], ["SHA-256", h("code", { title: dataset.sha256 }, `${dataset.sha256.slice(0, 16)}…`)], ["Uploaded", format.moment(dataset.created_at)]]));
   return [
     warnings(dataset.warnings),
     figures([["Rows", format.count(rows)], ["Columns", format.count(dataset.columns)], ["Storage", format.words(storage), filled], ["File", format.bytes(dataset.bytes)]]),

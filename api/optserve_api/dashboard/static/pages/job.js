@@ -7,6 +7,7 @@ import * as format from "../lib/format.js";
 import { follow, hasEnded } from "../lib/live.js";
 import { cancelButton, deleteButton, downloadButton } from "../parts/controls.js";
 import { convergence } from "../parts/convergence.js";
+import { HELD_OUT, heldOut } from "../parts/held-out.js";
 import { methodOf, penalties, status, titleOf } from "../parts/jobs.js";
 import { card, entries, facts, heading, tags } from "../parts/layout.js";
 import { neighbors } from "../parts/neighbors.js";
@@ -42,10 +43,18 @@ function run(job) {
       job.comparison && ["Part of", h("a", { href: `/comparisons/${job.comparison}` }, "a comparison")],
       ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
       device && device !== job.pool && ["Device", device],
-      ...Object.entries(counters ?? {}).map(([name, count]) => count > 0 && [format.words(name), format.number(count, 3)]),
+      ...Object.entries(counters ?? {}).map(([name, count]) => count > 0 && !name.startsWith(HELD_OUT) && [format.words(name), format.number(count, 3)]),
       relatedness > 0 && ["Relatedness", format.number(relatedness)],
       ["Submitted", format.moment(job.created_at)],
     ]));
+}
+
+/** The statistics of a fit, and what became of the rows that had gaps. */
+function fit({ deviance, null_deviance, dispersion, data }) {
+  const explained = deviance >= 0 && null_deviance > 0 && ["Deviance explained", `${format.number(100 * (1 - deviance / null_deviance), 3)}%`];
+  const counted = Object.entries(data ?? {}).filter(([, count]) => count);
+  const items = [...entries({ deviance, null_deviance }), explained, ...entries({ dispersion, ...Object.fromEntries(counted) })].filter(Boolean);
+  return items.length > 0 && card("The fit", {}, facts(items));
 }
 
 function request(job, known) {
@@ -74,7 +83,8 @@ function panels(view, { problem }) {
     }
     return { elements: [index.element, finder], update };
   }
-  const [curve, picture] = [convergence(view), plane(view)];
+  const [scores, picture] = [heldOut(view), plane(view)];
+  const curve = convergence(view, scores.show);
   const named = solution(view, ({ iteration, has_points }) => {
     if (!has_points) return;
     if (picture.element.hidden) picture.element.append(slider.element);
@@ -90,7 +100,7 @@ function panels(view, { problem }) {
     curve.element.hidden = hasEnded(job) && !job.result && !job.progress;
     await Promise.all([curve.update(job), slider.update(job)]);
   }
-  return { elements: [picture.element, curve.element, named.element], update };
+  return { elements: [picture.element, curve.element, scores.element, named.element], update };
 }
 
 export default async function jobPage(view) {
@@ -106,7 +116,7 @@ export default async function jobPage(view) {
     refill(top, head(view, job));
     refill(news, verdict(job));
     refill(numbers, graded && keyFigures(job));
-    refill(side, job.result && timings(job.result.timings), run(job), job.result && downloads(job), request(job, known));
+    refill(side, job.result && [timings(job.result.timings), fit(job.result)], run(job), job.result && downloads(job), request(job, known));
     return update(job);
   });
   return [top, news, numbers, h(".split", h(".stack", elements), side)];

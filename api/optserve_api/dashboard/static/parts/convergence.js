@@ -10,7 +10,8 @@ import { card } from "./layout.js";
 const MOST_POINTS = 400;
 const ROUNDING = 1e-16; // Where a gap of 0 is drawn.
 
-export function convergence(view) {
+/** `seen` is given the metrics each time that they are read. */
+export function convergence(view, seen) {
   const chart = plot(view, "The job's convergence");
   const [upright, across] = [h("span"), h("span")];
   const chosen = { x: "iterations", y: null };
@@ -44,6 +45,7 @@ export function convergence(view) {
     job = now;
     const { items } = await get(`/v1/jobs/${job.id}/metrics`, { query: { max_points: MOST_POINTS }, signal: view.signal });
     metrics = items.map((metric) => ({ ...metric, iterations: metric.iteration }));
+    seen(metrics);
     if (!metrics.length) {
       return chart.say(job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.");
     }

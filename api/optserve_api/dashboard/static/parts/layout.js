@@ -26,7 +26,7 @@ export const facts = (items) => h("dl.facts", items.filter(Boolean).map(([name, 
 /** The fields of a reply that hold something, as items for `facts`. */
 export const entries = (object) =>
   Object.entries(object ?? {})
-    .map(([name, value]) => [fieldName(name), value === null ? "" : format.value(value)])
+    .map(([name, value]) => [fieldName(name), format.value(value ?? "")])
     .filter(([, text]) => text !== "");
 
 export const fieldName = (name) => (/^l[12]$/.test(name) ? `${name} penalty` : format.words(name));

@@ -28,9 +28,9 @@ export function neighbors(view) {
   }
 
   return card("Find neighbours", { about: "Exact, for any k. Rows count from 0." },
-    h("form.query", { onsubmit },
+    h("form.inline", { onsubmit },
       h(".field", h("label", { for: "point" }, "Coordinates"), point),
-      h(".field", h("label", { for: "k" }, "k"), k),
+      h(".field.short", h("label", { for: "k" }, "k"), k),
       h("button.button.primary", "Find")),
     answer);
 }

@@ -1,8 +1,9 @@
 // Sends a file, with the readers' options, and opens the page of its dataset.
 
 import { field } from "../forms/fields.js";
-import { upload } from "../lib/api.js";
+import { post, upload } from "../lib/api.js";
 import { catalog } from "../lib/catalog.js";
+import { recentDatasets, titleOf } from "../lib/datasets.js";
 import { fill, h } from "../lib/dom.js";
 import { bytes, sentence } from "../lib/format.js";
 import { more } from "./controls.js";
@@ -15,18 +16,22 @@ export const sent = { id: null, file: null };
 export async function overrides(options, columns = []) {
   const place = { object: options, columns, changed() {} };
   const rules = (await catalog()).parameters("/v1/datasets").filter(({ name }) => name !== "name");
-  return h(".fields", rules.map(({ name, schema }) => field(place, name, { ...schema, ofColumns: name.endsWith("_columns") })));
+  const ready = (await recentDatasets()).items.filter(({ state }) => state === "ready");
+  const like = { label: "Read it like", choices: [[undefined, "no other"], ...ready.map((each) => [each.id, titleOf(each)])] };
+  const rule = ({ name, schema }) => ({ ...schema, ofColumns: name.endsWith("_columns"), ...(name === "like" && like) });
+  return h(".fields", rules.map((parameter) => field(place, parameter.name, rule(parameter))));
 }
 
-/** `send` takes a file, and shows its progress or the refusal in `element`. */
+/** `send` takes a file or its address on S3, and shows its progress or the refusal in `element`. */
 export function sender(view, options) {
   const element = h(".stack");
 
   async function send(file) {
     const bar = h("progress", { value: 0, "aria-label": "Sent so far" });
-    fill(element, h(".row.spread", h("span", `Sending ${file.name}, ${bytes(file.size)}`), bar));
+    const linked = typeof file === "string";
+    fill(element, !linked && h(".row.spread", h("span", `Sending ${file.name}, ${bytes(file.size)}`), bar));
     try {
-      const { id } = await upload(file, options, (share) => (bar.value = share));
+      const { id } = await (linked ? post("/v1/datasets", { query: options, body: { url: file } }) : upload(file, options, (share) => (bar.value = share)));
       Object.assign(sent, { id, file });
       if (!view.signal.aborted) view.go(`/datasets/${id}`);
     } catch (error) {
@@ -58,8 +63,16 @@ export async function uploader(view) {
   const options = {};
   const { element, send } = sender(view, options);
   const formats = "CSV, Parquet, Arrow, xlsx, JSON Lines, LIBSVM, npy, npz or MatrixMarket, compressed or not.";
+  const url = h("input.input", { "aria-label": "Address on S3", required: true, placeholder: "s3://bucket/folder/" });
+
+  function onsubmit(event) {
+    event.preventDefault();
+    send(url.value.trim());
+  }
+
   return h("section.card", { "aria-label": "Upload" },
     dropZone(send, "Drop a file here, or choose one", formats),
     element,
+    more("Or read it from S3", false, h("form.inline", { onsubmit }, url, h("button.button", "Read"))),
     more("Say how to read it", false, await overrides(options)));
 }
