@@ -12,8 +12,11 @@ import standardwebhooks
 from sqlalchemy import Table
 from sqlalchemy.exc import OperationalError
 
+from optserve_api.comparisons.schemas import ComparisonReply
 from optserve_api.jobs.schemas import JobReply
 from optserve_store import jobs, tables, webhooks
+from optserve_store.comparisons import findings, lifecycle
+from optserve_store.comparisons.tables import comparisons
 from optserve_store.database import to_json
 from optserve_store.errors import NotFound
 from optserve_store.store import Store
@@ -29,6 +32,7 @@ GONE = 410
 # By the prefix of their ids: what they are called in a message's type, their table, and their reply.
 SUBJECTS: dict[str, tuple[str, Table, Callable[[Store, str], Any]]] = {
     "job": ("job", tables.jobs, lambda store, id: JobReply.of(jobs.get(store, id))),
+    "cmp": ("comparison", comparisons, lambda store, id: ComparisonReply.whole(findings.report(store, id))),
 }
 
 
@@ -44,6 +48,7 @@ async def send_forever(store: Store) -> None:
         while True:
             room, due = MOST_AT_ONCE - len(sending), []
             try:
+                await asyncio.to_thread(lifecycle.sweep, store)
                 due = await asyncio.to_thread(
                     webhooks.claim, store.database, subjects, room, 2 * ANSWER_SECONDS
                 )

@@ -88,6 +88,7 @@ def remove(store: Store, id: str) -> None:
         rows.find(db, comparisons, id)
         db.execute(delete(comparisons).filter_by(id=id))
         made = db.scalars(delete(tables.jobs).filter_by(comparison_id=id).returning(_job.id)).all()
+        webhooks.forget(db, id)
         for each in (id, *made):
             announce(db, each)
     store.broker.wake("cpu")

@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields, replace
 
 from sqlalchemy import Connection
 
-from optserve import Names
 from optserve.comparing.grading import grade
 from optserve.data import Roles
 from optserve.models.base import Model
@@ -32,7 +31,7 @@ class Grading(Errand):
             self.solution,
             weights=design.weights,
             offset=design.offset,
-            names=Names(design.features, design.target_name, design.weights_name, design.offset_name),
+            names=design.names,
             kind=self.model.name,
             max_seconds=self.max_seconds,
             threads=desk.setup.threads,
