@@ -95,13 +95,17 @@ def _improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]
     typical = part.gram.diagonal() @ before / before.sum()
     unit = max(typical, EPSILON * problem.unit, (part.linear.max() - part.linear.min()) / 4)
     gram, weights, scores = np.divide(part.gram, unit, out=part.gram), before.copy(), part.scores / unit
-    tolerance, supported = 4 * EPSILON * abs(scores).max(), np.count_nonzero(before)
-    is_whole = supported == len(mix.rows)
-    # Once the support spans the space, exchanges only add rows that pivots must take out again.
-    spans = (
-        isinstance(problem.space, Flat) and not problem.setting.ridge and supported >= problem.points.width
+    # On a sphere all rows tie, and pivots among differences that the certificate cannot see would not end.
+    noise = (
+        problem.space.error(mix, problem.space.square(mix)) + problem.space.rounding * problem.setting.linear
     )
-    if not is_whole or (supported > _FEW and not spans):
+    tolerance, supported = max(noise / unit, 4 * EPSILON * abs(scores).max()), np.count_nonzero(before)
+    is_whole = supported == len(mix.rows)
+    # Exchanges would spread the weight over dependent rows, which pivots must then take out again.
+    dependent = (
+        isinstance(problem.space, Flat) and not problem.setting.ridge and len(rows) > problem.points.width
+    )
+    if not is_whole or (supported > _FEW and not dependent):
         subset_kernels.exchange(gram, part.groups, weights, scores, tolerance, 4 * len(rows))
     if is_whole:
         subset_kernels.pivot(gram, part.groups, weights, scores, tolerance, 4 * len(rows) + 20)

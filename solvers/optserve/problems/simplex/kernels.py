@@ -36,7 +36,7 @@ class Kernel(ABC):
     def expansion(self, rows: Callable[[slice], Any], count: int, centers: Any, coefficients: Array) -> Array:
         """For each of `count` rows, the sum over the centres of coefficient times kernel."""
         out, squares, centers = np.empty(count), squared_norms(centers), compact(centers)
-        tile = max(128, _TILE_ENTRIES // len(squares))
+        tile = max(512, _TILE_ENTRIES // len(squares))
 
         def part(start: int, stop: int) -> None:
             for first in range(start, stop, tile):
