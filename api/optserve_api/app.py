@@ -23,6 +23,8 @@ from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
 from optserve_api.pools.routes import router as pools
+from optserve_api.predictions.exports import router as exports
+from optserve_api.predictions.inline import router as inline_predictions
 from optserve_api.predictions.routes import router as predictions
 from optserve_api.queries.routes import router as queries
 from optserve_api.waiting import Waiters
@@ -37,6 +39,8 @@ ROUTERS = (
     traces,
     events,
     queries,
+    inline_predictions,
+    exports,
     predictions,
     comparisons,
     grades,

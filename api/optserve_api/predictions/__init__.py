@@ -1,1 +1,1 @@
-"""Predictions."""
+"""Using a job's model: predictions, inline or as a file, and exports."""
