@@ -1,5 +1,7 @@
 """Fit large models quickly, with a proof of how close the answer is to the optimum."""
 
+from optserve.batching.batches import batch
+from optserve.batching.results import BatchResult
 from optserve.checkpoints import Checkpoint
 from optserve.comm import Comm
 from optserve.comparing.comparison import Comparison
@@ -17,9 +19,13 @@ from optserve.settings import setting
 from optserve.solving import solve
 from optserve.spec import Names, Traits
 from optserve.streams import Stream
+from optserve.tuning.paths import path
+from optserve.tuning.results import PathResult
+from optserve.tuning.validation import Validation
 from optserve.warming import warm_up
 
 __all__ = [
+    "BatchResult",
     "Certificate",
     "Checkpoint",
     "Comm",
@@ -31,6 +37,7 @@ __all__ = [
     "Method",
     "Metric",
     "Names",
+    "PathResult",
     "Point",
     "Predictions",
     "Predictor",
@@ -41,9 +48,12 @@ __all__ = [
     "Stream",
     "Stuck",
     "Traits",
+    "Validation",
+    "batch",
     "compare",
     "grade",
     "needs",
+    "path",
     "setting",
     "solve",
     "warm_up",

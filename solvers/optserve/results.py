@@ -68,6 +68,7 @@ class Result:
     solution: dict[str, Any]
     metrics: list[Metric]
     relatedness: float | None = None  # Of the shards at the answer, if it was asked for.
+    validation: dict[str, float] | None = None  # The answer's metrics on the validation set.
 
     @property
     def converged(self) -> bool:

@@ -24,6 +24,7 @@ from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
 from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
+from optserve.tuning.validation import Monitor
 
 
 def solve(
@@ -50,6 +51,7 @@ def solve(
     keep_metrics: bool = True,
     comm: Comm | None = None,
     relatedness: bool = False,
+    validation: Any = None,
     **keywords: Any,
 ) -> Result:
     """Minimise the weighted mean of loss(y, X w + b + offset), plus l2/2 |w|^2 + l1 |w|_1.
@@ -60,6 +62,7 @@ def solve(
     lower, upper, and the loss's own) and the method's settings. `start` is an earlier result, its
     `solution`, or coefficients. `observer` is shown each iteration, off the clock, with a checkpoint
     that `resume` takes; `cancelled` is asked before each. Bad input raises `InputError`.
+    `validation` is (X, y) or a `Validation`, on which iterates and the answer are scored, off the clock.
 
     `X` may instead be a `Problem` of your own, or an objective function with `gradient` and `start`
     (and perhaps hessian_product, l1, lower, upper, convex and strong_convexity).
@@ -99,28 +102,32 @@ def solve(
         else:
             given = [part is not None for part in (y, weights, offset, start, resume)]
             request = (model, chosen, stop, seed, relatedness, given)
-            matrix, shape = _shard(X, names, link, request) if link else _whole(X, names)
+            matrix, shape = _shard(X, names, link, request) if link else whole_matrix(X, names)
             problem = model.problem(matrix, y, weights=weights, offset=offset, names=names, comm=link)
             traits = model.traits(replace(shape, classes=problem.classes))
         plan = catalog.plan(chosen, traits)
+        monitor = (
+            None if validation is None else Monitor(validation, model, problem, offset=offset is not None)
+        )
         driver = Driver(
             problem,
             plan,
             stop,
             seed=seed,
-            observer=observer,
+            observer=monitor.observing(observer) if monitor else observer,
             cancelled=cancelled,
             keep_metrics=keep_metrics,
             clock=clock,
         )
         result = driver.run(resume, None if solution is None else problem.variables(solution))
+        result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result
         delta = measure_relatedness(problem, driver.now.best.x, np.random.default_rng(seed))
         return replace(result, relatedness=delta)
 
 
-def _whole(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
+def whole_matrix(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
     matrix = streams.as_rows(X)
     if names and names.features is not None and len(names.features) != matrix.width:
         raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
@@ -130,7 +137,7 @@ def _whole(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
 def _shard(X: Any, names: spec.Names | None, comm: Comm, request: object) -> tuple[Matrix, spec.Shape]:
     """This rank's rows, and the shape of all. Ranks that differ in their `request` would wait for ever."""
     with comm.agreeing() as shared:
-        matrix, own = _whole(X, names)
+        matrix, own = whole_matrix(X, names)
         shared.append([own.rows, own.columns, own.entries, zlib.crc32(repr(request).encode())])
     rows, columns, entries, requests = zip(*shared, strict=True)
     if min(columns) < max(columns):
