@@ -23,8 +23,19 @@ def grouped(labels: Any, count: int) -> tuple[list[Any], NDArray[np.intp]]:
         )
         places = {label: place for place, label in enumerate(found)}
         return found, np.fromiter(map(places.__getitem__, plain), np.intp, count)
-    values, codes = np.unique(given, return_inverse=True)
-    return [label if _is_label(label) else None for label in values.tolist()], codes
+    values, codes = _distinct(given)
+    return [*values[:-1].tolist(), values[-1].item() if _is_label(values[-1]) else None], codes
+
+
+def _distinct(given: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Small whole numbers, as most labels are, need no sorting."""
+    if given.dtype.kind in "iuf" and -len(given) <= (least := given.min()) <= given.max() <= 2 * len(given):
+        places = given.astype(np.intp)
+        if given.dtype.kind != "f" or np.array_equal(places, given):
+            places -= int(least)
+            present = np.bincount(places) > 0
+            return (np.flatnonzero(present) + int(least)).astype(given.dtype), (present.cumsum() - 1)[places]
+    return np.unique(given, return_inverse=True)
 
 
 def _is_label(value: Any) -> bool:

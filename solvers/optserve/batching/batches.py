@@ -14,6 +14,7 @@ from optserve.batching import compiled
 from optserve.batching.results import BatchResult
 from optserve.comm import Alone
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.grouping import grouped
 from optserve.matrices import Matrix, Targets, as_matrix, numbers
 from optserve.models.linear import LinearModel
@@ -50,6 +51,7 @@ def batch(
     fitter = Fitter.of(keywords, crew, also=())
     with threading.limit(threads), np.errstate(all="ignore"):
         matrix, shape = whole_matrix(as_matrix(X), names)
+        fitter = replace(fitter, model=fitter.model.on(Features.of(names and names.features, matrix.width)))
         labels, codes = grouped(groups, len(matrix))
         table = _Table.of(matrix, y, weights, offset, fitter.model, names or Names())
         catalog.plan(fitter.method, fitter.model.traits(replace(shape, rows=len(matrix) // len(labels))))

@@ -11,6 +11,7 @@ from optserve.batching.results import BatchResult
 from optserve.matrices import Matrix, Targets
 from optserve.models.linear import LinearModel
 from optserve.problems import box, rounding, separation
+from optserve.problems.penalties import Penalty
 from optserve.problems.vectors import LARGEST
 from optserve.tracing import group_kernels, kernels
 
@@ -55,13 +56,17 @@ def fit(
     weights = np.ones(len(run.rows)) if own.weights is None else own.weights
     shares, tables = frozen(weights / sums(weights).repeat(heights)), np.zeros(len(run.rows) * size)
     matrix.take(run.rows).compiled(group_kernels.copy_groups)(edges, size, tables)
-    means, stored, typical = group_kernels.measure_groups(tables, edges, shares, width, job.intercept)
-    errors = np.array([rounding.sum_error(height) for height in heights.tolist()])
+    means, stored, variances, typical = group_kernels.measure_groups(
+        tables, edges, shares, width, job.intercept
+    )
+    errors = np.full(len(heights), rounding.sum_error(heights.max()))
     noise = errors[:, None] * stored + EPSILON * abs(means)
     scales = np.array([noise, stored, np.zeros_like(stored), abs(means), typical])
 
     units, x = np.zeros((4, len(heights), size)), np.zeros((len(heights), size))
-    units[0, :, :width], units[1, :, :width], units[2], units[3] = model.l2, model.l1, -np.inf, np.inf
+    penalty = Penalty(model.l2, model.l1, None, *model.factors(variances))
+    units[0, :, :width], units[1, :, :width] = penalty.ridge, penalty.thresholds
+    units[2], units[3] = -np.inf, np.inf
     if bounds := box.spread(model.lower, model.upper, width):
         units[2, :, :width], units[3, :, :width], x[:, :width] = (
             bounds.lower,

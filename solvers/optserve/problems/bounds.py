@@ -92,8 +92,11 @@ def proven(
     spread = level = linear = squares = unpenalised = lost = unheld = 0.0
     fraction, move = 1.0, at.objective / (at.slope_size or 1.0)
     for j in range(len(w)):
-        size, l2, l1, (low, high) = abs(w[j]), penalty.l2[j], penalty.l1[j], _sides(penalty, j)
+        size, l2, l1, reach[j] = abs(w[j]), penalty.l2[j], penalty.l1[j], 0.0
         noise[j] = noise_in_v(at.slope_size, scales.noise[j], l2, size)
+        if not sizes[j] and abs(v[j]) + noise[j] < l1:
+            continue  # Held at zero with room to spare, it adds nothing to any of the sums.
+        low, high = _sides(penalty, j)
         typical = scales.typical[j] if len(scales.typical) else 0.0
         reach[j] = max(sizes[j], move / typical if typical > 0 else 0.0)
         spread += (scales.stored[j] + abs(scales.lift[j])) * sizes[j]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from optserve.arrays import Array, Indices
-from optserve.jit import inlined, vector_kernel
+from optserve.bare import bare_formula
+from optserve.jit import formula, inlined, vector_kernel
 from optserve.matrices.passes import Kernel
 from optserve.methods.parts.lasso_kernels import Positions
 from optserve.problems.bounds import Scales, Strengths
@@ -35,35 +36,43 @@ def copy_groups(span: Kernel, entry: Kernel) -> Kernel:
 def measure_groups(tables: Array, edges: Positions, shares: Array, width: int, intercept: int) -> Array:
     """With an intercept, centre the columns and fill in that of ones.
 
-    Returns, by group and column: what was subtracted; the root mean square of what is left; and the size of a
-    typical entry, as the least of the first few that differ from 0 (or, with an intercept, from the first).
+    Returns, by group and column: what was subtracted; the root mean square of what is left; the variance; and
+    the size of a typical entry, as the least of the first few that differ from 0 (with an intercept, the first).
     """
-    found = np.zeros((3, len(edges) - 1, width))
+    found = np.zeros((4, len(edges) - 1, width))
     for g in range(len(edges) - 1):
         height = edges[g + 1] - edges[g]
         table, s = tables[edges[g] * (width + intercept) :], shares[edges[g] :]
         for j in range(width):
-            column = table[j * height : (j + 1) * height]
-            # Subtracting one of its own values first makes a constant column exactly zero.
-            first, mean, squares, least, seen = column[0] if intercept else 0.0, 0.0, 0.0, math.inf, 0
-            for i in range(height if intercept else 0):
-                column[i] -= first
-                mean += s[i] * column[i]
-            for i in range(height):
-                least, seen = min(least, abs(column[i]) or least), seen + (column[i] != 0)
-                if seen == 8:
-                    break
-            for i in range(height):
-                column[i] -= mean
-                squares += s[i] * column[i] * column[i]
-            found[0, g, j], found[1, g, j], found[2, g, j] = (
-                first + mean,
-                math.sqrt(squares),
-                least if seen else 0.0,
-            )
+            _measure(table[j * height : (j + 1) * height], s, intercept, found[:, g, j])
         for i in range(height * intercept):
             table[width * height + i] = 1.0
     return found
+
+
+@bare_formula
+def _measure(column: Array, shares: Array, intercept: int, found: Array) -> None:
+    # Subtracting one of its own values first makes a constant column exactly zero.
+    first, mean, variance, least, seen = column[0], 0.0, 0.0, math.inf, 0
+    for i in range(len(column)):
+        mean += shares[i] * _less(column[i], first, 0.0)
+    for i in range(len(column)):
+        size = abs(column[i] - first * intercept)
+        least, seen = min(least, size or least), seen + (size != 0)
+        if seen == 8:
+            break
+    for i in range(len(column)):
+        centred = _less(column[i], first, mean)
+        variance += shares[i] * centred * centred
+        column[i] = centred if intercept else column[i]
+    level = first + mean
+    found[0], found[1] = level * intercept, math.sqrt(variance if intercept else variance + level * level)
+    found[2], found[3] = variance, least if seen else 0.0
+
+
+@formula
+def _less(value: float, first: float, second: float) -> float:
+    return value - first - second
 
 
 @vector_kernel

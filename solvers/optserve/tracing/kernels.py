@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
+from optserve.bare import bare_formula
 from optserve.jit import vector_formula, vector_kernel
 from optserve.methods.parts.lasso_kernels import Positions, Store, column_add, column_dot
 from optserve.pointwise import Loop, run, total_slack
@@ -204,7 +205,7 @@ def _evaluate(rows: Rows, job: Job, members: Positions, x: Array, fit: _Fit) -> 
     fit.sums[0], fit.sums[1], fit.sums[2] = loss, spread, curvature
 
 
-@vector_formula
+@bare_formula
 def _penalty(penalty: Strengths, members: Positions, x: Array) -> float:
     total = 0.0
     for j in members:
@@ -212,13 +213,13 @@ def _penalty(penalty: Strengths, members: Positions, x: Array) -> float:
     return total
 
 
-@vector_formula
+@bare_formula
 def _pulls(store: Store, dual: Array, v: Array) -> None:
     for j in range(len(v)):
         v[j] = -column_dot(store, j, dual)
 
 
-@vector_formula
+@bare_formula
 def _dual(old: _Fit, new: _Fit, curvatures: Array, dual: Array) -> float:
     """Write the model's dual point, and return an estimate of the rows' slack."""
     slack = 0.0
@@ -254,7 +255,7 @@ def _prove(
     return bound if slack < math.inf else 0.0
 
 
-@vector_formula
+@bare_formula
 def _enlist(x: Array, intercept: int, members: Positions, held: NDArray[np.bool_]) -> int:
     """Make the working set the intercept and then the non-zero coefficients, and count it."""
     count = intercept
@@ -267,7 +268,7 @@ def _enlist(x: Array, intercept: int, members: Positions, held: NDArray[np.bool_
     return count
 
 
-@vector_formula
+@bare_formula
 def _admit(
     v: Array, thresholds: Array, cut: float, members: Positions, count: int, held: NDArray[np.bool_]
 ) -> int:
@@ -287,7 +288,7 @@ def _admit(
     return count + eager
 
 
-@vector_formula
+@bare_formula
 def _stride(l2s: Array, l1s: Array, k: int) -> float:
     """This step along the path as a multiple of the last, or 0 if that is no guide to it."""
     a, b, c = l1s[k - 2] + l2s[k - 2], l1s[k - 1] + l2s[k - 1], l1s[k] + l2s[k]
@@ -298,7 +299,7 @@ def _stride(l2s: Array, l1s: Array, k: int) -> float:
     )
 
 
-@vector_formula
+@bare_formula
 def _extrapolate(x: Array, earlier: Array, penalty: Strengths, stride: float) -> None:
     """Go on from `earlier` through x, but not across zero or a bound. `earlier` becomes what x was."""
     for j in range(len(x)):
@@ -307,7 +308,7 @@ def _extrapolate(x: Array, earlier: Array, penalty: Strengths, stride: float) ->
         earlier[j], x[j] = x[j], min(max(0.0 if crossed else guess, penalty.lower[j]), penalty.upper[j])
 
 
-@vector_formula
+@bare_formula
 def _entries(store: Store, members: Positions) -> float:
     total = 0.0
     for j in members:
@@ -315,7 +316,7 @@ def _entries(store: Store, members: Positions) -> float:
     return total
 
 
-@vector_formula
+@bare_formula
 def _price(store: Store, height: int, members: Positions) -> float:
     """The time of a new Hessian and its factor, in steps."""
     count, entries = float(len(members)), _entries(store, members)
@@ -323,7 +324,7 @@ def _price(store: Store, height: int, members: Positions) -> float:
     return (entries * gram + count * count * count / 30) / (entries * read + 8 * height + count * count / 2)
 
 
-@vector_formula
+@bare_formula
 def _record(trail: Trail, k: int, members: Positions, x: Array) -> bool:
     """Says whether there was room."""
     end = trail.ends[k]

@@ -74,7 +74,7 @@ class Fitter:
         """What `solve` would give for a problem that is already built, and its variables."""
         matrix, penalty = problem.design.matrix, problem.penalty
         shape = Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), problem.classes)
-        traits = replace(self.model.traits(shape), l2=penalty.l2, l1=penalty.l1)
+        traits = replace(self.model, l2=penalty.l2, l1=penalty.l1).traits(shape)
         plan, stop = catalog.plan(self.method, traits), self.stop
         driver = Driver(problem, plan, stop, seed=self.seed, cancelled=self.crew.stopped, keep_metrics=False)
         return driver.run(start=start), driver.now.best.x
@@ -159,10 +159,12 @@ class Tracer:
         last = self.parts[-1].solution(-1) if self.parts else None
         x = problem.start() if last is None else problem.variables(last)
         compiled = _Compiled.of(problem, fitter, self.l1s, self.sharing)
-        # With no penalty there may be no minimum, which only the driver looks into.
-        end = count - (self.l1s[-1] == self.l2s[-1] == 0)
+        # Only the driver looks into whether there is a minimum. That is alike at all penalties but zero.
+        doubtful = compiled and compiled.problem.penalised(self.l2s[0], self.l1s[0]).may_be_unattained
+        end = count - (self.l1s[-1] == 0 < self.l1s[0] or self.l2s[-1] == 0 < self.l2s[0])
         while (k := self.done()) < count and not fitter.crew.stopped():
-            if compiled and k < end and failures < _MOST_FAILURES:
+            settled = not doubtful or (k > 0 and self.parts[-1].outcomes[-1] == "optimal")
+            if compiled and settled and k < end and failures < _MOST_FAILURES:
                 part, x = compiled.follow(self.l2s[k:end], self.l1s[k:end], x, self._in_kernel)
                 self._in_kernel[0] = 0
                 self.parts += [part] if len(part) else []

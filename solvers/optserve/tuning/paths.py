@@ -61,7 +61,7 @@ def path(
         search = Search(
             matrix, problem, fitter, settings, None if groups is None else grouped(groups, len(matrix))[1]
         )
-        penalties = settings.grid(problem, fitter)
+        penalties = search.grid()
         trace, cv = search.run(penalties)
         l2s, l1s = settings.strengths(model, penalties)
         if trace is None:

@@ -69,6 +69,10 @@ class Search:
         )
         return folds.deal(len(self._places), self.count, self.fitter.seed, strata, owners)
 
+    def grid(self) -> Array:
+        whole = self._problem(*reduce(add, self._moments).stand_ins()) if self._moments else self.problem
+        return self.settings.grid(whole, self.fitter)
+
     def run(self, penalties: Array) -> tuple[Trace | None, CrossValidation | None]:
         """If it is stopped: the points that were reached, and the folds that reached them all."""
         crew, (l2s, l1s) = self.fitter.crew, self.settings.strengths(self.fitter.model, penalties)

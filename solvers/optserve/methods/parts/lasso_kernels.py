@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
+from optserve.bare import bare_formula
 from optserve.jit import formula, vector_formula, vector_kernel
 
 Terms = tuple[Array, Array, Array]
@@ -35,7 +36,7 @@ def face(terms: Terms, j: int, value: float) -> tuple[float, float]:
     return (low, high) if low < value < high else (value, value)
 
 
-@vector_formula
+@bare_formula
 def dot(a: Array, b: Array) -> float:
     total = 0.0
     for k in range(len(a)):
@@ -43,7 +44,7 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-@vector_formula
+@bare_formula
 def add(factor: float, a: Array, out: Array) -> None:
     for k in range(len(a)):
         out[k] += factor * a[k]
@@ -77,20 +78,20 @@ def gains(hessian: Array, slope: Array, x: Array, terms: Terms) -> Array:
     return out
 
 
-@vector_formula
+@bare_formula
 def forward(factor: Array, count: int, right: Array) -> None:
     for i in range(count):
         right[i] /= factor[i, i]
         add(-right[i], factor[i][i + 1 : count], right[i + 1 :])
 
 
-@vector_formula
+@bare_formula
 def backward(factor: Array, count: int, right: Array) -> None:
     for i in range(count - 1, -1, -1):
         right[i] = (right[i] - dot(factor[i][i + 1 : count], right[i + 1 :])) / factor[i, i]
 
 
-@vector_formula
+@bare_formula
 def _extend(factor: Array, count: int, column: Array, diagonal: float, least: float) -> None:
     """Add a variable to an upper Cholesky factor, given its entries of the matrix."""
     forward(factor, count, column)
@@ -99,7 +100,7 @@ def _extend(factor: Array, count: int, column: Array, diagonal: float, least: fl
     factor[count, count] = math.sqrt(max(diagonal - dot(column[:count], column), least))
 
 
-@vector_formula
+@bare_formula
 def _remove(factor: Array, order: Positions, count: int, place: int, spare: Array) -> None:
     """Take a variable out of an upper Cholesky factor, by Givens rotations."""
     for i in range(place):
@@ -175,7 +176,7 @@ def descend_faces(
 Store = tuple[NDArray[np.uint64], Indices, Array]
 
 
-@vector_formula
+@bare_formula
 def column_dot(store: Store, j: int, vector: Array) -> float:
     starts, rows, values = store
     if not len(rows):
@@ -190,7 +191,7 @@ def column_dot(store: Store, j: int, vector: Array) -> float:
     return even + odd + (values[position] * vector[rows[position]] if position < stop else 0.0)
 
 
-@vector_formula
+@bare_formula
 def column_add(store: Store, j: int, factor: float, vector: Array) -> None:
     starts, rows, values = store
     if not len(rows):
@@ -229,7 +230,7 @@ def _mixture(moves: Array, products: Array, count: int, newest: int, shares: Arr
         shares[i] /= total
 
 
-@vector_formula
+@bare_formula
 def _combine(shares: Array, count: int, history: Array, out: Array) -> None:
     for k in range(len(out)):
         out[k] = 0.0

@@ -195,6 +195,6 @@ def _shortfall(scope: Scope, point: Point) -> tuple[float, float]:
     if not (isinstance(problem, LinearProblem) and squared):
         return residual, 0.0
     tolerance, penalty = problem.stop.tolerance, problem.penalty
-    by_l1 = tolerance * penalty.l1 / float(abs(slope).max())
-    by_l2 = math.sqrt(2 * penalty.l2 * tolerance * problem.scale(point.objective) / squared)
+    by_l1 = tolerance * penalty.least_l1 / float(abs(slope).max())
+    by_l2 = math.sqrt(2 * penalty.least_l2 * tolerance * problem.scale(point.objective) / squared)
     return residual, 0.1 * max(by_l1, by_l2)  # The factor is a margin.
