@@ -55,6 +55,10 @@ class Features(Sequence[str]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and len(self) == len(other) and self[:] == list(other)
 
+    @property
+    def is_of_table(self) -> bool:
+        return bool(self._groups)
+
     def compact(self) -> list[str] | range:
         """The names, or if they are a whole matrix's and so merely count, their numbers."""
         return self._labels if isinstance(self._labels, range) else self[:]

@@ -25,6 +25,16 @@ Source = int | str  # A column's position, or the name of a vector beside the ma
 
 MISSING_RULES = ("fill", "drop", "refuse")
 ROW_ROLES = ("target", "weights", "offset", "exposure")
+REQUESTED = (
+    *ROW_ROLES,
+    "features",
+    "exclude",
+    "categorical",
+    "reference",
+    "drop_first",
+    "missing",
+    "formula",
+)
 
 
 @dataclass(frozen=True)

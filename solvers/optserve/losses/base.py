@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from numba.core.errors import TypingError
 
 from optserve import pointwise
@@ -30,6 +31,8 @@ class Loss(Settings, ABC):
     quadratic: ClassVar[bool] = False
     of_residual: ClassVar[bool] = False  # It depends on y - z alone.
     attained: ClassVar[bool] = True  # False if, for some y, it keeps falling as z goes to one side.
+    is_likelihood: ClassVar[bool] = False  # `derivatives` gives half a deviance, and `information` is right.
+    has_dispersion: ClassVar[bool] = False  # The likelihood has a scale, which is estimated.
     most_curvature: ClassVar[float] = math.inf  # The largest size of the second derivative.
 
     # Optional: (y, u) -> the supremum over z of u z - loss(y, z). It is otherwise found numerically.
@@ -60,6 +63,10 @@ class Loss(Settings, ABC):
     def falling_side(self, y: Array) -> Array:
         """If not `attained`: for each row, the sign of the z toward which the loss falls for ever, or 0."""
         return y
+
+    def information(self, z: Array) -> Array:
+        """If it `is_likelihood`: the second derivative's expected value, with a dispersion of 1."""
+        return np.ones(len(z))
 
     def loop(self) -> pointwise.Loop:
         """The compiled `derivatives`."""

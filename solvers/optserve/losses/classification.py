@@ -2,6 +2,10 @@
 
 import math
 
+import numpy as np
+from scipy import special
+
+from optserve.arrays import Array
 from optserve.elementary import exp, log, log1p
 from optserve.losses.base import Loss
 
@@ -12,6 +16,7 @@ class Logistic(Loss):
     name = "logistic"
     target = "binary"
     link_name = "logit"
+    is_likelihood = True
     attained = False
     most_curvature = 0.25
 
@@ -31,6 +36,9 @@ class Logistic(Loss):
 
     def link(self, mean: float) -> float:
         return 2 * math.atanh(min(max(mean, -1 + 1e-15), 1 - 1e-15))
+
+    def information(self, z: Array) -> Array:
+        return np.asarray(special.expit(z) * special.expit(-z))
 
 
 class SquaredHinge(Loss):

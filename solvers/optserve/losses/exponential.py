@@ -15,6 +15,7 @@ from optserve.settings import setting
 
 class LogLink(Loss):
     link_name = "log"
+    is_likelihood = True
     attained = False
 
     def link(self, mean: float) -> float:
@@ -47,12 +48,15 @@ class Poisson(LogLink):
     def perfect(self, y: Array) -> Array:
         return np.asarray(y - special.xlogy(y, y))
 
+    def information(self, z: Array) -> Array:
+        return np.exp(z)
+
 
 class Gamma(LogLink):
     """y exp(-z) + z."""
 
     name = "gamma"
-    attained = True
+    attained = has_dispersion = True
 
     @staticmethod
     def derivatives(y: float, z: float) -> tuple[float, float, float]:
@@ -76,6 +80,7 @@ class Tweedie(LogLink):
     """exp((2 - p) z) / (2 - p) - y exp((1 - p) z) / (1 - p), for p = power."""
 
     name = "tweedie"
+    has_dispersion = True
 
     power: float = setting(
         1.5, "number", "The variance is the mean to this power.", exclusiveMinimum=1, exclusiveMaximum=2
@@ -91,3 +96,6 @@ class Tweedie(LogLink):
 
     def perfect(self, y: Array) -> Array:
         return np.asarray(y ** (2 - self.power) / ((2 - self.power) * (self.power - 1)))
+
+    def information(self, z: Array) -> Array:
+        return np.exp((2 - self.power) * z)

@@ -13,6 +13,7 @@ class Squared(Loss):
     name = "squared"
     of_residual = True
     quadratic = True
+    is_likelihood = has_dispersion = True
     most_curvature = 1.0
 
     @staticmethod

@@ -9,6 +9,7 @@ class Softmax(Loss):
     name = "softmax"
     target = "classes"
     link_name = "logit"
+    is_likelihood = True
     attained = False
     most_curvature = 0.5
 

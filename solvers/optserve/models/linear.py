@@ -17,11 +17,12 @@ from optserve.losses.base import Loss
 from optserve.matrices import Matrix
 from optserve.models.base import Model
 from optserve.predicting import outputs
-from optserve.problems import box
+from optserve.problems import box, statistics
 from optserve.problems.base import Problem
 from optserve.problems.inputs import linear_problem
 from optserve.problems.penalties import Penalty
 from optserve.problems.softmax import softmax_problem
+from optserve.results import Result
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
 
@@ -69,6 +70,9 @@ class LinearModel(Model):
         "boolean",
         "Penalise each coefficient times its column's standard deviation. It keeps its units.",
     )
+    standard_errors: bool | None = setting(
+        None, "boolean", "Give them, for a fit with no penalty or bound; by default, if they cost little."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,6 +85,11 @@ class LinearModel(Model):
             object.__setattr__(self, name, value)
         for name in (name for name in _FACTORS if name not in named):
             object.__setattr__(self, name, _factors(name, getattr(self, name)))
+        is_held = self.l2 or self.l1 or self.lower is not None or self.upper is not None
+        if self.standard_errors and (is_held or not self.loss.is_likelihood):
+            able = ", ".join(name for name, loss in losses().items() if loss.is_likelihood)
+            message = f"standard errors need a fit with no l2, l1 or bounds, and one of the losses {able}"
+            raise InputError(message, field="standard_errors")
         label = self.positive_label
         if label is not None and self.target != "binary":
             raise InputError(
@@ -182,6 +191,10 @@ class LinearModel(Model):
         build = softmax_problem if self.target == "classes" else linear_problem
         model = self.on(Features.of(names and names.features, matrix.width))
         return build(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
+
+    def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:
+        assert isinstance(problem, statistics.Linear)
+        return statistics.described(problem, result, x, weights, self.standard_errors)
 
     def predict(self, solution: Mapping[str, Any], X: Any, offset: Any = None) -> dict[str, Any]:
         return outputs.linear(self.loss, solution, X, offset)

@@ -8,7 +8,9 @@ from optserve.arrays import Array
 from optserve.comm import Alone, Comm
 from optserve.errors import InputError
 from optserve.losses.base import Loss
+from optserve.losses.classification import Logistic
 from optserve.losses.kinked import Kinked
+from optserve.losses.proportions import Binomial
 from optserve.matrices import Matrix, Targets
 from optserve.problems import vectors
 from optserve.problems.design import Columns, Design, measure
@@ -38,6 +40,8 @@ def linear_problem(
         offset = None if offset is None else vectors.numeric(offset, count, "offset", names)
         y = vectors.labels(y, count, names) if loss.target == "binary" else in_range(y, count, loss, names)
     classes = None
+    loss, warnings = loss_for(model, y, weights is not None, comm)
+    y = np.ascontiguousarray(y, np.float64) if isinstance(loss, Binomial) else y
     if loss.target == "binary":
         y, classes = vectors.signs(y, weights, loss.name, model.positive_label, names, comm)
     elif model.intercept and not loss.attained:
@@ -48,7 +52,27 @@ def linear_problem(
         targets, origin = _residuals(targets, model.intercept, comm)
     design = checked_design(matrix, targets.weights, model.intercept, names, comm)
     penalty = model.penalty(matrix.width, variances(model, matrix, targets.weights, design))
-    return _problem_class(loss)(design, targets, loss, penalty, Presentation(names, classes, origin))
+    return _problem_class(loss)(
+        design, targets, loss, penalty, Presentation(names, classes, origin, warnings)
+    )
+
+
+def loss_for(model: "LinearModel", y: Any, weighted: bool, comm: Comm) -> tuple[Loss, list[str]]:
+    """The loss, and warnings. For logistic, numbers from 0 to 1 that are not all 0 or 1 are proportions."""
+    if type(model.loss) is not Logistic or model.positive_label is not None:
+        return model.loss, []
+    ends = (-float(y.min()), float(y.max())) if y.dtype.kind in "fiub" else (np.inf, np.inf)
+    low, high = comm.largest(ends) * [-1, 1]
+    if not 0 <= low < high <= 1:
+        return model.loss, []
+    if comm.total(y.dtype.kind == "f" and ((y > low) & (y < high)).any())[0]:
+        return Binomial(), []
+    if (low, high) == (0, 1):
+        return model.loss, []
+    told = f"the target's two values, {low:g} and {high:g}, were taken as"
+    if weighted:
+        return Binomial(), [f"{told} proportions; if they are labels, set positive_label"]
+    return model.loss, [f"{told} labels; if they are proportions, give the numbers of trials as weights"]
 
 
 def variances(model: "LinearModel", matrix: Matrix, weights: Array | None, design: Design) -> Array | None:

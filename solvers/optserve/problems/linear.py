@@ -3,7 +3,7 @@
 import copy
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -47,6 +47,7 @@ class Presentation:
     names: Names
     classes: list[Any] | None
     origin: float  # Taken from y, and so owed to the intercept.
+    warnings: Sequence[str] = ()
 
 
 class LinearProblem(FiniteSum):
@@ -82,6 +83,10 @@ class LinearProblem(FiniteSum):
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
         self.rows, self.total_weight, self.row_length = design.extent(targets.weights)
+
+    @property
+    def names(self) -> Names:
+        return self.presentation.names
 
     @property
     def own_share(self) -> float:
@@ -128,7 +133,7 @@ class LinearProblem(FiniteSum):
         x = self.start()
         classes, theirs = self.presentation.classes, solution.get("classes")
         sign = -1 if classes and isinstance(theirs, list) and theirs == classes[::-1] else 1
-        features = Features.of(self.presentation.names.features, self.width)
+        features = Features.of(self.names.features, self.width)
         w, self._of_start = starts.matched(solution, features)
         x[: self.width] = sign * w
         x = self.box.clip(x) if self.box else x
@@ -238,12 +243,13 @@ class LinearProblem(FiniteSum):
         return not self.loss.attained and self.penalty.spares_some
 
     def warnings(self, x: Array) -> list[str]:
+        earlier = [*self.presentation.warnings, *self._of_start]
         columns, sizes = self.design.columns, abs(x[: self.width])
         if rounding.intercept_noise(columns, sizes) ** 2 <= 1e-8 * self.null_objective:
-            return self._of_start
-        name = self.presentation.names.feature(int((columns.levels * sizes).argmax()))
+            return earlier
+        name = self.names.feature(int((columns.levels * sizes).argmax()))
         warning = f"Column {name} lies so far from zero that predictions lose digits; subtract its mean."
-        return [*self._of_start, warning]
+        return [*earlier, warning]
 
     def scale(self, objective: float) -> float:
         return max(objective, FLOOR * self.null_objective, sys.float_info.min)

@@ -109,6 +109,7 @@ def signs(
         message = (
             f"{target} has {how_many(found, comm)} classes ({shown}), but the {loss} loss needs exactly two"
         )
+        message += " or proportions from 0 to 1" * (loss == "logistic")
         raise InputError(
             f"{message}; use the softmax loss for more, or the squared loss for numbers", field="target"
         )
