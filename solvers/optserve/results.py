@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from optserve.arrays import Array
+from optserve.neighbors import Index
 
 Outcome = Literal[
     "optimal", "stationary", "iteration_limit", "time_limit", "cancelled", "stalled", "unbounded", "diverged"
@@ -69,6 +70,7 @@ class Result:
     metrics: list[Metric]
     relatedness: float | None = None  # Of the shards at the answer, if it was asked for.
     validation: dict[str, float] | None = None  # The answer's metrics on the validation set.
+    index: Index | None = None  # For the kind `neighbors`, unless the build was broken off.
 
     @property
     def converged(self) -> bool:
@@ -97,6 +99,18 @@ class Result:
         return float(self._part("margin"))
 
     @property
+    def row_strategy(self) -> Array:
+        return self._part("row_strategy")  # type: ignore[no-any-return]
+
+    @property
+    def column_strategy(self) -> Array:
+        return self._part("column_strategy")  # type: ignore[no-any-return]
+
+    @property
+    def value(self) -> float:
+        return float(self._part("value"))
+
+    @property
     def classes(self) -> list[Any] | None:
         """The labels in order; for a binary loss, those that count as -1 and as +1."""
         return self.solution.get("classes")
@@ -107,8 +121,8 @@ class Result:
         return self.solution[name]
 
     def summary(self) -> dict[str, Any]:
-        """Everything but the solution and the metrics, as strict JSON."""
-        small = (field.name for field in fields(self) if field.name not in ("solution", "metrics"))
+        """Everything but the solution, the metrics and the index, as strict JSON."""
+        small = (field.name for field in fields(self) if field.name not in ("solution", "metrics", "index"))
         return {"converged": self.converged, **{name: getattr(self, name) for name in small}}
 
     def __repr__(self) -> str:

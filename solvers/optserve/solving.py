@@ -22,6 +22,7 @@ from optserve.matrices import Matrix
 from optserve.methods.base import Solver
 from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
+from optserve.problems.neighbors import Indexing
 from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
 from optserve.tuning.validation import Monitor
@@ -121,6 +122,8 @@ def solve(
         )
         result = driver.run(resume, None if solution is None else problem.variables(solution))
         result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
+        if isinstance(problem, Indexing):
+            return replace(result, index=problem.index)
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result
         delta = measure_relatedness(problem, driver.now.best.x, np.random.default_rng(seed))

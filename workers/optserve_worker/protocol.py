@@ -59,6 +59,7 @@ class Solve:
     relatedness: bool = False
     timed: bool = False  # A run of a comparison.
     share: Share | None = None
+    index: str = ""  # The prefix for the index, if the kind builds one.
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,21 @@
 
 from dataclasses import dataclass
 
-from optserve.auto import geometry, kinked, least_squares, nonconvex, proximal, smooth, softmax
+from optserve.auto import (
+    games,
+    geometry,
+    kinked,
+    least_squares,
+    neighbors,
+    nonconvex,
+    proximal,
+    smooth,
+    softmax,
+)
 from optserve.methods.base import Solver
 from optserve.models.geometry import SimplexTraits
 from optserve.plans import Plan
+from optserve.problems.neighbors import NeighborTraits
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -28,6 +39,10 @@ class Auto(Solver):
     def plan(self, traits: Traits) -> Plan:
         if isinstance(traits, SimplexTraits):
             return geometry.plan(traits)
+        if isinstance(traits, NeighborTraits):
+            return neighbors.plan(traits)
+        if traits.kind == "game":
+            return games.plan(traits)
         if traits.kind != "linear" or not traits.convex:
             return nonconvex.plan(traits)
         if not traits.smooth:

@@ -10,7 +10,7 @@ import optserve
 from optserve import Checkpoint, Metric, Progress, Result
 from optserve.comparing.timing import timed_solve
 from optserve.data import Design, Encoder
-from optserve_store import predictors
+from optserve_store import indexes, predictors
 from optserve_store.packing import pack
 from optserve_worker.child.thinning import Thinning
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk, Done, Solve
@@ -25,6 +25,8 @@ def solve(request: Solve, desk: Desk) -> Done:
     recorder = Recorder(design.encoder, setup.max_iterate_bytes, desk.send)
     watch.loaded()
     result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=desk.cancelled)
+    if result.index:
+        indexes.publish(desk.blobs, request.index, result.index)
     return Done(summary(request, design, result, watch), recorder.last_batch(result))
 
 

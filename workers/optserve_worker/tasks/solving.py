@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from optserve import InputError
-from optserve_store import jobs, leases, starts, tables, tags, trace
+from optserve_store import indexes, jobs, leases, starts, tables, tags, trace
 from optserve_store.comparisons.lifecycle import advance
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
@@ -45,6 +45,7 @@ class SolveJob(Task):
             sent_at=time.time(),
             relatedness=spec.relatedness,
             timed=self.row["timed"],
+            index=indexes.prefix(self.lease.id, self.lease.attempt),
         )
 
     def _spec(self) -> JobSpec:
@@ -78,6 +79,7 @@ class SolveJob(Task):
         self._store_trace(db, done.batch)
 
     def tidy(self) -> None:
+        indexes.drop_unused(self.store, self.row)
         if self.row["comparison_id"]:
             advance(self.store, self.row["comparison_id"])
 
