@@ -9,6 +9,7 @@ from optserve.comparing.grading import Grade, grade
 from optserve.comparing.in_process import compare
 from optserve.driver import Progress
 from optserve.errors import InputError
+from optserve.fitting import Fit, fit
 from optserve.losses.base import Loss
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
@@ -31,6 +32,7 @@ __all__ = [
     "Comm",
     "Comparison",
     "FiniteSum",
+    "Fit",
     "Grade",
     "InputError",
     "Loss",
@@ -51,6 +53,7 @@ __all__ = [
     "Validation",
     "batch",
     "compare",
+    "fit",
     "grade",
     "needs",
     "path",

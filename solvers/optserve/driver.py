@@ -84,7 +84,22 @@ class Driver:
                 self._link.seconds = resume.communication
         while not (ending := self._ending or self._limit_reached()):
             self._advance()
+        if ending[0] == "optimal":
+            self._refine()
         return self._result(*ending)
+
+    def _refine(self) -> None:
+        """The gain may be lost in rounding, so the point is taken as long as it stays proven."""
+        now, problem = self.now, self.problem
+        if self.plan.refine is None or now.iteration == self.stop.max_iterations:
+            return
+        start = now.state.iterate if now.best.iteration == now.iteration else now.best.x
+        point = self.plan.refine(problem, start, now.state.hint, self._random(now.iteration + 1))
+        if point and point.objective - now.lower_bound <= self.stop.tolerance * problem.scale(
+            point.objective
+        ):
+            best, state = Best(point.x, point.objective, now.iteration + 1), replace(now.state, iterate=point)
+            self._report(replace(now, iteration=best.iteration, state=state, best=best), point)
 
     def _random(self, iteration: int) -> Generator:
         """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
@@ -146,6 +161,9 @@ class Driver:
             now = replace(now, iteration=iteration, state=state)
         with self._proving():
             now, self._ending = self._judge.step(now, point, state.hint, self._rng)
+        self._report(now, point)
+
+    def _report(self, now: Checkpoint, point: Point) -> None:
         seconds, counters = self._clock(), dict(self.problem.work.counts)
         communication = self._link.seconds if self._link else 0.0
         self.now = replace(
@@ -153,7 +171,7 @@ class Driver:
         )
         base, scale = self.problem.baseline, self.problem.scale(point.objective)
         bound = base + now.lower_bound if now.lower_bound > -math.inf else None
-        metric = Metric(iteration, seconds, base + point.objective, bound, scale, counters)
+        metric = Metric(now.iteration, seconds, base + point.objective, bound, scale, counters)
         self._record(metric)
         if self._observer:
             with self._clock.stopped():

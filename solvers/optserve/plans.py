@@ -1,9 +1,14 @@
 """Which methods run, in what order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.random import Generator
+
+from optserve.arrays import Array
 from optserve.methods.base import Method
+from optserve.problems.base import Hint, Point, Problem
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class Plan:
 
     stages: tuple[Stage, ...]
     reason: str | None = None
+    # Given a proven point, it may find a better one, which becomes one more iterate.
+    refine: Callable[[Problem, Point | Array, Hint, Generator], Point | None] | None = None
 
     @property
     def name(self) -> str:

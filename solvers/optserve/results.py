@@ -1,5 +1,6 @@
 """What a solve hands back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -71,6 +72,10 @@ class Result:
     relatedness: float | None = None  # Of the shards at the answer, if it was asked for.
     validation: dict[str, float] | None = None  # The answer's metrics on the validation set.
     index: Index | None = None  # For the kind `neighbors`, unless the build was broken off.
+    deviance: float | None = None  # These three are of the losses that are likelihoods.
+    null_deviance: float | None = None
+    dispersion: float | None = None  # What the standard errors assume.
+    features: Sequence[str] | None = None  # Their names, if the solve had any.
 
     @property
     def converged(self) -> bool:
@@ -85,6 +90,12 @@ class Result:
         """A number; for softmax, an array with one for each class."""
         intercept = np.asarray(self._part("intercept"), np.float64)
         return intercept if intercept.ndim else float(intercept)
+
+    @property
+    def standard_errors(self) -> Array | None:
+        """Shaped like the coefficients, with NaN for one that the data do not determine."""
+        errors = self.solution.get("standard_errors")
+        return None if errors is None else np.array(errors, np.float64)
 
     @property
     def center(self) -> Array:
@@ -121,8 +132,9 @@ class Result:
         return self.solution[name]
 
     def summary(self) -> dict[str, Any]:
-        """Everything but the solution, the metrics and the index, as strict JSON."""
-        small = (field.name for field in fields(self) if field.name not in ("solution", "metrics", "index"))
+        """Everything but what may be large, as strict JSON."""
+        large = ("solution", "metrics", "features", "index")
+        small = (field.name for field in fields(Result) if field.name not in large)
         return {"converged": self.converged, **{name: getattr(self, name) for name in small}}
 
     def __repr__(self) -> str:

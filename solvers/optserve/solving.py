@@ -93,7 +93,7 @@ def solve(
         if not (function is None or callable(function)):
             raise InputError(f"{name} must be a function, not {function!r:.40}", field=name)
     threads = threads if threads is None else spec.whole("threads", threads, least=1)
-    solution = None if start is None else _as_solution(start)
+    solution = None if start is None else _as_solution(start, names)
     # A user's own functions keep their BLAS threads, since no kernel of ours runs against them.
     limit = nullcontext() if is_own and threads is None else threading.limit(threads)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
@@ -124,6 +124,9 @@ def solve(
         result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
         if isinstance(problem, Indexing):
             return replace(result, index=problem.index)
+        if model is not None:
+            result = replace(result, features=names and names.features)
+            result = model.described(problem, result, driver.now.best.x, weights)
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result
         delta = measure_relatedness(problem, driver.now.best.x, np.random.default_rng(seed))
@@ -170,7 +173,8 @@ def _sorted_out(
     return fields, settings
 
 
-def _as_solution(start: Any) -> Mapping[str, Any]:
+def _as_solution(start: Any, names: spec.Names | None) -> Mapping[str, Any]:
     if isinstance(start, Result):
-        return start.solution
+        by_name = start.features is not None and names and names.features is not None
+        return start.solution | ({"features": start.features} if by_name else {})
     return start if isinstance(start, Mapping) else {"coefficients": start}

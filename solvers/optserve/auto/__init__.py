@@ -1,6 +1,7 @@
 """`auto`: chooses methods from the problem's shape, loss and penalty, and says why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from optserve.auto import (
     games,
@@ -16,6 +17,7 @@ from optserve.auto import (
 from optserve.methods.base import Solver
 from optserve.models.geometry import SimplexTraits
 from optserve.plans import Plan
+from optserve.problems import refining
 from optserve.problems.neighbors import NeighborTraits
 from optserve.settings import setting
 from optserve.spec import Traits
@@ -35,6 +37,12 @@ class Auto(Solver):
         "by default wherever they are estimated to be quicker.",
         minimum=0,
     )
+    refine: bool | None = setting(
+        None,
+        "boolean",
+        "After the proof, take Newton steps until a smooth linear model's coefficients stop moving; "
+        "by default for a table, and for rare columns with next to no penalty.",
+    )
 
     def plan(self, traits: Traits) -> Plan:
         if isinstance(traits, SimplexTraits):
@@ -47,6 +55,9 @@ class Auto(Solver):
             return nonconvex.plan(traits)
         if not traits.smooth:
             return kinked.plan(traits)
+        return replace(self._smooth(traits), refine=partial(refining.refined, self.refine))
+
+    def _smooth(self, traits: Traits) -> Plan:
         if not traits.scalar:
             return softmax.plan(traits)
         if traits.l1 or traits.bounded:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from optserve.arrays import Array
 from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.problems.base import Problem
+from optserve.results import Result
 from optserve.settings import Settings
 from optserve.spec import Names, Shape, Traits
 
@@ -48,6 +50,10 @@ class Model(Settings, ABC):
         comm: Comm | None = None,
     ) -> Problem:
         """Check the data and bind it. With a `comm`, these are one rank's rows."""
+
+    def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:
+        """The result, whose iterate is x, with any statistics of the fit."""
+        return result
 
     def predict(self, solution: Mapping[str, Any], X: Any, offset: Any = None) -> dict[str, Any]:
         """Arrays with an entry for each row: `predictions`, and perhaps `probabilities` or `scores`.
