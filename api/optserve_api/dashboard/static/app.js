@@ -99,6 +99,6 @@ addEventListener("session-ended", () => {
   forget();
   show({ notice: "Your session has ended, or its key was revoked. Sign in again." });
 });
-addEventListener("storage", () => show());
+addEventListener("storage", () => top.hidden === !token() || show()); // Another tab has signed in or out.
 addEventListener("popstate", arrive);
 arrive();

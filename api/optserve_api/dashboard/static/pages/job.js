@@ -18,6 +18,13 @@ import { timings } from "../parts/timings.js";
 import { keyFigures, verdict } from "../parts/verdict.js";
 
 const EXPORTS = { json: "JSON", sql: "SQL", parquet: "Parquet" };
+const COUNTS = {
+  rows: "Rows used",
+  rows_without_target: "Left out for no target",
+  rows_with_gaps: "Left out for gaps",
+  filled: "Gaps filled with the mean",
+  missing_levels: "Gaps taken as a level",
+};
 
 function head(view, job) {
   const again = (section, text) => h("a.button", { href: `/${section}/new?job=${job.id}` }, text);
@@ -52,8 +59,9 @@ function run(job) {
 /** The statistics of a fit, and what became of the rows that had gaps. */
 function fit({ deviance, null_deviance, dispersion, data }) {
   const explained = deviance >= 0 && null_deviance > 0 && ["Deviance explained", `${format.number(100 * (1 - deviance / null_deviance), 3)}%`];
-  const counted = Object.entries(data ?? {}).filter(([, count]) => count);
-  const items = [...entries({ deviance, null_deviance }), explained, ...entries({ dispersion, ...Object.fromEntries(counted) })].filter(Boolean);
+  const total = (counts) => (typeof counts === "number" ? counts : Object.values(counts ?? {}).reduce((a, b) => a + b, 0));
+  const counted = Object.entries(COUNTS).map(([name, title]) => total(data?.[name]) > 0 && [title, format.count(total(data[name]))]);
+  const items = [...entries({ deviance, null_deviance }), explained, ...entries({ dispersion }), ...counted].filter(Boolean);
   return items.length > 0 && card("The fit", {}, facts(items));
 }
 

@@ -17,10 +17,12 @@ export function scrubber(view, show) {
   const caption = h("output");
   const element = h(".scrubber", { hidden: true }, button, slider, caption);
 
-  const draw = latest(() => {
+  const draw = latest(async () => {
     const iteration = stored[slider.value];
     caption.value = slider.ariaValueText = `Iteration ${count(iteration)}${iteration === best ? ", best" : ""}`;
-    return show(iteration);
+    await show(iteration).catch((error) => {
+      if (error.status !== 404) throw error; // A new attempt has dropped it, as the next update will find.
+    });
   });
 
   function oninput() {
