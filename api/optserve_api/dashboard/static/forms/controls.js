@@ -33,7 +33,10 @@ function parse(given, rule) {
   }
 }
 
-const write = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+function write(value) {
+  if (typeof value === "number" && value && Math.abs(value) < 1e-3) return value.toExponential();
+  return typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+}
 
 function text(attributes, rule, value, set) {
   const hint = types(rule) === "object" ? "name=value, …" : types(rule) === "array" ? "a, b, …" : "default";

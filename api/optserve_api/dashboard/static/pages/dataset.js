@@ -11,14 +11,14 @@ import { dropZone, overrides, sender, sent } from "../parts/uploader.js";
 const MOST_COLUMNS = 100;
 
 function summary({ type, commonest = {}, example, min, max, mean }) {
-  if (type === "number") return min === null ? "" : [`${format.number(min)} to ${format.number(max)}`, h("span.soft", `, mean ${format.number(mean)}`)];
+  if (type === "number") return min === null ? "" : [`${format.number(min)} to ${format.number(max)}`, h("span.soft.optional", `, mean ${format.number(mean)}`)];
   const counted = Object.entries(commonest).sort(([, a], [, b]) => b - a);
   return counted.length ? counted.map(([level, count]) => h("span.tag", h("b", level), ` ${format.count(count)}`)) : example;
 }
 
 const COLUMNS = [
-  ["Name", (column) => h("b", column.name), ".text"],
-  ["Type", (column) => (column.boolean ? "boolean" : column.type)],
+  ["Name", (column) => [h("b", column.name), h("small.narrow", column.type)], ".text"],
+  ["Type", (column) => (column.boolean ? "boolean" : column.type), ".optional"],
   ["Distinct", (column) => format.count(column.distinct ?? (column.levels || null)), ".number.optional"],
   ["Missing", (column) => (column.missing ? h("span", { title: `First in line ${column.first_missing_line}` }, format.count(column.missing)) : h("span.soft", "0")), ".number"],
   ["Values", summary, ".text"],

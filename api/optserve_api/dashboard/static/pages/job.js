@@ -62,7 +62,7 @@ function fit({ deviance, null_deviance, dispersion, data }) {
   const total = (counts) => (typeof counts === "number" ? counts : Object.values(counts ?? {}).reduce((a, b) => a + b, 0));
   const counted = Object.entries(COUNTS).map(([name, title]) => total(data?.[name]) > 0 && [title, format.count(total(data[name]))]);
   const items = [...entries({ deviance, null_deviance }), explained, ...entries({ dispersion }), ...counted].filter(Boolean);
-  return items.length > 0 && card("The fit", {}, facts(items));
+  return items.length > 1 && card("The fit", {}, facts(items));
 }
 
 function request(job, known) {

@@ -1,6 +1,6 @@
 // A comparison's plots: the curves of its runs, and its performance profile.
 
-import { h, refill } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { AXES, axis, costAxis, curve, rule, seriesColour, spansDecades } from "../lib/plot.js";
 import { swatch } from "./layout.js";
@@ -8,14 +8,13 @@ import { swatch } from "./layout.js";
 export const MEASURES = { gap: "Relative gap", suboptimality: "Suboptimality", objective: "Objective" };
 
 /** Buttons that name the curves, and hide or show each. `hidden` is the set of hidden labels. */
-export function legend(element, labels, hidden, changed) {
+export function legend(labels, hidden, changed) {
   function toggle(label) {
     if (!hidden.delete(label)) hidden.add(label);
-    legend(element, labels, hidden, changed);
     changed();
   }
   const button = (label, at) => h("button", { type: "button", "aria-pressed": String(!hidden.has(label)), onclick: () => toggle(label) }, swatch(seriesColour(at)), label);
-  refill(element, labels.map(button));
+  return labels.map(button);
 }
 
 /** Of a solver's seeds, the one that took the middle cost is drawn in full and the others faintly. */
@@ -30,7 +29,7 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
   const layout = {
     xaxis: costAxis(by, traces.flatMap((trace) => trace.x), logX),
     yaxis: axis(y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`, { type: logY ? "log" : "linear" }),
-    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy })] : [],
+    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy }, "end")] : [],
     uirevision: [by, y, logX].join(),
   };
   return { traces, layout };

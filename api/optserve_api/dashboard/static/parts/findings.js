@@ -35,7 +35,8 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
   const colourOf = (label) => seriesColour(labels.indexOf(label));
   const chart = plot(view, "Each solver's convergence", { tall: true });
   const profileChart = several && plot(view, "The performance profile");
-  const [verdict, axes, measures, key] = [h(".stack"), h("span"), h("span"), h(".row.legend")];
+  const [verdict, axes, measures] = [h(".stack"), h("span"), h("span")];
+  const keys = [h(".row.legend"), h(".row.legend")];
   const [ranking, efforts] = [h(".ruled"), h(".ruled")];
   let [comparison, curves, profile] = [null, [], null];
 
@@ -47,6 +48,7 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     // Until the user chooses, the axis is logarithmic if the quick runs would otherwise be crushed against its start.
     chosen.logX = logarithmic.checked = chosen.scale ?? spansDecades(own.map((curve) => curve[chosen.by].at(-1)));
     refill(measures, proven() && segments("Vertical axis", Object.entries(MEASURES), chosen.measure, choose("measure")));
+    for (const key of keys) refill(key, legend(labels, chosen.hidden, drawPlots));
     if (own.length) chart.draw(() => curvesFigure(own, labels, chosen));
     else chart.say(hasEnded(comparison) ? "No run left a curve." : "Waiting for the first run. A method's first run compiles its kernels, which is not timed.");
     if (profile) profileChart.draw(() => profileFigure(profile, labels, chosen.hidden));
@@ -60,7 +62,7 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     const own = { ...all, items: all.items.filter(({ dataset }) => dataset === chosen.dataset) };
     profile = steps;
     refill(axes, segments("Cost", comparison.axes.map((name) => [name, AXES[name]]), chosen.by, choose("by")));
-    refill(verdict, comparison.state === "finished" && conclusion(own, proven()));
+    refill(verdict, comparison.state === "finished" && conclusion(own, proven(), several && chosen.dataset));
     refill(ranking, rankingTable(own, colourOf, jobOf));
     effortCard.hidden = !proven();
     refill(efforts, effortTable(own, chosen.accuracy, colourOf));
@@ -86,15 +88,14 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
       labelled("Rank at a gap of", select({}, accuracies.map((each) => [each, format.gap(each)]), tolerance, choose("accuracy")))));
   const logarithmic = h("input", { type: "checkbox", onchange: () => choose("scale")(logarithmic.checked) });
   const effortCard = card("What each accuracy cost", { about: "The median over seeds. The least of each column is marked.", flush: true }, efforts);
-  legend(key, labels, chosen.hidden, drawPlots);
 
   const elements = [
     verdict,
     bar,
-    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [h("label.check.soft", logarithmic, "Log cost"), measures] }, chart.element, key),
+    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [h("label.check.soft", logarithmic, "Log cost"), measures] }, chart.element, keys[0]),
     card("Ranking", { flush: true }, ranking),
     effortCard,
-    several && card("Performance profile", { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." }, profileChart.element),
+    several && card("Performance profile", { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." }, profileChart.element, keys[1]),
     exporter(path, id, chosen, several),
   ];
   return { elements, update };

@@ -29,7 +29,7 @@ export function methodOf(job) {
 }
 
 export const JOB_COLUMNS = [
-  ["Job", (job) => [h("a.main", { href: `/jobs/${job.id}` }, titleOf(job)), h("small", penalties(job.problem), " ", tags(job.labels))], ".text"],
+  ["Job", (job) => [h("a.main", { href: `/jobs/${job.id}` }, titleOf(job)), h("small.narrow", methodOf(job)), h("small", penalties(job.problem), " ", job.comparison && h("span.tag", "in a comparison"), tags(job.labels))], ".text"],
   ["Method", methodOf, ".optional"],
   ["Status", status],
   ["Gap", (job) => format.gap(standing(job).gap), ".number"],

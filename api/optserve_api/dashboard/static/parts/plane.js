@@ -1,12 +1,12 @@
 // A ball or a margin in two dimensions, over its points, which are coloured by their weights.
 
 import { get } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { count, sentence } from "../lib/format.js";
 import { axis, paint, plain, plot } from "../lib/plot.js";
 import { card } from "./layout.js";
 
-const SYMBOLS = [["circle", "●"], ["diamond", "◆"]];
+const SYMBOLS = [{ symbol: "circle", glyph: "●", paint: "series-4" }, { symbol: "diamond", glyph: "◆", paint: "series-2" }];
 const SIDES = 120;
 
 const outline = (x, y, dash = "solid") => ({ x, y, mode: "lines", hoverinfo: "skip", line: { color: paint("accent"), width: dash === "solid" ? 2 : 1, dash } });
@@ -40,12 +40,12 @@ function figure({ points, weights, labels, rows, features, shape }, { middle, re
     marker: {
       color: each((at) => weights[at]),
       size: each((at) => 5.5 + 8 * Math.sqrt(weights[at] / heaviest)),
-      symbol: labels ? each((at) => SYMBOLS[classes.indexOf(labels[at]) % 2][0]) : "circle",
+      symbol: labels ? each((at) => SYMBOLS[classes.indexOf(labels[at]) % 2].symbol) : "circle",
       colorscale: [[0, paint("edge")], [0.15, paint("series-1")], [1, paint("bad")]],
       cmin: 0,
       cmax: heaviest,
       opacity: 0.95,
-      line: { width: 0 },
+      line: labels ? { width: 1, color: each((at) => paint(SYMBOLS[classes.indexOf(labels[at]) % 2].paint)) } : { width: 0 },
       colorbar: { title: { text: "Weight" }, thickness: 8, len: 0.7, outlinewidth: 0, tickformat: ".2~g", nticks: 4 },
     },
   };
@@ -75,9 +75,9 @@ export function plane(view) {
     try {
       const frame = await get(`/v1/jobs/${view.id}/points`, { query: { iteration }, signal: view.signal });
       stage ??= stageFor(frame);
-      const key = stage.classes.map((label, at) => `${SYMBOLS[at % 2][1]} ${label}`);
+      const key = stage.classes.map((label, at) => [" · ", h("span", { style: { color: `var(--${SYMBOLS[at % 2].paint})` } }, SYMBOLS[at % 2].glyph), ` ${label}`]);
       const shown = frame.total > frame.rows.length ? "An even sample and the heaviest of" : "All";
-      about.textContent = [`${shown} ${count(frame.total)} points`, ...key].join(" · ");
+      fill(about, `${shown} ${count(frame.total)} points`, key);
       await chart.draw(() => figure(frame, stage));
     } catch (error) {
       if (![404, 409].includes(error.status)) throw error;

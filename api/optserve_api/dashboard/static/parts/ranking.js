@@ -12,12 +12,13 @@ const MOST_ACCURACIES = 6;
 const cost = (by, value) => (by === "seconds" ? format.seconds(value) : format.number(value, 3));
 const times = (value, least) => `${format.number(Number((value / least).toPrecision(value < 10 * least ? 2 : 3)))}×`;
 
-export function conclusion({ by, accuracy, items }, proven) {
+/** `place` names the dataset, where there are several. */
+export function conclusion({ by, accuracy, items }, proven, place) {
   const [first, second] = items;
   const goal = proven ? `a proven gap of ${format.gap(accuracy)}` : "a stationary point";
   if (first.cost.median === null) {
     const nearest = first.gap.median !== null && [h("b", first.label), ` came nearest, to ${format.gap(first.gap.median)}.`];
-    return notice("warn", `No solver reached ${goal}.`, nearest);
+    return notice("warn", `No solver reached ${goal}${place ? ` on ${place}` : ""}.`, nearest);
   }
   const spent = by === "seconds" ? cost(by, first.cost.median) : format.plural(first.cost.median, UNITS[by], MANY[by]);
   const overlaps = second && second.cost.min !== null && second.cost.min <= (first.cost.max ?? Infinity);
@@ -25,7 +26,7 @@ export function conclusion({ by, accuracy, items }, proven) {
   if (second?.cost.median === null) rest = " No other solver got there.";
   else if (overlaps) rest = [" It is too close to call against ", h("b", second.label), "."];
   else if (second && first.cost.median > 0) rest = [" Next is ", h("b", second.label), `, at ${times(second.cost.median, first.cost.median)} the cost.`];
-  return notice("good", `${first.label} ranks first.`, [`It reaches ${goal} in ${spent}.`, rest]);
+  return notice("good", `${first.label} ranks first${place ? ` on ${place}` : ""}.`, [`It reaches ${goal} in ${spent}.`, rest]);
 }
 
 export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
@@ -43,7 +44,7 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
     median !== null && h("div", h("i", { style: { width: `max(3px, ${(100 * median) / (most || 1)}%)`, "--colour": colourOf(label) } }));
   const reasons = ({ outcomes }) =>
     Object.entries(outcomes).map(([outcome, count], _, all) => h("div", badge(outcome), all.length > 1 && h("span.soft", ` × ${count}`)));
-  const name = ({ label }) => [swatch(colourOf(label)), h("a.main", { href: `/jobs/${jobOf(label)}` }, label)];
+  const name = ({ label, outcomes }) => [swatch(colourOf(label)), h("a.main", { href: `/jobs/${jobOf(label)}` }, label), h(".narrow", reasons({ outcomes }))];
 
   return table("Ranking", [
     ["#", (item) => item.rank, ".rank"],
@@ -54,7 +55,7 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
     proven
       ? ["Final gap", (item) => format.gap(item.gap.median), ".number.optional"]
       : ["Objective", (item) => format.number(item.objective.median, 6), ".number"],
-    ["Why it stopped", reasons],
+    ["Why it stopped", reasons, ".optional"],
   ], items);
 }
 
@@ -64,10 +65,10 @@ export function effortTable({ by, items }, tolerance, colourOf) {
   const stride = Math.ceil(all.length / MOST_ACCURACIES);
   const median = (item, accuracy) => item.efforts.find((effort) => effort.accuracy === accuracy)[by].median;
 
-  function column(accuracy) {
+  function column(accuracy, at, shown) {
     const least = Math.min(...items.map((item) => median(item, accuracy) ?? Infinity));
     const cell = (item) => h(median(item, accuracy) === least ? "span.best" : "span", cost(by, median(item, accuracy)));
-    return [format.gap(accuracy), cell, ".number"];
+    return [format.gap(accuracy), cell, (shown.length - at) % 2 ? ".number" : ".number.optional"];
   }
 
   const shown = all.filter((_, at) => (all.length - 1 - at) % stride === 0);

@@ -12,11 +12,11 @@ const HEADLINES = {
   diverged: "The method diverged.",
 };
 
-// What the objective and the lower bound are, where they have names of their own.
+// What the objective and the lower bound are, with a remark, where they have names of their own.
 const ENDS = {
-  enclosing_ball: ["Radius", "Radius at least"],
-  max_margin: ["Margin at most", "Margin at least"],
-  game: ["Value at most", "Value at least"],
+  enclosing_ball: [["Radius", "of a ball that holds every point"], ["Lower bound", "no smaller ball does"]],
+  max_margin: [["Upper bound", "no margin is wider"], ["Margin", "the widest that was found"]],
+  game: [["Value at most", "the column player's guarantee"], ["Value at least", "the row player's guarantee"]],
 };
 
 export function verdict({ state, error, waiting, result, attempt }) {
@@ -33,15 +33,18 @@ export function verdict({ state, error, waiting, result, attempt }) {
 
 export function keyFigures(job) {
   const now = standing(job);
-  const [upper, lower] = ENDS[job.problem.kind] ?? ["Objective", "Lower bound"];
+  const [upper, lower] = ENDS[job.problem.kind] ?? [
+    ["Objective", job.result ? "of the best iterate" : "of the latest iterate"],
+    ["Lower bound", "no objective is smaller"],
+  ];
   const proven = (now.gradient_norm ?? null) === null;
   return figures([
     proven
       ? ["Proven gap", format.gap(now.gap), `tolerance ${format.gap(job.stop.tolerance)}`]
       : ["Gradient norm", format.gap(now.gradient_norm), "not convex, so there is no bound"],
-    [upper, format.number(now.objective, 8), job.result ? "of the best iterate" : "of the latest iterate"],
+    [upper[0], format.number(now.objective, 8), upper[1]],
     proven
-      ? [lower, format.number(now.lower_bound, 8), "proven by a certificate"]
+      ? [lower[0], format.number(now.lower_bound, 8), lower[1]]
       : ["Least curvature", format.number(now.least_curvature, 3), "the Hessian's least eigenvalue"],
     ["Solve time", format.seconds(solveSeconds(job)), format.plural(now.iterations ?? now.iteration ?? 0, "iteration")],
   ]);
