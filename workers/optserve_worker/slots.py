@@ -121,7 +121,7 @@ def _lines(tasks: tuple[type[Task], ...], pool: str, one_machine: bool) -> tuple
     """Those of the work that can share a worker, and of timed runs."""
     ordinary = turns.ordinary(pool, one_machine=one_machine)
     shared = [(kind, kind.next_in_line(pool)) for kind in tasks]
-    timed = [
+    timed: list[Line] = [
         (kind, line.where(turns.timed(one_machine=one_machine))) for kind, line in shared if kind is SolveJob
     ]
     return [

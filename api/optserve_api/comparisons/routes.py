@@ -1,5 +1,5 @@
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
@@ -32,13 +32,13 @@ async def _report_with_curves(id: str, wait: Wait) -> Report:
     return await wait.read(partial(findings.report, curves=True), id)
 
 
-async def _words(title: Words = None, x_label: Words = None, y_label: Words = None) -> dict[str, str | None]:
+async def _words(title: Words = None, x_label: Words = None, y_label: Words = None) -> dict[str, Any]:
     return {"title": title, "x_label": x_label, "y_label": y_label}
 
 
 Found = Annotated[Report, Depends(_report)]
 Drawn = Annotated[Report, Depends(_report_with_curves)]
-Worded = Annotated[dict[str, str | None], Depends(_words)]
+Worded = Annotated[dict[str, Any], Depends(_words)]
 
 
 @router.post("", status_code=201)

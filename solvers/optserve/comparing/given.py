@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from optserve.arrays import Array
 from optserve.errors import InputError
@@ -48,7 +47,7 @@ def shaped(given: Any) -> Solution:
         given = {"coefficients": given}
     solution = {_SCIKIT_LEARN.get(key, key): part for key, part in given.items() if part is not None}
     coefficients: Any = solution.get("coefficients")
-    if sparse.issparse(coefficients):
+    if hasattr(coefficients, "toarray"):
         solution["coefficients"] = coefficients.toarray()
     elif hasattr(coefficients, "items"):
         solution |= _by_name(dict(coefficients.items()), "intercept" not in solution)

@@ -58,16 +58,18 @@ def compare(
         raise InputError(f"compare takes no {name}; {_NOT_SHARED[name]}", field=name)
     problems = {name: keywords | own for name, own in _named(X, y, datasets).items()}
     contenders = lineup.contenders(solvers, seeds, len(problems))
-    loosest = max(map(_default_tolerance, contenders))
+    tolerances = [_default_tolerance(contender) for contender in contenders]
     limits = {item.name: keywords[item.name] for item in fields(Stop) if item.name in keywords}
-    stop = Stop(**limits | {"tolerance": loosest if limits.get("tolerance") is None else limits["tolerance"]})
-    finest = min(map(_default_tolerance, contenders)) if limits.get("tolerance") is None else stop.tolerance
+    if limits.get("tolerance") is not None:
+        tolerances = [limits["tolerance"]]
+    limits["tolerance"] = max(tolerances)
+    stop = Stop(**limits)
     comparison = Comparison(stop.tolerance, runs.ladder(stop.tolerance, accuracies), [], [], [])
     # This also refuses bad data before anything has run.
     bounded = {name: reference.look(problem)[0].has_bound for name, problem in problems.items()}
     errors = []
     for name, problem in problems.items():
-        proof = _reference(problem, finest, stop) if reference_solve and bounded[name] else None
+        proof = _reference(problem, min(tolerances), stop) if reference_solve and bounded[name] else None
         solved = [_solve(name, problem, contender) for contender in contenders]
         _add(comparison, name, problem.get("kind", "linear"), proof, solved)
         errors += [each.result for each in solved if isinstance(each.result, Exception)]
@@ -99,9 +101,9 @@ def _default_tolerance(contender: Contender) -> float:
 
 
 def _reference(problem: dict[str, Any], tolerance: float, stop: Stop) -> Summary:
-    limits = {"max_iterations": None, **reference.limits(tolerance, stop.max_seconds)}
+    keywords = {**problem, "max_iterations": None, **reference.limits(tolerance, stop.max_seconds)}
     try:
-        return solve(**problem | limits, keep_metrics=False).summary()
+        return solve(**keywords, keep_metrics=False).summary()
     except Exception:  # The runs may still prove a bound, and the comparison warns if they do not.
         return {"outcome": "failed", "objective": None, "lower_bound": None}
 

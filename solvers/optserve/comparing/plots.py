@@ -22,6 +22,7 @@ from optserve.comparing.runs import Curve
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1.2)))
 _MARKERS = "os^Dv"
+_FAINT: dict[str, Any] = {"alpha": 0.4, "linewidth": 0.7, "markersize": 2.5}
 
 _INCHES = 4.8, 3.2
 _WIDE = 30  # A range of more than this factor gets a logarithmic axis.
@@ -83,8 +84,8 @@ def curves(
             own = sorted((points for points in own if points.size), key=lambda points: tuple(points[:, -1]))
             look = _look(labels.index(label))
             for at, points in enumerate(own):
-                faint = {} if at == len(own) // 2 else {"alpha": 0.35, "linewidth": 0.7, "markersize": 2.5}
-                axes.plot(*points, markevery=[-1], clip_on=False, **look, **faint)
+                weight = {} if at == len(own) // 2 else _FAINT
+                axes.plot(*points, markevery=[-1], clip_on=False, **look, **weight)
             shown += [label] * bool(own)
         low, high = axes.dataLim.intervaly
         if shown and (y != "objective" or 0 < _WIDE * low < high):

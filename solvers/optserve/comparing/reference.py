@@ -34,7 +34,8 @@ def has_bound(model: Model) -> bool:
 def look(keywords: dict[str, Any]) -> tuple[Problem, Result]:
     """The problem that `solve` makes of these keywords, and what it says of the starting point."""
     seen: list[Problem] = []
-    result = solve(**keywords | {"max_iterations": 0}, method=_Stay(seen))
+    keywords = {**keywords, "max_iterations": 0}
+    result = solve(**keywords, method=_Stay(seen))
     return seen[0], result
 
 

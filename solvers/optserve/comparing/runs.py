@@ -19,6 +19,16 @@ Cost = dict[str, int | float]  # By axis, with the `accuracy` that it bought.
 
 MOST_ACCURACIES = 30
 _DECADES = tuple(float(f"1e-{digits}") for digits in range(1, 13))
+_OF_A_RESULT = (
+    "outcome",
+    "message",
+    "objective",
+    "lower_bound",
+    "gradient_norm",
+    "iterations",
+    "timings",
+    "counters",
+)
 _EVEN_POINTS, _EARLY_POINTS = 100, 40
 
 
@@ -105,19 +115,10 @@ def measure(entrant: Entrant, result: Summary, trace: Trace, by: Yardstick) -> t
     if best in points:
         answer = replace(points[best], objective=result["objective"], lower_bound=result["lower_bound"])
         gap = _distances(answer, by.optimum)[1]
-    copied = (
-        "outcome",
-        "message",
-        "objective",
-        "lower_bound",
-        "gradient_norm",
-        "iterations",
-        "timings",
-        "counters",
-    )
+    copied: dict[str, Any] = {name: result.get(name) for name in _OF_A_RESULT}
     run = Run(
         **vars(entrant),
-        **{name: result.get(name) for name in copied},
+        **copied,
         state="cancelled" if result["outcome"] == "cancelled" else "finished",
         method_used=result["method"],
         gap=gap,

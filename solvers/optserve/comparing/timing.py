@@ -25,8 +25,9 @@ def timed_solve(X: Any, y: Any, *, observer: Callable[[Progress], object], **key
         observer(replace(progress, metric=replace(progress.metric, seconds=seconds)))
 
     began = time.perf_counter()
-    brief = {"max_seconds": min(keywords.get("max_seconds") or 1.0, REHEARSAL_SECONDS), "resume": None}
-    compiling = solve(X, y, **keywords | brief).timings["compile"]
+    brief = dict(keywords)
+    brief.update(max_seconds=min(keywords.get("max_seconds") or 1.0, REHEARSAL_SECONDS), resume=None)
+    compiling = solve(X, y, **brief).timings["compile"]
     rehearsing = time.perf_counter() - began - compiling
     gc.freeze()  # Or a collection might go through all that the process has ever imported.
     try:

@@ -51,7 +51,10 @@ class StoredTrace(Trace):
 
     def first(self, test: Test, since: int) -> int | None:
         later = select(metrics.c.iteration).filter_by(job_id=self._job_id).where(metrics.c.iteration >= since)
-        return self._db.scalar(later.where(test(metrics.c)).order_by(metrics.c.iteration).limit(1))
+        found: int | None = self._db.scalar(
+            later.where(test(metrics.c)).order_by(metrics.c.iteration).limit(1)
+        )
+        return found
 
     def points(self, iterations: Sequence[int]) -> list[Metric]:
         return [

@@ -44,8 +44,7 @@ def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = Non
 
     def along(db: Connection) -> None:
         for order in planned.orders:
-            columns = {"id": order.id, "comparison_id": id, "timed": order.timed}
-            jobs.add(db, order.spec, order.start, **columns)
+            jobs.add(db, order.spec, order.start, id=order.id, comparison_id=id, timed=order.timed)
         entries = [
             {"place": place, "run": vars(Run(**vars(entrant))), "curve": vars(Curve(**vars(entrant)))}
             for place, entrant in enumerate(planned.entrants)
