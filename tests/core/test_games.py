@@ -149,6 +149,17 @@ def test_auto_needs_a_linear_program_only_for_tight_tolerances():
     assert loose.counters["passes"] < 120
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_auto_steps_on_a_rounded_copy_and_proves_its_bracket_on_the_payoffs(order):
+    payoffs = np.asarray(np.random.default_rng(2).standard_normal((900, 700)), order=order)
+    result, twin = (solved(payoffs, method, tolerance=2e-3, threads=3) for method in ("auto", "primal-dual"))
+    assert (result.outcome, result.method) == ("optimal", "primal-dual")
+    assert_proven(result, payoffs)
+    assert result.counters["verification_entries"] == 2 * result.iterations * payoffs.size
+    assert result.counters["verification_entries"] < twin.counters["entries_read"] / 10
+    assert result.counters["entries_read"] < 1.2 * twin.counters["entries_read"]
+
+
 @pytest.mark.parametrize("method", TOLERANCES)
 def test_a_tolerance_out_of_reach_ends_stalled(method):
     result = solved(DEGENERATE / 7, method, tolerance=0)
