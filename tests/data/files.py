@@ -6,23 +6,25 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
 from numpy.typing import NDArray
 
-from optserve.data import Dataset, Design, Limits, ReadOptions, Roles, ingest
+from optserve.data import Dataset, Design, Roles
+from optserve.data.ingestion import load
 from optserve.errors import InputError
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 
-def stored(content: str | bytes, *, name: str = "", limits: Limits | None = None, **options: Any) -> Dataset:
+def stored(content: str | bytes, *, name: str = "", **options: Any) -> Dataset:
     with TemporaryDirectory() as scratch:
-        path, folder = Path(scratch, "upload"), Path(scratch, "dataset")
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        folder.mkdir()
-        ingest(path, folder, name=name, options=ReadOptions(**options), limits=limits or Limits())
-        return Dataset.open(folder)
+        Path(scratch, name := name or "file").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return load(Path(scratch, name), **options)
 
 
 def design(content: str | bytes, **roles: Any) -> Design:
@@ -48,3 +50,22 @@ def npz(**arrays: Any) -> bytes:
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()
+
+
+def parquet(**columns: Any) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(pa.table(columns), file)
+    return file.getvalue()
+
+
+def cells(dataset: Dataset) -> dict[str, list[Any]]:
+    """A table's columns, as numbers, text and None."""
+    columns = {}
+    for at, (column, values) in enumerate(
+        zip(dataset.description.table, dataset._matrix.T.tolist(), strict=True)
+    ):
+        levels = dataset.levels(at) if column.type == "text" else None
+        columns[column.name] = [
+            None if np.isnan(v) else v if levels is None else levels[int(v)] for v in values
+        ]
+    return columns

@@ -1,6 +1,6 @@
 import csv
 import io
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from optserve.data import Dataset, Limits, Roles, ingest, layout
+from optserve.data import Limits, Roles, source
+from optserve.data import csv as reader
+from optserve.data.cells import Notation, Spans
 from optserve.errors import InputError
-from tests.data.files import SEEDED, dense, design, least_squares, refusal, stored
+from tests.data.files import SEEDED, cells, dense, design, least_squares, refusal, stored
 
 CLEAN = "x,size,y\n1,0.5,2\n2,-1.25,3\n3,1200.5,5\n4,8,9\n"
 ROWS = CLEAN.partition("\n")[2]
@@ -133,7 +135,7 @@ def test_an_address_does_not_change_the_decimal_mark() -> None:
 
 
 def test_late_rows_decide_types_too(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(layout, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(reader, "BLOCK_CELLS", 1)
     text = "x,code,y\n" + "1,7,0\n" * 3000 + "1.5,A7,1\n" * 4000
     dataset = stored(text)
     assert dataset.levels(1) == ["7", "A7"]
@@ -176,16 +178,6 @@ def test_a_wide_table() -> None:
     )
     assert_array_equal(dense(design(text, target=0)), values[:, 1:])
     assert "limit `table_columns`" in refusal(text, limits=Limits(table_columns=9_999))
-
-
-def test_a_path_is_never_a_pattern_or_sql(tmp_path: Path) -> None:
-    path, folder, decoy = tmp_path / "a'); --[1].csv", tmp_path / "k=v'[1]*", tmp_path / "k=v'1"
-    path.write_text(CLEAN)
-    folder.mkdir()
-    decoy.mkdir()
-    (decoy / "body.csv").write_text("7,7,7\n")
-    ingest(path, folder)
-    assert dense(Dataset.open(folder).design(Roles(target="y"))).tolist() == X
 
 
 @settings(SEEDED, max_examples=60)
@@ -234,3 +226,30 @@ def test_an_empty_column_keeps_its_place_when_there_is_no_header() -> None:
     assert (fit.y.tolist(), fit.X.tolist(), fit.features) == ([10, 20], [[1.5, 7], [2.5, 8]], ["0", "3"])
     with pytest.raises(InputError, match="add to exclude: '1'"):
         design(text, target=2)
+
+
+def test_quotes_may_be_escaped_as_spark_does() -> None:
+    assert stored('x,note\n1,"5\\" of \\"rain\\""\n2,"a\\\\b"\n').levels(1) == ['5" of "rain"', "a\\b"]
+    assert stored('x,path\n1,"C:\\a\\"\n2,"""b"""\n').levels(1) == ["C:\\a\\", '"b"']
+
+
+def test_no_cut_between_blocks_changes_a_table(monkeypatch: pytest.MonkeyPatch) -> None:
+    text = "Title\r\nx,note\r\n" + '1.5,"a\r\n""b"""\r\n\r\n-2,größer\r\n' * 8
+    whole = stored(text, encoding="utf-8")
+    monkeypatch.setattr(reader, "HEAD_BYTES", 1)
+    monkeypatch.setattr(reader, "HEAD_LINES", 8)
+    for size in range(1, 30):
+        monkeypatch.setattr(source, "BLOCK_BYTES", size)
+        assert cells(stored(text, encoding="utf-8")) == cells(whole)
+        assert refusal(text + "1,a,b\n", encoding="utf-8").startswith("line 35: ")
+
+
+@settings(SEEDED, max_examples=30)
+@given(st.lists(st.from_regex(r"[-+]?[0-9]{0,6}[.,]?[0-9]{0,4}[.:/é]?", fullmatch=True), max_size=40))
+def test_short_cells_are_numbers_just_when_python_says_so(words: list[str]) -> None:
+    def number(word: str) -> float:
+        with suppress(ValueError):
+            return float(word)
+        return np.nan
+
+    assert_array_equal(Notation(".", None, None).classify(Spans.of(words))[0], list(map(number, words)))

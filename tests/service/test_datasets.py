@@ -4,6 +4,7 @@ import socket
 import numpy as np
 import pytest
 
+from tests.data.files import parquet
 from tests.service.conftest import MAX_UPLOAD_BYTES
 from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
 from tests.service.stack import KEY, WAIT, Client, Json, Stack
@@ -176,3 +177,36 @@ def test_a_dataset_in_use_cannot_be_deleted_until_its_job_is(client: Client, tab
     assert client.delete(f"/v1/jobs/{job['id']}").status_code == 204
     assert client.delete(f"/v1/datasets/{job['dataset']}").status_code == 204
     assert client.submit(table, FIT_B)["state"] == "finished"
+
+
+def test_a_test_file_waits_for_its_training_file_and_is_read_like_it(client: Client) -> None:
+    blocker = client.running(submit_slow(client))
+    training = client.upload("x;code;y\n1.200,5;A;1\n2,5;B;2\n", wait=False)
+    test = client.upload("1.200;7\n", like=training["id"], wait=False)
+
+    client.cancel(blocker)
+
+    x, code = client.call("GET", f"/v1/datasets/{test['id']}", wait=True)["table"]
+    assert (x["name"], x["mean"], code["name"], code["commonest"]) == ("x", 1200, "code", {"7": 1})
+    failed = client.upload("x,y\n1\n")
+    assert (
+        client.post("/v1/datasets", content="1,2\n", params={"like": failed["id"]}).json()["field"] == "like"
+    )
+
+
+def test_the_listing_leaves_out_the_columns_and_can_be_filtered_by_content(client: Client) -> None:
+    dataset, _ = client.upload("only,here\n1,2\n"), client.upload(TABLE_B)
+
+    found = client.call("GET", "/v1/datasets", params={"sha256": dataset["sha256"]})["items"]
+
+    assert found == [dataset | {"table": []}]
+
+
+def test_sparse_parquet_is_fitted_by_the_names_of_its_columns(client: Client) -> None:
+    rows = {"indices": [[0], [], [0, 1], [1]], "values": [[2.0], [], [1, 3], [1]]}
+    dataset = client.upload(parquet(**rows, sold=[3, 1, 4, 2], n=[2, 2, 2, 2]))
+
+    solution = fit(client, dataset, {"loss": "squared", "target": "sold", "weights": "n"})[1]
+
+    assert dataset["vectors"] == ["sold", "n"]
+    assert solution == pytest.approx([0.9090909, 0.6666667, 1.151515], 1e-4)

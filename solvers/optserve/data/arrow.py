@@ -19,7 +19,7 @@ from optserve.data.words import PADDING
 from optserve.errors import InputError
 from optserve.features import listing
 
-_END_OF_STREAM = bytes(4)
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 @dataclass(frozen=True)

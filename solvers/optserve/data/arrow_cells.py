@@ -8,10 +8,20 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.compute as pc  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from optserve.data.cell_kernels import EMPTY, EXACT_BELOW, FRACTION, INFINITE, TRUTH, WHOLE, Kinds, Values
+from optserve.data.cell_kernels import (
+    CELL_END,
+    EMPTY,
+    EXACT_BELOW,
+    FRACTION,
+    INFINITE,
+    TRUTH,
+    WHOLE,
+    Kinds,
+    Values,
+)
 from optserve.data.cells import Block, Notation, Spans
 
-_EMPTY_TEXT, _LINE_FEED = pa.scalar("", pa.large_string()), pa.scalar("\n", pa.large_string())
+_EMPTY_TEXT, _CELL_END = pa.scalar("", pa.large_string()), pa.scalar(CELL_END, pa.large_string())
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -82,11 +92,10 @@ def _classified(column: pa.Array, notation: Notation) -> tuple[Spans, Values, Ki
 
 
 def _spans(column: pa.Array) -> Spans:
-    # The line feed after each cell keeps a number from running into the next.
-    cells = pc.binary_join_element_wise(text_of(column).fill_null(_EMPTY_TEXT), _EMPTY_TEXT, _LINE_FEED)
+    cells = pc.binary_join_element_wise(text_of(column).fill_null(_EMPTY_TEXT), _EMPTY_TEXT, _CELL_END)
     _, offsets, text = cells.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(cells) + 1) + text.address
-    return Spans(bounds[:-1].copy(), bounds[1:] - 1, cells)
+    return Spans(bounds[:-1].copy(), bounds[1:] - len(CELL_END), cells)
 
 
 def text_of(column: pa.Array) -> Any:

@@ -1,19 +1,36 @@
-"""The loops over a table's cells. A cell's text is given by the addresses at which it starts and stops."""
+"""The loops over a table's cells. A cell's text is given by the addresses at which it starts and stops.
+
+It must be followed by at least eight bytes, such as CELL_END, of which the first is no part of a number.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve.data.numerals import MINUS, PLUS, POINT, U, byte_at, is_digit, read_digits, read_number
+from optserve.data.numerals import (
+    MINUS,
+    PLUS,
+    POINT,
+    U,
+    byte_at,
+    high_product,
+    is_digit,
+    read_digits,
+    read_number,
+)
+from optserve.data.wide_reads import trailing_zeros, word_at
 from optserve.jit import formula, kernel
 
 # A whole number is LONG if float64 would change it. The kinds up to WORD are values, and the rest gaps.
 WHOLE, FRACTION, LONG, TRUTH, INFINITE, WORD, MISSING, EMPTY = range(KINDS := 8)
 SPACE, TAB = b" \t"
+CELL_END = "\n" * 8
 EXACT_BELOW = 2.0**53
 
 _GOLDEN = U(0x9E3779B97F4A7C15)
+_TENS = 10.0 ** np.arange(8)
+_ZEROS, _PAST_NINE, _TOP_BITS = (U(byte * 0x0101010101010101) for byte in (ord("0"), 0x76, 0x80))
 _NO_BREAK_SPACE, _NARROW_SPACE, _MINUS_SIGN = 0xC2A0, 0xE280AF, 0xE28892  # In UTF-8.
 
 Addresses = NDArray[np.int64]
@@ -45,24 +62,53 @@ def without_padding(start: int, stop: int) -> tuple[int, int]:
 
 @formula
 def _mixed(key: Any) -> Any:
-    key *= _GOLDEN
-    return key ^ (key >> U(32))
+    return key * _GOLDEN ^ high_product(key, _GOLDEN)
 
 
 @formula
-def _key(start: int, stop: int, folded: bool) -> Any:
+def _key(start: int, stop: int) -> Any:
     """Text as 64 bits, never 0. Two of the most levels allowed share one with a chance of 1 in 50,000."""
+    key = U(stop - start) * _GOLDEN
+    while stop - start > 8:
+        key, start = _mixed(key ^ word_at(start)), start + 8
+    return _mixed(key ^ (word_at(start) & ~U(0) >> U(64 - 8 * (stop - start)))) | U(1)
+
+
+@formula
+def _caseless_key(start: int, stop: int) -> Any:
     key = _GOLDEN
     for at in range(start, stop):
-        byte = byte_at(at)
-        key = _mixed(key ^ U(byte | 32 if folded and 65 <= byte <= 90 else byte))
-    return _mixed(key) | U(1)
+        key = _mixed(key ^ U(byte_at(at) | 32 if 65 <= byte_at(at) <= 90 else byte_at(at)))
+    return key
 
 
 @kernel
 def word_keys(starts: Addresses, stops: Addresses, keys: Keys) -> None:
     for word in range(len(keys)):
-        keys[word] = _key(starts[word], stops[word], True)
+        keys[word] = _caseless_key(starts[word], stops[word])
+
+
+@formula
+def _read_short(start: int, stop: int, decimal: int) -> float:
+    """A plain number of up to eight bytes and a sign, read with no loop. Anything else is NaN."""
+    is_negative = byte_at(start) == MINUS
+    size = stop - start - is_negative
+    if not 0 < size <= 8:
+        return np.nan
+    digits = (word_at(stop - size) ^ _ZEROS) << U(64 - 8 * size)
+    others, places = (digits + _PAST_NINE | digits) & _TOP_BITS, 0
+    if others:
+        places = 7 - (trailing_zeros(others) >> 3)
+        if others & (others - U(1)) or size == 1 or byte_at(stop - 1 - places) != decimal:
+            return np.nan
+        digits = digits & ~(others | others - U(1)) | (digits & (others >> U(7)) - U(1)) << U(8)
+    # Neighbours join into pairs, then fours, then eight.
+    digits = (digits * U(10) + (digits >> U(8))) & U(0x00FF00FF00FF00FF)
+    digits = (digits * U(100) + (digits >> U(16))) & U(0x0000FFFF0000FFFF)
+    value = float(np.int64((digits * U(10_000) + (digits >> U(32))) & U(0xFFFFFFFF)))
+    if places:
+        value /= _TENS[U(places)]
+    return -value if is_negative else value
 
 
 @formula
@@ -116,7 +162,7 @@ def classify(
     values: Values,
     kinds: Kinds,
 ) -> None:
-    """Trim each cell, and find its kind and value. The byte after a cell must be no part of a number.
+    """Trim each cell, and find its kind and value.
 
     `words` has the known words' keys, kinds and values, and for each byte the longest that starts with it.
     """
@@ -127,7 +173,11 @@ def classify(
         start, stop = starts[cell], stops[cell]
         if start < stop and not (SPACE < byte_at(start) < 128 and SPACE < byte_at(stop - 1) < 128):
             start, stop = starts[cell], stops[cell] = without_padding(start, stop)
-        value, kind = np.nan, EMPTY if start == stop else WORD
+        value = _read_short(start, stop, decimal)
+        if not np.isnan(value):
+            values[cell], kinds[cell] = value, WHOLE if value == np.int64(value) else FRACTION
+            continue
+        kind = EMPTY if start == stop else WORD
         # Every number starts with a byte from + to 9, or with the minus sign.
         if start < stop and (PLUS <= byte_at(start) <= ord("9") or byte_at(start) == _MINUS_SIGN >> 16):
             value, end = read_number(start) if decimal == POINT else (np.nan, start)
@@ -137,7 +187,7 @@ def classify(
         if not np.isnan(value):
             kind = _kind_of_number(value, start, stop)
         elif start < stop and stop - start <= longest[byte_at(start)]:
-            key = _key(start, stop, True)
+            key = _caseless_key(start, stop)
             for word in range(len(keys)):
                 if keys[word] == key:
                     value, kind = word_values[word], word_kinds[word]
@@ -162,11 +212,10 @@ def count_kinds(kinds: Kinds) -> NDArray[np.int64]:
 
 
 @formula
-def _slot(table: Keys, key: Any) -> Any:
-    """Where the key is, or belongs, in a table whose size is a power of two."""
-    mask = U(len(table) - 1)
+def _slot(table: Any, mask: Any, key: Any) -> Any:
+    """Where the key is, or belongs, in the hash table at an address. Its size less one is `mask`."""
     slot = (key >> U(1)) & mask
-    while table[slot] != key and table[slot] != 0:
+    while word_at(table + 8 * np.int64(slot)) != key and word_at(table + 8 * np.int64(slot)) != U(0):
         slot = (slot + U(1)) & mask
     return slot
 
@@ -185,13 +234,14 @@ def encode(
     `known` is a hash table's keys and codes, and the count of each code, all with room for every row.
     """
     keys, codes, counts = known
+    table, mask = np.int64(keys.ctypes.data), U(len(keys) - 1)
     fresh, found = np.empty(len(values), np.int64), 0
     for row in range(len(values)):
         if kinds[row] > WORD:
             values[row] = np.nan
             continue
-        key = _key(starts[row], stops[row], False)
-        slot = _slot(keys, key)
+        key = _key(starts[row], stops[row])
+        slot = _slot(table, mask, key)
         if keys[slot] == 0:
             keys[slot], codes[slot], fresh[found] = key, levels + found, row
             found += 1
@@ -204,7 +254,7 @@ def encode(
 def rehash(keys: Keys, codes: NDArray[np.int32], new_keys: Keys, new_codes: NDArray[np.int32]) -> None:
     for old in range(len(keys)):
         if keys[old]:
-            slot = _slot(new_keys, keys[old])
+            slot = _slot(np.int64(new_keys.ctypes.data), U(len(new_keys) - 1), keys[old])
             new_keys[slot], new_codes[slot] = keys[old], codes[old]
 
 
@@ -233,18 +283,19 @@ def summarize(values: Values, columns: NDArray[np.intp], states: Values, samples
         state, sample, cells = states[at], samples[at], values[columns[at]]
         least, greatest, total, falls = state[LEAST], state[GREATEST], state[TOTAL], state[FALLS] > 0
         sampled, bound = int(state[SAMPLED]), ~U(0) >> U(state[HALVINGS])
-        patterns = cells.view(np.uint64)
+        patterns, table, mask = cells.view(np.uint64), np.int64(sample.ctypes.data), U(len(sample) - 1)
         for row in range(len(cells)):
-            value = cells[row] + 0.0
+            value = cells[row]
             if np.isnan(value):
                 continue
             falls |= value <= greatest
-            least, greatest, total = min(least, value), max(greatest, value), total + value * TOTAL_SCALE
-            bits = patterns[row] if value else U(0)
-            key = _mixed(_mixed(bits ^ (bits >> U(32)) ^ _GOLDEN)) | U(1)
+            least = value if value < least else least
+            greatest = value if value > greatest else greatest
+            total += value * TOTAL_SCALE
+            key = _mixed(_mixed(patterns[row] ^ _GOLDEN if value else _GOLDEN)) | U(1)
             if key > bound:
                 continue
-            slot = _slot(sample, key)
+            slot = _slot(table, mask, key)
             if sample[slot] == 0:
                 sample[slot] = key
                 sampled += 1
@@ -256,13 +307,12 @@ def summarize(values: Values, columns: NDArray[np.intp], states: Values, samples
         state[FALLS], state[SAMPLED] = falls, sampled
 
 
-@formula
+@kernel
 def _thin(sample: Keys, bound: Any) -> int:
     old, kept = np.empty(len(sample), np.uint64), 0
     for slot in range(len(sample)):
-        old[slot], sample[slot] = sample[slot], 0
-    for key in old:
-        if U(0) < key <= bound:
-            sample[_slot(sample, key)] = key
-            kept += 1
+        old[U(kept)], sample[slot] = sample[slot], 0
+        kept += old[U(kept)] - U(1) < bound  # An empty slot wraps around.
+    for key in old[:kept]:
+        sample[_slot(np.int64(sample.ctypes.data), U(len(sample) - 1), key)] = key
     return kept

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.data import cell_kernels
-from optserve.data.cell_kernels import EMPTY, INFINITE, MISSING, TRUTH, Addresses, Kinds, Values
+from optserve.data.cell_kernels import CELL_END, EMPTY, INFINITE, MISSING, TRUTH, Addresses, Kinds, Values
 from optserve.data.words import INFINITE_WORDS, MISSING_WORDS, PADDING, TRUTH_WORDS
 
 
@@ -22,11 +22,11 @@ class Spans(NamedTuple):
 
     @classmethod
     def of(cls, cells: Sequence[str]) -> Self:
-        encoded = [cell.encode(errors="replace") + b"\n" for cell in cells]
+        encoded = [(cell + CELL_END).encode(errors="replace") for cell in cells]
         text = np.frombuffer(b"".join(encoded), np.uint8)
         sizes = np.array([len(cell) for cell in encoded], np.int64)
         ends = text.ctypes.data + sizes.cumsum()
-        return cls(ends - sizes, ends - 1, text)
+        return cls(ends - sizes, ends - len(CELL_END), text)
 
     def take(self, index: Any) -> "Spans":
         return Spans(self.starts[index], self.stops[index], self.owner)

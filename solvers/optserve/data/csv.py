@@ -16,12 +16,13 @@ from optserve.data.description import Column, Description
 from optserve.data.options import Limits
 from optserve.data.parts import Parts
 from optserve.data.source import Source, ahead
+from optserve.data.wide_reads import STRETCH
 
 # So that a block stays in the processor's cache from its splitting to its storing.
 BLOCK_CELLS = 2**17
 
 # The dialect is worked out from this many bytes, or more if they hold few lines.
-HEAD_BYTES, MOST_HEAD_BYTES, HEAD_LINES = 2**16, 2**23, 60
+HEAD_BYTES, MOST_HEAD_BYTES, HEAD_LINES = 2**15, 2**23, 60
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -84,13 +85,14 @@ def _after(lines: int, text: Iterable[bytes]) -> Iterator[bytes]:
 def _rows(text: Iterable[bytes], dialect: Dialect, limits: Limits) -> Iterator[tuple[Spans, Any]]:
     """The cells of some rows at a time, with the line on which each row starts."""
     width, marks = len(dialect.names), (ord(dialect.separator), ord(dialect.escape))
-    pending, line, fault, wanted = bytearray(), dialect.above_data + 1, 0, 0
+    pending, left, line, wanted = [], 0, dialect.above_data + 1, 0
     for block in chain(text, [None]):
-        pending += b"\n" if block is None else block
-        if block is not None and len(pending) < min(wanted, limits.line_bytes):
+        pending.append(b"\n" if block is None else block)
+        left += len(pending[-1])
+        if block is not None and left < min(wanted, limits.line_bytes):
             continue
-        rest = np.frombuffer(pending, np.uint8, pending.rfind(b"\n") + 1)
-        left, fault = len(pending), 0
+        joined = bytearray().join([*pending, bytes(STRETCH)])
+        rest, size, fault = np.frombuffer(joined, np.uint8, joined.rfind(b"\n") + 1), left, 0
         while rest.size and not fault:
             room = min(max(16, BLOCK_CELLS // width), len(rest) // width + 1)
             bounds, lines = np.empty((2, width, room), np.int64), np.empty(room, np.int64)
@@ -105,4 +107,4 @@ def _rows(text: Iterable[bytes], dialect: Dialect, limits: Limits) -> Iterator[t
             raise BadQuoteError(line)
         limits.check("line_bytes", left, f"line {line}")
         # A long row is tried again only once the text has doubled, or the time would grow with its square.
-        pending, wanted = pending[len(pending) - left :], 2 * left
+        pending, wanted = [bytes(joined[size - left : size])], 2 * left

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 from optserve.data.csv_notation import is_number, is_word, number_marks
 from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
-from optserve.data.words import PADDING
 from optserve.errors import InputError
 
 # In order of preference. A space stands for any run of spaces and tabs.
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SAMPLE_CELLS = 20_000
-SAMPLE_ROWS = 30
-SCORED_ROWS = 100
+SAMPLE_ROWS, MOST_SAMPLE_ROWS = 30, 100
 
 # The default makes a cell of 128 KiB look like an open quote. `Limits.line_bytes` bounds a line instead.
 csv.field_size_limit(max(csv.field_size_limit(), Limits.line_bytes))
@@ -39,12 +37,12 @@ class Dialect:
     """`skipped` counts the lines above the table, and `above_data` those and the header."""
 
     names: Sequence[str | None]
-    decimal: str
-    thousands: str | None
     header: bool
     skipped: int
     above_data: int
     warnings: Sequence[str]
+    decimal: str = "."
+    thousands: str | None = None
     separator: str = ""
     escape: str = '"'
 
@@ -61,31 +59,21 @@ class BadQuoteError(InputError):
         )
 
 
-def trimmed(cell: str) -> str:
-    return cell.strip(PADDING)
-
-
-def _records(head: str, separator: str, escape: str, before: int) -> Iterator[Record]:
-    """Split lines into records, given that `before` lines came before them."""
-    head = head.replace('\\"', '""') if escape != '"' else head
-    reader = csv.reader(io.StringIO(_tidy(head, separator)), delimiter=separator, skipinitialspace=True)
-    line = before + 1
-    # The separator may be the wrong one. If not, the full read meets this line again and reports it.
-    with suppress(csv.Error):
-        for padded in reader:
-            if any(cells := [cell.strip(PADDING) for cell in padded]):
-                yield Record(line, before + reader.line_num, cells)
-            line = before + reader.line_num + 1
-
-
-def _tidy(lines: str, separator: str) -> str:
-    """Make every kind of space and minus plain. The number of lines stays the same."""
-    lines = lines.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
-    if separator != "\t":
-        lines = re.sub(r'\t+(?=")', " ", lines) if '\t"' in lines else lines
+def _split(head: str, separator: str) -> Any:
+    """A reader of the text's rows."""
+    lines: Iterable[str] = io.StringIO(head)
     if separator == " ":
-        lines = "\n".join(line.strip(" ") for line in lines.replace("\t", " ").split("\n"))
-    return lines
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _records(head: str, separator: str, before: int) -> Iterator[Record]:
+    """Split lines into records, given that `before` lines came before them."""
+    reader, line = _split(head, separator), before + 1
+    for padded in reader:
+        if any(cells := list(map(str.strip, padded))):
+            yield Record(line, before + reader.line_num, cells)
+        line = before + reader.line_num + 1
 
 
 def fits(cells: list[str], width: int) -> bool:
@@ -98,35 +86,52 @@ def sniff(head: str, options: ReadOptions, like: Description | None) -> Dialect:
     usual = like.reading if like else {}
     escape = options.escape or _escape(head) or usual.get("escape", '"')
 
-    def split(mark: str) -> Iterator[Record]:
-        return _records(head, mark, escape, options.skip_lines or 0)
+    head = head.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
+    head = head.replace('\\"', '""') if escape == "\\" else head
+    before, given = options.skip_lines or 0, "\t" if options.separator == "tab" else options.separator
+    default = given or usual.get("separator", ",")
+    marks = [mark for mark in SEPARATORS if mark != default and mark in head and not given]
+    samples = {
+        mark: sample(_records(head, mark, before)) for mark in sorted([*marks, default], key=_preference)
+    }
 
     def rank(mark: str) -> tuple[Any, ...]:
-        rows = sample(islice(split(mark), SCORED_ROWS)) if mark in head or mark == marks[0] else []
-        score = 0.0 if mark == usual.get("decimal") else _score(rows)
-        is_usual = mark == marks[0]
-        return _known_header(rows, like)[0], is_usual and bool(usual and score), score, is_usual and not score
+        score = 0.0 if mark == usual.get("decimal") else _score(samples[mark])
+        is_default = mark == default
+        return (
+            _known_header(samples[mark], like)[0],
+            is_default and bool(usual and score),
+            score,
+            is_default and not score,
+        )
 
-    marks = [usual.get("separator", ",")]
-    separator = "\t" if options.separator == "tab" else options.separator
-    separator = separator or max(dict.fromkeys([*SEPARATORS, *marks]), key=rank)
+    separator = max(samples, key=rank) if marks else default
     if like and separator != usual.get("separator"):  # It was saved another way, so its numbers may be too.
-        like = replace(like, reading={"header": usual.get("header", True)})
-    rows = sample(split(separator))
-    # Semicolons come from the countries that write a thousand as 1.000.
-    dialect = outline(rows, _width(rows), options, like, doubted=",." if separator == ";" else ",")
-    return replace(dialect, separator=separator, escape=escape)
+        usual = {}
+    rows = samples[separator]
+    later = list(islice(_split(head, separator), rows[-1].last_line - before if rows else 0, None))
+    dialect = outline(rows, _width(rows, later), options, like)
+    cells = dict.fromkeys(chain(*(row.cells for row in rows if row.line > dialect.above_data), *later))
+    decimal, thousands = number_marks(
+        map(str.strip, cells),
+        lambda cell: line_of(cell, _records(head, separator, before)),
+        ",." if separator == ";" else ",",  # Semicolons come from the countries that write 1000 as 1.000.
+        options,
+        usual,
+    )
+    return replace(dialect, decimal=decimal, thousands=thousands, separator=separator, escape=escape)
 
 
-def outline(
-    rows: list[Record],
-    width: int,
-    options: ReadOptions,
-    like: Description | None,
-    is_typed_in: Callable[[str], bool] | None = None,
-    doubted: str = ",",
-) -> Dialect:
-    """Find the header and the number marks. Only cells that were typed in as text tell of the latter."""
+def _preference(separator: str) -> int:
+    return SEPARATORS.index(separator) if separator in SEPARATORS else -1
+
+
+def line_of(cell: str, rows: Iterable[Record]) -> int:
+    return next((row.line for row in rows if any(cell in each for each in row.cells)), 1)
+
+
+def outline(rows: list[Record], width: int, options: ReadOptions, like: Description | None) -> Dialect:
+    """Find where the table starts, and the names of its columns."""
     if not rows:
         raise InputError("the file has no row that can be read: it is blank, or a quote is never closed")
     known, first = _known_header(rows, like)
@@ -136,17 +141,9 @@ def outline(
         if like and like.reading.get("header") is False and options.header is None:
             options = replace(options, header=False)
         first, has_header = _top(rows, width, options)
-    top, body = rows[first], rows[first + has_header :]
+    top = rows[first]
     if has_header and not fits(top.cells, width):
         raise ragged(top.line, len(top.cells), width)
-    cells = set(filter(is_typed_in, set(chain.from_iterable(row.cells for row in body))))
-    marks = number_marks(
-        cells,
-        lambda cell: next((row.line for row in body if cell in row.cells), top.line),
-        doubted,
-        options,
-        like.reading if like else {},
-    )
     warnings = [f"passed over the text above line {top.line} as a title"] if first else []
     names: Sequence[str | None] = [None] * width
     if has_header:
@@ -158,9 +155,7 @@ def outline(
                 f"the file has no header and {width} columns, where the one it is read like has "
                 f"{like.columns}; they are matched from the left, so set column_names if that is wrong"
             )
-    return Dialect(
-        names, *marks, has_header, top.line - 1, top.last_line if has_header else top.line - 1, warnings
-    )
+    return Dialect(names, has_header, top.line - 1, top.last_line if has_header else top.line - 1, warnings)
 
 
 def ragged(line: int, found: int, width: int) -> InputError:
@@ -173,9 +168,9 @@ def ragged(line: int, found: int, width: int) -> InputError:
 def sample(records: Iterable[Record]) -> list[Record]:
     rows: list[Record] = []
     cells = 0
-    for row in records:
+    for row in islice(records, MOST_SAMPLE_ROWS):
         rows.append(row)
-        cells += len(row.cells) + 10
+        cells += len(row.cells)
         if cells > SAMPLE_CELLS and len(rows) >= SAMPLE_ROWS:
             break
     return rows
@@ -200,7 +195,7 @@ def _known_header(rows: list[Record], like: Description | None) -> tuple[int, in
         if (
             is_telling
             and 2 * len(shared) >= min(len(names), len(row.cells))
-            and len(row.cells) >= _width(rows)
+            and len(row.cells) >= _width(rows, [])
         ):
             return len(shared), at
     return 0, 0
@@ -217,14 +212,15 @@ def _score(rows: list[Record]) -> float:
     length, count = _commonest_length(rows)
     if length < 2:
         return 0.0
-    cells = [cell for row in rows[-SAMPLE_ROWS:] for cell in row.cells[:100]]
+    cells = [cell for row in rows[-10:] for cell in row.cells[:100]]
     return count / len(rows) + sum(map(is_number, cells)) / len(cells)
 
 
-def _width(rows: list[Record]) -> int:
+def _width(rows: list[Record], later: list[list[str]]) -> int:
     width, _ = _commonest_length(rows)
+    every = [*(row.cells for row in rows), *later]
     # A separator at the end of every line does not make a column.
-    while width > 1 and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
+    while width > 1 and not any(len(cells) >= width and cells[width - 1].strip() for cells in every):
         width -= 1
     return width
 
@@ -265,6 +261,8 @@ def _is_remark(cells: list[str], width: int) -> bool:
 def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
     if options.header is not None:
         return options.header
+    if all(map(is_word, rows[0].cells[:width])):
+        return True
     top, body = rows[0], [row.cells for row in rows[1 : SAMPLE_ROWS + 1] if fits(row.cells, width)]
     above_numbers = [
         cell
@@ -277,7 +275,8 @@ def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
     words = list(filter(is_word, above_numbers))
     # Data frames name their columns 0, 1, 2, ..., and people name them after years.
     counts = len(numbers) > 1 and (numbers[0] == "0" or len(numbers[0]) == 4) and _counts_up(numbers)
-    if words and (counts or not numbers):
+    are_years = counts and all(map(_is_year, numbers)) and not any(map(_is_year, chain.from_iterable(body)))
+    if are_years or (words and (counts or not numbers)):
         return True
     if words:
         fault = f"it has both words ({words[0]!r}) and numbers ({numbers[0]!r}) above columns of numbers"
@@ -289,6 +288,10 @@ def _has_header(rows: list[Record], width: int, options: ReadOptions) -> bool:
         f"line {top.line} could be a header or a row of data: {fault}; set header to true or false",
         field="header",
     )
+
+
+def _is_year(cell: str) -> bool:
+    return re.fullmatch(r"(19|20)\d\d", cell) is not None
 
 
 def _counts_up(numbers: list[str]) -> bool:

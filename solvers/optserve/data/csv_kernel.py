@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.data.cell_kernels import SPACE, TAB, Addresses, without_padding
-from optserve.data.numerals import byte_at
+from optserve.data.numerals import U, byte_at
+from optserve.data.wide_reads import STRETCH, places_of, trailing_zeros
 from optserve.jit import formula, kernel
 
 NEWLINE, QUOTE = b'\n"'
@@ -51,15 +52,32 @@ def split_rows(
 ) -> tuple[int, int, int, int, int]:
     """Fill in the bounds of the cells, columns by rows, and each row's line. Blank rows are passed over.
 
-    The text ends in a line feed. Returns the numbers of rows and of bytes taken, the next line's number,
-    any fault in the row that starts there, and that row's number of cells.
+    The text ends in a line feed, and STRETCH more bytes can be read. Returns the numbers of rows and of
+    bytes taken, the next line's number, any fault in the row that starts there, and its number of cells.
     """
     base: Any = np.int64(text.ctypes.data)
     width, room = starts.shape
     other = TAB if separator == SPACE else separator
     at, end, rows = base, base + len(text), 0
     while at < end and rows < room:
-        taken, breaks, cells = at - base, 1, 0
+        taken = at - base
+        # Most rows have the right number of separators and no quotes, and are split a stretch at a time.
+        if separator != SPACE and SPACE < byte_at(at) < 128 and byte_at(at) != separator:
+            start, cells, stop = at, 0, 0
+            while not stop and cells < width:
+                ending = places_of(NEWLINE, at) | places_of(QUOTE, at)
+                marks = places_of(separator, at) & (ending ^ (ending - U(1)))
+                while marks and cells < width:
+                    mark = at + trailing_zeros(marks)
+                    starts[U(cells), U(rows)], stops[U(cells), U(rows)] = start, mark
+                    start, cells, marks = mark + 1, cells + 1, marks & (marks - U(1))
+                stop = at + trailing_zeros(ending) if ending else 0
+                at += STRETCH
+            if cells == width - 1 and byte_at(stop) == NEWLINE:
+                starts[U(cells), U(rows)], stops[U(cells), U(rows)], lines[rows] = start, stop, line
+                at, line, rows = stop + 1, line + 1, rows + 1
+                continue
+        at, breaks, cells = base + taken, 1, 0
         filled = overflows = escaped = False
         while True:
             at = _past_padding(at, separator)
@@ -90,8 +108,8 @@ def split_rows(
                 overflows |= first < last and cells >= width
             if cells < width:
                 # The text must stay as it is until the row is known to be whole, so a sign marks the cell.
-                starts[np.uint64(cells), np.uint64(rows)] = start
-                stops[np.uint64(cells), np.uint64(rows)] = stop if plain else -stop
+                starts[U(cells), U(rows)] = start
+                stops[U(cells), U(rows)] = stop if plain else -stop
             cells += 1
             if byte_at(at) == NEWLINE:
                 break

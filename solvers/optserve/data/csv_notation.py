@@ -1,7 +1,8 @@
 """Works out how a table writes its numbers, from a sample of its cells."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from optserve.data.options import ReadOptions
@@ -28,7 +29,11 @@ def is_word(cell: str) -> bool:
 
 
 def number_marks(
-    cells: set[str], line_of: Callable[[str], int], doubted: str, options: ReadOptions, usual: dict[str, Any]
+    cells: Iterable[str],
+    line_of: Callable[[str], int],
+    doubted: str,
+    options: ReadOptions,
+    usual: dict[str, Any],
 ) -> tuple[str, str | None]:
     """The decimal mark and any thousands mark. `usual` has those to take where the cells leave it open.
 
@@ -37,13 +42,15 @@ def number_marks(
     groupings: list[str] = []
     doubtful: dict[str, str] = {}
     text = "\n".join(["", *cells, ""])
-    for grouped in sorted(_GROUPED_LINE.finditer(text), key=lambda found: found[0]):
+    for grouped in _GROUPED_LINE.finditer(text):
         if grouped["rest"] or grouped["mark"] == "'":
             groupings.append(grouped["mark"])
         else:
             doubtful.setdefault(grouped["mark"], grouped[0].strip())
-    text = _GROUPED_LINE.sub(lambda grouped: grouped[0].replace(grouped["mark"], ""), text)
-    decimals = {mark: len(_DECIMAL_LINE[mark].findall(text)) if mark in text else 0 for mark in ".,"}
+    if groupings or doubtful:
+        text = _GROUPED_LINE.sub(lambda grouped: grouped[0].replace(grouped["mark"], ""), text)
+    commas = len(_DECIMAL_LINE[","].findall(text)) if "," in text else 0
+    decimals = {".": len(list(islice(_DECIMAL_LINE["."].finditer(text), commas + 1))), ",": commas}
     # A mark that is also seen as a decimal mark groups nothing: 192.168.100.200 beside 0.5 is an address.
     found = (mark for mark in groupings if not decimals.get(mark) and mark != options.decimal)
     thousands = options.thousands or next(found, None)

@@ -29,35 +29,47 @@ class _LateKey(Exception):
 
 
 def read(parts: Parts, folder: Path) -> Description:
-    keys: dict[str, None] = {}
+    keys: dict[str, bool] = {}
     with suppress(_LateKey):
         return table.read(parts, folder, lambda source: _open(source, keys))
     for source in parts:
         for rows, _ in _objects(source):
-            keys |= _keys(rows)
+            _learn(keys, rows)
             parts.limits.check("table_columns", len(keys))
     return table.read(parts, folder, lambda source: _open(source, keys))
 
 
-def _keys(rows: Rows) -> dict[str, None]:
-    return dict.fromkeys(chain.from_iterable(rows))
+def _learn(keys: dict[str, bool], rows: Rows) -> None:
+    """Note these rows' keys, and for each whether it has ever had a value."""
+    for key in dict.fromkeys(chain.from_iterable(rows)):
+        keys[key] = keys.get(key) or any(row.get(key) is not None for row in rows)
 
 
-def _open(source: Source, keys: dict[str, None]) -> Part:
+def _names(keys: dict[str, bool]) -> list[str]:
+    """A null in place of an object is no column of its own."""
+    parents = {key[:at] for key in keys if "." in key for at, letter in enumerate(key) if letter == "."}
+    return [key for key, has_value in keys.items() if has_value or key not in parents]
+
+
+def _open(source: Source, keys: dict[str, bool]) -> Part:
     options, batches = source.options, _objects(source)
     first = next(batches, ([], []))
-    keys |= {} if keys else _keys(first[0])
+    if not keys:
+        _learn(keys, first[0])
+    names = _names(keys)
+    source.limits.check("table_columns", len(names))
     notation = Notation(options.decimal or ".", options.thousands, options.missing_values)
 
     def blocks() -> Generator[Block, None, None]:
         for rows, lines in chain([first], batches):
-            if not _keys(rows).keys() <= keys.keys():
+            _learn(keys, rows)
+            if _names(keys) != names:
                 raise _LateKey
             for some in layout.blocks(len(rows), len(keys)):
-                columns = [_column([row.get(key) for row in rows[some]]) for key in keys]
-                yield arrow_cells.block(columns, [notation] * len(keys), np.array(lines[some]))
+                columns = [_column([row.get(key) for row in rows[some]]) for key in names]
+                yield arrow_cells.block(columns, [notation] * len(names), np.array(lines[some]))
 
-    return Part([_sound(key).strip(PADDING) for key in keys], blocks())
+    return Part([_sound(key).strip(PADDING) for key in names], blocks())
 
 
 def _objects(source: Source) -> Iterator[tuple[Rows, list[int]]]:

@@ -21,7 +21,7 @@ _FOREIGN = re.compile(rb"[^-+.0-9eE \t\n]")
 
 def read(parts: Parts, folder: Path) -> Description:
     limits, copy = parts.limits, folder / "matrix.mtx"
-    lines = _copy(parts.only(), copy)
+    lines, numbers = _copy(parts.only(), copy)
     try:
         rows, columns, entries, form, field, symmetry = io.mminfo(copy)
         if field == "complex":
@@ -36,6 +36,9 @@ def read(parts: Parts, folder: Path) -> Description:
             raise InputError(
                 f"the header promises {entries:,} entries, but the file has {lines:,} lines of them"
             )
+        each = 1 if form == "array" else 2 if field == "pattern" else 3
+        if numbers != each * entries + (2 if form == "array" else 3):
+            raise InputError(f"each line of entries must have {each} numbers, and some has more or fewer")
         matrix = io.mmread(copy, spmatrix=False)
     except InputError:
         raise
@@ -52,9 +55,9 @@ def read(parts: Parts, folder: Path) -> Description:
     return replace(description, first_index=1)
 
 
-def _copy(source: Source, path: Path) -> int:
-    """Copy the file as plain text, and count its lines of entries."""
-    number, filled = 0, 0
+def _copy(source: Source, path: Path) -> tuple[int, int]:
+    """Copy the file as plain text, and count its lines of entries and all its numbers."""
+    number = filled = numbers = 0
     with path.open("wb") as file:
         for view in whole_lines(source.text(), source.limits):
             text = bytes(view)
@@ -66,4 +69,5 @@ def _copy(source: Source, path: Path) -> int:
                 raise InputError(f"line {line}: expected finite numbers, but found {word!r}")
             number += text.count(b"\n")
             filled += len(body.translate(None, b" \t").split())
-    return filled - 1
+            numbers += len(body.split())
+    return filled - 1, numbers

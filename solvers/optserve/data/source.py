@@ -6,14 +6,13 @@ import io
 import lzma
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
-import numpy as np
 import zstandard
 from isal import igzip, igzip_lib
 
@@ -132,27 +131,37 @@ class Source:
         with self.path.open("rb") as file:
             yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
-    def _decompressed(self) -> Generator[bytes, None, None]:
+    def _pieces(self) -> Iterator[bytes]:
         assert self.compression
-        pieces: list[bytes] = []
-        size = sent = lines = 0
         with self.path.open("rb") as file:
-            try:
-                for piece in _CODECS[self.compression][1](file):
-                    size += len(piece)
-                    self.limits.check("decompressed_bytes", size)
-                    lines += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
-                    pieces.append(piece)
-                    if size - sent >= BLOCK_BYTES:
-                        yield b"".join(pieces)
-                        pieces, sent = [], size
-            except _DAMAGE as error:
-                fault = "truncated" if isinstance(error, EOFError) else f"damaged ({error})"
-                raise InputError(
-                    f"line {lines + 1}: the {self.compression} file is {fault}; copy or compress it again"
-                ) from error
+            yield from _CODECS[self.compression][1](file)
+
+    def _decompressed(self) -> Generator[bytes, None, None]:
+        pieces: list[bytes] = []
+        size = sent = 0
+        try:
+            for piece in self._pieces():
+                size += len(piece)
+                self.limits.check("decompressed_bytes", size)
+                pieces.append(piece)
+                if size - sent >= BLOCK_BYTES:
+                    yield b"".join(pieces)
+                    pieces, sent = [], size
+        except _DAMAGE as error:
+            fault = "truncated" if isinstance(error, EOFError) else f"damaged ({error})"
+            raise InputError(
+                f"line {self._damaged_line()}: the {self.compression} file is {fault}; "
+                "copy or compress it again"
+            ) from error
         if size > sent:
             yield b"".join(pieces)
+
+    def _damaged_line(self) -> int:
+        line = 1
+        with suppress(*_DAMAGE):
+            for piece in self._pieces():
+                line += piece.count(b"\n")
+        return line
 
 
 def _encoding(block: bytes) -> str:

@@ -105,11 +105,8 @@ class _Table:
         if renamed:
             self._warnings.append(f"the header repeats names; the repeats are called {listing(renamed)}")
         like = self._parts.like
-        self._chosen: dict[str, Type] = {
-            column.name: column.type
-            for column in (like.table if like else ())
-            if column.missing < like.rows  # type: ignore[union-attr]
-        }
+        self._known = {each.name: each for each in like.table if each.missing < like.rows} if like else {}
+        self._chosen: dict[str, Type] = {name: column.type for name, column in self._known.items()}
         for option, kind in _TYPE_OPTIONS.items():
             chosen = getattr(self._options, option) or ()
             if unknown := sorted(set(chosen) - set(names)):
@@ -211,6 +208,17 @@ class _Table:
         example = cell.text if cell else next(iter(commonest), "")[:60]
         if name not in self._chosen and (doubt := self._doubt(position, counts, example)):
             self._warnings.append(f"column {name!r} is read as text, since {doubt}")
+        known = self._known.get(name)
+        if (
+            known
+            and 0 < known.levels == len(known.commonest)
+            and commonest
+            and commonest.keys().isdisjoint(known.commonest)
+        ):
+            self._warnings.append(
+                f"column {name!r} has {listing(list(commonest))}, "
+                f"where the file that it is read like has {listing(list(known.commonest))}"
+            )
         return Column(name, "text", missing, found.count, example, line, found.count, commonest, found.coded)
 
     def _doubt(self, position: int, counts: list[int], example: str) -> str | None:

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ import pyarrow.compute as pc  # type: ignore[import-untyped]
 
 from optserve.data import arrow_cells, layout, table
 from optserve.data.cells import Block, Notation, Part
-from optserve.data.csv_dialect import Record, outline, sample, trimmed
+from optserve.data.csv_dialect import Record, line_of, outline, sample
+from optserve.data.csv_notation import number_marks
 from optserve.data.description import Description
 from optserve.data.npz_archive import DAMAGE
 from optserve.data.options import Limits
@@ -68,7 +70,11 @@ def _open(source: Source, like: Description | None) -> Part:
     while columns and columns[-1].null_count == len(columns[-1]):
         columns.pop()
     rows = sample(_records(columns, options.skip_lines or 0))
-    dialect = outline(rows, len(columns), options, like, lambda cell: not re.match(_PLAIN, cell))
+    dialect = outline(rows, len(columns), options, like)
+    body = [row for row in rows if row.line > dialect.above_data]
+    typed_in = [cell for row in body for cell in row.cells if not re.match(_PLAIN, cell)]
+    marks = number_marks(typed_in, partial(line_of, rows=body), ",", options, like.reading if like else {})
+    dialect = replace(dialect, decimal=marks[0], thousands=marks[1])
     notations = [Notation(dialect.decimal, dialect.thousands, options.missing_values)] * len(columns)
     if dialect.decimal == ",":
         columns = [
@@ -159,5 +165,5 @@ def _records(columns: list[pa.Array], skipped: int) -> Iterator[Record]:
             *(column[start : start + 256].fill_null("").to_pylist() for column in columns), strict=True
         )
         for line, row in enumerate(rows, start + 1):
-            if any(cells := [trimmed(cell) for cell in row]):
+            if any(cells := list(map(str.strip, row))):
                 yield Record(line, line, cells)
