@@ -29,7 +29,7 @@ class Stream:
     @classmethod
     def of(cls, X: Any) -> "Stream":
         """The rows of a matrix, which may be memory-mapped."""
-        X = X.tocsr() if sparse.issparse(X) else numbers(X, "X")
+        X = cast(Any, X).tocsr() if sparse.issparse(X) else numbers(X, "X")
         if X.ndim != 2:
             return cls(lambda: [X])  # To be refused in the usual words.
         step = max(1, _BLOCK_ENTRIES * X.shape[0] // max(X.size, X.shape[0], 1))

@@ -232,8 +232,11 @@ class SvmModel(ClassifierModel):
             block.signs, block.ridge = signs[kept], self.l2 / (2 * shares[kept])
 
         data = Data(X.take(kept.astype(np.uint32)), None, names, comm)
-        layout = self._geometry(self.intercept) | {
-            "classes": classes,
-            "kept": None if weights is None else kept,
-        }
-        return Svm(*prepared(data, furnish, **layout), self.l2)
+        space, found = prepared(
+            data,
+            furnish,
+            classes=classes,
+            kept=None if weights is None else kept,
+            **self._geometry(self.intercept),
+        )
+        return Svm(space, found, self.l2)

@@ -53,7 +53,7 @@ def _pairwise(problem: SimplexProblem, point: Graded) -> Mix:
     giver, taker = p.rows[highest[group]], found.lowest[group][0]
     rows = np.unique([giver, taker])
     direction = np.where(rows == taker, 1.0, -1.0)
-    curvature = direction @ problem.subproblem(rows, p).gram @ direction
+    curvature = float(direction @ problem.subproblem(rows, p).gram @ direction)
     return problem.moved(p, rows, direction * _step_size(slopes[group], curvature, p.weights[highest[group]]))
 
 

@@ -43,7 +43,7 @@ def from_primal(problem: Svm) -> Mix | None:
     points.read(fit.counters["entries_read"] + points.entries)
     slacks = np.maximum(1 - signs * block.given.product(fit.coefficients, fit.intercept), 0.0)
     weights, groups = slacks / ridge, groups_of(signs, problem.groups)
-    masses = problem.comm.all_reduce(np.bincount(groups, weights, problem.groups))
+    masses = np.array(problem.comm.total(*np.bincount(groups, weights, problem.groups)))
     if not masses.all():
         return None
     weights = problem.comm.joined(weights / (problem.groups * masses[groups]), points.lengths)

@@ -200,7 +200,7 @@ def _streamed(problem: SimplexProblem, state: Attempt, eta: float, rng: Generato
     A row's log-weight is -eta times the sum of its scores so far, and the largest of these plus Gumbel
     noise is a draw by weight.
     """
-    own = np.random.default_rng([rng.integers(2**63), problem.comm.rank])
+    own = np.random.default_rng([int(rng.integers(2**63)), problem.comm.rank])
     mean = state.played.times(1 / state.t) if state.played else state.iterate.primal
     rate = eta * state.t / _unit(problem)
     noisy = ((block, rate * scores - own.gumbel(size=len(block))) for block, scores in problem.scored(mean))

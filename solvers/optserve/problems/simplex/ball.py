@@ -31,6 +31,7 @@ class Ball(SimplexProblem):
         return max(objective, TINY)
 
     def answer(self, upper: Graded, lower: Graded) -> dict[str, Any]:
+        center: dict[str, Any]
         if isinstance(self.space, Flat):
             center = {"center": self.points.origin + upper.primal.image}
         else:

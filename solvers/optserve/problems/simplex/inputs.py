@@ -14,7 +14,15 @@ from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.problems import vectors
 from optserve.problems.simplex.kernels import Kernel
-from optserve.problems.simplex.points import Block, Points, Rows, StreamedPoints, middle, translated
+from optserve.problems.simplex.points import (
+    Block,
+    Points,
+    Rows,
+    StreamedPoints,
+    is_sparse,
+    middle,
+    translated,
+)
 from optserve.problems.simplex.problem import Setting
 from optserve.problems.simplex.spaces import Flat, Lifted, Space
 from optserve.spec import Names
@@ -77,7 +85,7 @@ def prepared(
         if not X.width:
             raise InputError("X has no columns", field="X")
     origin = comm.broadcast(middle(leading.source(), leading.rows)) if movable else np.zeros(X.width)
-    sizes = comm.stack([len(X), len(X) * X.row_length, sparse.issparse(leading.source())])
+    sizes = comm.stack([len(X), len(X) * X.row_length, is_sparse(leading.source())])
     offset = int(sizes[: comm.rank, 0].sum())
 
     def blocks() -> Iterator[Block]:
@@ -94,7 +102,9 @@ def prepared(
     with comm.agreeing():
         for block in points.blocks():
             largest = np.maximum(largest, _measured(block, block.first - offset, kept, data.names))
-            for group, places in enumerate(block.classes if groups == 2 else [[0]]):
+            for group, places in enumerate(
+                block.classes if groups == 2 else (np.arange(min(len(block), 1)),)
+            ):
                 if vertex[group] < 0 and len(places):
                     vertex[group] = block.first + places[0]
     square, linear, ridge, longest, differ = comm.largest(largest).tolist()
@@ -131,7 +141,7 @@ def _measured(block: Block, first: int, kept: Rows | None, names: Names) -> Arra
         0.0 if part is None else max(part.max(initial=0.0), -part.min(initial=0.0))
         for part in (block.linear, block.ridge)
     )
-    longest = np.diff(source.indptr).max(initial=0) if sparse.issparse(source) else source.shape[1]
+    longest = np.diff(source.indptr).max(initial=0) if is_sparse(source) else source.shape[1]
     return np.array([square, *sizes, longest, differ])
 
 
@@ -142,6 +152,8 @@ def _numbers(data: Data, kept: Rows | None, points: Points) -> Rows | None:
         return None
     own = np.arange(len(data.X)) if kept is None else kept
     # Unnamed, a rank's rows follow those of the rank before, whether or not they were kept.
-    before = comm.stack(len(data.X) if kept is None else data.X.source().shape[0])[: comm.rank].sum()
+    before = comm.stack(len(data.X) if isinstance(data.X, Stream) else data.X.source().shape[0])[
+        : comm.rank
+    ].sum()
     numbers = own + before if given is None else np.asarray(given)[own]
     return comm.joined(numbers, points.lengths).astype(np.intp)

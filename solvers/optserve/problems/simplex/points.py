@@ -26,22 +26,26 @@ _WORTH_FILLING = 0.03  # Of the entries.
 _MISS = 30  # The time of a read that misses the cache, in multiply-adds.
 
 
+def is_sparse(X: Any) -> bool:
+    return sparse.issparse(X)
+
+
 def middle(X: Any, rows: Indices | None = None) -> Array:
     """A point among the rows, or among these. Measured from it, a distant cloud keeps its digits."""
     rows = rows if rows is not None and len(rows) else np.arange(X.shape[0], dtype=np.uint32)
     some = X[rows[:: -(-len(rows) // _SAMPLE)]].astype(np.float64)
     low, high, mean = some.min(axis=0), some.max(axis=0), some.sum(axis=0) / some.shape[0]
-    if sparse.issparse(X):
+    if is_sparse(X):
         low, high, mean = low.toarray().ravel(), high.toarray().ravel(), np.asarray(mean).ravel()
     # Clipping makes a constant column exactly zero.
     mean = np.minimum(np.maximum(mean, low), high)
-    useful = abs(mean) > _FAR * (high - low) if sparse.issparse(X) else True
+    useful = abs(mean) > _FAR * (high - low) if is_sparse(X) else True
     return np.where(useful & (abs(mean) <= 1e100), mean, 0.0)
 
 
 def translated(X: Any, origin: Array) -> Any:
     """X less the origin, in float64 and in the same storage."""
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X - origin
     X = sparse.csr_array(X, dtype=np.float64)
     if not origin.any():
@@ -50,18 +54,18 @@ def translated(X: Any, origin: Array) -> Any:
 
 
 def squared_norms(X: Any) -> Array:
-    return np.asarray(X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X))
+    return np.asarray(X.multiply(X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
 
 
 def compact(X: Any) -> Any:
     """A few rows, in the storage in which their products are quickest."""
-    return X.toarray() if sparse.issparse(X) and X.nnz > _WORTH_FILLING * X.shape[0] * X.shape[1] else X
+    return X.toarray() if is_sparse(X) and X.nnz > _WORTH_FILLING * X.shape[0] * X.shape[1] else X
 
 
 def inner_products(X: Any, others: Any) -> Array:
     X, others = (compact(X),) * 2 if others is X else (compact(X), compact(others))
     products = X @ others.T
-    return products.toarray() if sparse.issparse(products) else products  # type: ignore[no-any-return]
+    return products.toarray() if is_sparse(products) else products  # type: ignore[no-any-return]
 
 
 @dataclass
@@ -83,7 +87,7 @@ class Block:
         source = self.given.source()
         if not self.origin.any():
             return self.given
-        if sparse.issparse(source):
+        if is_sparse(source):
             return SparseMatrix(translated(source[self.given.rows], self.origin))
         moved = DenseMatrix(source, self.origin)
         moved.rows = self.given.rows
@@ -128,7 +132,7 @@ class Block:
     def column(self, j: int) -> tuple[Array, int]:
         """A new vector, and how many entries were read for it."""
         source, column = self.given.source(), np.zeros(len(self))
-        if sparse.issparse(source):
+        if is_sparse(source):
             stored = slice(*self.by_column.indptr[j : j + 2])
             column[self.by_column.indices[stored]] = self.by_column.data[stored]
             return column, stored.stop - stored.start
@@ -144,7 +148,7 @@ class Block:
         """A copy of one row."""
         place = np.array([row - self.first])
         data = self.data(place)
-        given = SparseMatrix(data) if sparse.issparse(data) else DenseMatrix(data)
+        given = SparseMatrix(data) if is_sparse(data) else DenseMatrix(data)
         return Block(row, given, self.origin, *self.facts(place))
 
 
@@ -219,7 +223,7 @@ class Points:
         if not self.sparse:
             data = np.zeros((count, self.width))
             for part in parts:
-                data[first : first + part.shape[0]] = part.toarray() if sparse.issparse(part) else part
+                data[first : first + part.shape[0]] = part.toarray() if is_sparse(part) else part
                 first += part.shape[0]
             return self.comm.all_reduce(data)
         own = sparse.vstack([sparse.csr_array(part) for part in parts or [(0, self.width)]], format="coo")

@@ -10,7 +10,7 @@ from optserve.arrays import Array
 from optserve.errors import InputError
 from optserve.matrices import as_matrix
 from optserve.problems.simplex.kernels import Kernel
-from optserve.problems.simplex.points import Block, middle, translated
+from optserve.problems.simplex.points import Block, is_sparse, middle, translated
 
 
 def scores(solution: Mapping[str, Any], X: Any, kernel: Kernel | None) -> Array:
@@ -26,7 +26,7 @@ def distances(solution: Mapping[str, Any], X: Any, kernel: Kernel | None) -> Arr
     if kernel:
         products, squares = _expanded(solution, X, kernel)
         squares = kernel.diagonal(squares) - 2 * products + solution["center_norm"] ** 2
-    elif sparse.issparse(X):
+    elif is_sparse(X):
         center = np.asarray(solution["center"], np.float64)
         # Only columns in which these rows are far from 0 are worth filling in.
         block = _rows(X, middle(X.tocsr()) if X.shape[1:] == center.shape else center)

@@ -15,13 +15,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from optserve.arrays import Array
 from optserve.errors import InputError
 from optserve.problems import starts
 from optserve.problems.brackets import Bracket, Bracketed
-from optserve.problems.simplex.points import Block, Rows
+from optserve.problems.simplex.points import Block, Rows, is_sparse
 from optserve.problems.simplex.spaces import Lifted, Mix, Products, Space
 from optserve.problems.simplex.surveys import Survey, groups_of, survey
 
@@ -92,11 +91,11 @@ class SimplexProblem(Bracketed[Graded]):
         if (self._numbered(places) != given).any() or (weights < 0).any():
             raise InputError("start's core_set must be rows of X, with weights of 0 or more", field="start")
         rows, where = np.unique(places[weights > 0], return_inverse=True)
-        weights = np.bincount(where, weights[weights > 0])
+        summed = np.bincount(where, weights[weights > 0])
         groups = groups_of(self.points.fetch(rows).signs, self.groups)
-        if not (masses := np.bincount(groups, weights, self.groups)).all():
+        if not (masses := np.bincount(groups, summed, self.groups)).all():
             raise InputError("start must give weight to some row, of each class if any", field="start")
-        return np.append(rows, weights / (self.groups * masses[groups]))
+        return np.append(rows, summed / (self.groups * masses[groups]))
 
     # What methods use.
 
@@ -115,7 +114,7 @@ class SimplexProblem(Bracketed[Graded]):
             + self._linear_error(noise)
         )
         objective, bound, fit = self._ends(value, primal, square, found)
-        x = np.append(dual.rows, dual.weights)
+        x = np.concatenate([dual.rows, dual.weights], dtype=np.float64)
         return Graded(x, objective, 0.0, _NO_GRADIENT, bound, dual, primal, found, fit)
 
     def scored(self, mix: Mix, products: Products | None = None) -> Iterator[tuple[Block, Array]]:
@@ -194,7 +193,7 @@ class SimplexProblem(Bracketed[Graded]):
             return {}
         with self.verifying():
             data = self.points.fetch(self._primal_end(upper, lower).primal.rows, as_given=True).data
-        if not sparse.issparse(data):
+        if not is_sparse(data):
             return {"support_vectors": data}
         return {"support_starts": data.indptr, "support_columns": data.indices, "support_values": data.data}
 

@@ -188,4 +188,4 @@ class Lifted(Space):
 
 
 def _vectors(subset: Subset) -> Array:
-    return subset.data if isinstance(subset.data, np.ndarray) else subset.data.toarray()  # type: ignore[no-any-return]
+    return subset.data if isinstance(subset.data, np.ndarray) else subset.data.toarray()

@@ -81,7 +81,7 @@ def _lowest(scores: Array, count: int) -> Rows:
     if len(scores) <= count:
         return np.arange(len(scores))
     if count == 1:
-        return scores.argmin(keepdims=True)
+        return np.array([scores.argmin()])
     if len(scores) < 2 * _STRIDE * count:
         return scores.argpartition(count)[:count]
     rank = 2 * count // _STRIDE
