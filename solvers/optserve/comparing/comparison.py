@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from optserve import spec
 from optserve.comparing import ranking, tables
 from optserve.comparing.ranking import Profile, Ranking
+from optserve.comparing.reference import FINE
 from optserve.comparing.runs import AXES, Axis, Curve, Run
 from optserve.errors import InputError
 
@@ -25,6 +26,7 @@ class Case:
     lower_bound: float | None
     objective: float | None
     reference_outcome: str | None = None
+    kind: str = "linear"
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,14 +62,16 @@ class Comparison:
     def _warnings(self, case: Case) -> Iterator[str]:
         ended = [run for run in self.runs if run.dataset == case.name and run.outcome]
         gap = min((run.gap for run in ended if run.gap is not None), default=0.0)
-        if "unbounded" in {case.reference_outcome, *(run.outcome for run in ended)}:
+        if case.kind == "neighbors":
+            yield "Every index is exact, and only building it is measured here. Queries are not."
+        elif "unbounded" in {case.reference_outcome, *(run.outcome for run in ended)}:
             yield "This problem has no minimum, so runs are measured against a value that none can attain."
         elif ended and case.lower_bound is None:
             yield (
                 "No lower bound is proven, as for any problem that is not convex. Curves show the objective, "
                 "runs are ranked by it first, and reaching the tolerance means ending `stationary`."
             )
-        elif case.reference_outcome not in (None, "optimal") and gap > self.tolerance:
+        elif case.reference_outcome not in (None, "optimal") and gap > max(self.tolerance, FINE):
             yield (
                 f"The reference solve ended `{case.reference_outcome}`, so the bound may be loose, and runs "
                 "may be nearer the optimum than they are shown."

@@ -122,7 +122,7 @@ def _add(comparison: Comparison, name: str, kind: str, proof: Summary | None, so
     optimum = Optimum.of((each for each in results if isinstance(each, Mapping)), kind)
     yardstick = Yardstick(optimum, comparison.tolerance, comparison.accuracies)
     outcome = proof["outcome"] if proof else None
-    comparison.datasets.append(Case(name, optimum.lower_bound, optimum.objective, outcome))
+    comparison.datasets.append(Case(name, optimum.lower_bound, optimum.objective, outcome, kind))
     for each in solved:
         if isinstance(error := each.result, Exception):
             cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

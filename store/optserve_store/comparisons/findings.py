@@ -136,7 +136,7 @@ def _survey(db: Connection, row: RowMapping, stored: list[_Entry]) -> tuple[Stat
         outcome = (
             (proof.result["outcome"] if proof.result else proof.state) if proof and proof.ended else None
         )
-        cases.append(Case(data["name"], optimum.lower_bound, optimum.objective, outcome))
+        cases.append(Case(data["name"], optimum.lower_bound, optimum.objective, outcome, optimum.kind))
     return _state(row, pending, entries), cases, entries
 
 
