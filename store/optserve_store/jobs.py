@@ -13,6 +13,7 @@ from optserve_store import (
     cancelling,
     cluster,
     datasets,
+    indexes,
     leases,
     planning,
     rows,
@@ -212,10 +213,11 @@ def cancel(store: Store, id: str) -> Job:
 def remove(store: Store, id: str) -> None:
     """Delete a job and its trace. If it is running, its worker loses the lease and stops."""
     with store.database.write() as db:
-        find(db, id)
+        job = find(db, id)
         db.execute(delete(jobs).where(jobs.c.id == id))
         webhooks.forget(db, id)
         announce(db, id)
+    indexes.remove(store, id, job.spec)
 
 
 def solution(store: Store, job: Job, *, lists: bool = True) -> dict[str, Any]:

@@ -113,6 +113,10 @@ class Solution(BaseModel):
     center: list[float] = Field([], description="Of a ball, in the order of `features`.")
     radius: float = 0.0
     margin: float = Field(0.0, description="Negative if the hyperplane does not separate the classes.")
+    row_strategy: list[float] = Field([], description="Of a game: the chance of each row.")
+    column_strategy: list[float] = Field([], description="The chance of each of `features`.")
+    value: float = Field(0.0, description="The middle of `bracket`.")
+    bracket: list[float] = Field([], description="What the row and the column strategy make sure of.")
     biases: list[list[float]] = Field([], description="For each layer of a network.")
     classes: list[Any] = Field([], description="The labels; of two, those taken as -1 and +1.")
 
