@@ -165,9 +165,9 @@ def time_streams(client: Client, home: Home, count: int) -> None:
     def contrast(title: str, action: Callable[[], object], ids: Sequence[str]) -> None:
         alone, beside = [], []
         for _ in range(2):
-            alone += [seconds(action) for _ in range(3 * REPEATS)]
+            alone += [seconds(action) for _ in range(2 * REPEATS)]
             with watched(client, home, ids):
-                beside += [seconds(action) for _ in range(3 * REPEATS)]
+                beside += [seconds(action) for _ in range(2 * REPEATS)]
         report(f"{title}, median", alone, beside)
         report(f"{title}, mean", alone, beside, statistics.mean)
 

@@ -252,13 +252,13 @@ class Session:
     def _conclude(self, work: Job | Comparison, outputs: Sequence[Path]) -> None:
         work.wait()
         if isinstance(work, Comparison):
-            self._print(work.json, summaries.of_comparison(work))
             for path in outputs:
                 work.save(path)
+            self._print(work.json, summaries.of_comparison(work))
         else:
-            self._print(work.json, [] if self._as_json else self._summary(work))
             for path in outputs if work.result else ():
                 path.write_text(json.dumps(work.solution().json))
+            self._print(work.json, [] if self._as_json else self._summary(work))
         if not work.converged:
             sys.exit(NOT_CONVERGED)
 

@@ -5,7 +5,8 @@ from itertools import zip_longest
 from typing import Any
 
 import psycopg
-from sqlalchemy import Connection, Row, delete, func, insert, select
+from pydantic_core import from_json
+from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, cast, delete, func, insert, select
 from sqlalchemy.exc import OperationalError
 
 from optserve.results import relative_gap
@@ -18,6 +19,19 @@ from optserve_store.tables import iterates, jobs, labels, metrics
 MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
 
 _COLUMNS = ", ".join(metrics.columns.keys())
+
+
+class _Counters(TypeDecorator[Any]):
+    """JSON that holds only names and numbers. Python's own parser would take a third of a plot's time."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return from_json(value)
+
+
+_METRICS = select(*(cast(c, _Counters).label(c.name) if c.name == "counters" else c for c in metrics.c))
 
 
 def add_metrics(
@@ -67,7 +81,7 @@ def clear(db: Connection, job_id: str) -> None:
 
 
 def metrics_page(db: Connection, job_id: str, limit: int, after: int) -> Page[Row[Any]]:
-    query = select(metrics).where(metrics.c.job_id == job_id, metrics.c.iteration > after)
+    query = _METRICS.where(metrics.c.job_id == job_id, metrics.c.iteration > after)
     found = db.execute(query.order_by(metrics.c.iteration).limit(limit + 1)).all()
     return Page.cut(found, limit, lambda row: row.iteration)
 
@@ -90,7 +104,7 @@ def metrics_at(
     db: Connection, job_id: str, iterations: Sequence[int], attempt: int | None = None
 ) -> list[Row[Any]]:
     """With an `attempt`, there are none once the job has gone on to another."""
-    query = select(metrics).where(metrics.c.job_id == job_id, among(db, metrics.c.iteration, iterations))
+    query = _METRICS.where(metrics.c.job_id == job_id, among(db, metrics.c.iteration, iterations))
     if attempt is not None:
         query = query.where(select(jobs.c.attempt).filter_by(id=job_id).scalar_subquery() == attempt)
     return list(db.execute(query.order_by(metrics.c.iteration)).all())

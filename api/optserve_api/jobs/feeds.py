@@ -178,7 +178,7 @@ def _events(db: Connection, job: Glance, after: Place) -> list[Event]:
         after = opening
     progress = job.progress or {}
     # Until a new attempt has stored something, the trace may still be that of the one before.
-    is_current = ended or progress.get("attempt") == job.attempt
+    is_current = ended or progress.get("attempt", 1) == job.attempt
     if is_current and (last := progress.get("iteration", STARTED)) > after.step:
         bound = (jobs.find(db, job.id).lower_bound) if ended else progress["lower_bound"]
         metrics = trace.metrics_at(db, job.id, thinned(max(0, after.step + 1), last), job.attempt)

@@ -57,7 +57,7 @@ async def send_forever(store: Store) -> None:
             for webhook in due:
                 sending.add(task := group.create_task(_attempt(store, client, webhook)))
                 task.add_done_callback(sending.discard)
-            if len(due) == room:  # More may be due.
+            if sending and len(due) == room:  # More may be due.
                 await asyncio.wait(sending, return_when=asyncio.FIRST_COMPLETED)
             else:
                 await asyncio.sleep(LOOK_SECONDS)
