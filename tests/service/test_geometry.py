@@ -52,6 +52,14 @@ def test_a_classifier_predicts_its_labels_and_can_start_another_job(
     assert (again["result"]["outcome"], again["result"]["iterations"]) == ("optimal", 0)
 
 
+def test_the_simplex_qp_takes_its_linear_term_from_the_target(client: Client) -> None:
+    job = client.submit(client.upload("a,b\n1,0\n-1,1\n3,5\n"), {"kind": "simplex_qp", "target": "b"})
+
+    solution = client.job(job, "/solution")
+    assert (solution["core_set"], solution["weights"]) == ([0, 1], pytest.approx([5 / 8, 3 / 8]))
+    assert job["result"]["objective"] == pytest.approx(7 / 16)
+
+
 def test_a_ball_tells_which_rows_are_inside(client: Client, points: Json) -> None:
     job = client.submit(points, BALL)
     rows = [{"u": 0, "v": 0}, {"u": 100, "v": 0}]
