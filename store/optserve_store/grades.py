@@ -29,7 +29,7 @@ from optserve_store.tables import UNFINISHED, datasets, graded_points, grades
 class GradeSpec(Section):
     dataset: str
     problem: ProblemSpec
-    solution: dict[str, Any] = Field(
+    solution: dict[str, Any] | list[Any] = Field(
         description="Shaped like a job's solution. `coefficients` may also be an object, by column name."
     )
     max_seconds: float | None = Field(

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -229,6 +231,15 @@ def test_each_dataset_has_its_own_bound():
     assert found.datasets[0].lower_bound == pytest.approx(OPTIMUM_A) != found.datasets[1].lower_bound
     assert [run.seed for run in found.runs] == [3, 4] * 4
     assert found.profile("iterations").items[0].shares[0] == 1
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    page, names = (Path(__file__).parents[2] / "docs/comparisons.md").read_text(), {}
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+
+    assert all(run.outcome == "optimal" for run in names["comparison"].runs)
+    assert 0 < names["grade"].gap < 1e-3
 
 
 def test_users_text_stays_text_in_every_export(tmp_path):

@@ -1,6 +1,7 @@
 """`optserve.grade`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -55,6 +56,19 @@ def test_a_scikit_learn_estimator_is_graded_as_it_is(y, loss):
 )
 def test_every_way_to_write_a_solution_is_the_same_point(solution):
     assert optserve.grade(X, BINARY, solution, **RIDGE).objective == pytest.approx(logistic([0.5, 0, 2], -1))
+
+
+def test_a_frames_columns_name_the_features_and_the_intercept_may_be_a_keyword():
+    frame, named = pd.DataFrame(X, columns=["a", "b", "c"]), pd.Series({"c": 2, "a": 0.5})
+    found = optserve.grade(frame, BINARY, named, intercept=-1, loss="logistic", l2=0.1)
+
+    assert found.objective == pytest.approx(logistic([0.5, 0, 2], -1))
+    assert "not named" in found.warnings[0]
+
+
+def test_a_function_of_your_own():
+    found = optserve.grade(lambda x: (x @ x + 1, 2 * x), solution=[1, 1], gradient=True, strong_convexity=2)
+    assert (found.objective, found.gap) == pytest.approx((3, 2 / 3))
 
 
 def test_softmax_coefficients_are_not_centred_first():

@@ -21,6 +21,7 @@ _SCIKIT_LEARN = {
     "feature_names_in_": "features",
 }
 _INTERCEPTS = ("(Intercept)", "Intercept", "intercept", "const")  # As R, statsmodels and glum list it.
+_BESIDE = ("features", "classes", "iteration", "standard_errors", "intercept_standard_error", "references")
 _OF_A_SOLUTION = {"coefficients", "coef_", "biases", "center", "row_strategy", "column_strategy"}
 
 
@@ -37,14 +38,16 @@ def checking() -> Iterator[None]:
         raise InputError(message, field="solution") from None
 
 
-def shaped(given: Any) -> Solution:
+def shaped(given: Any, intercept: Any = None) -> Solution:
     """From a result, a fitted estimator, a solution, coefficients by name, or coefficients."""
     if hasattr(given, "solution"):
-        given = given.solution
+        names = getattr(given, "features", None)
+        given = {**given.solution, "features": None if names is None else list(names)}
     elif hasattr(given, "coef_"):
         given = {name: getattr(given, name) for name in _SCIKIT_LEARN if hasattr(given, name)}
     elif not (isinstance(given, Mapping) and given.keys() & _OF_A_SOLUTION):
         given = {"coefficients": given}
+    given = given if intercept is None else {**given, "intercept": intercept}
     solution = {_SCIKIT_LEARN.get(key, key): part for key, part in given.items() if part is not None}
     coefficients: Any = solution.get("coefficients")
     if hasattr(coefficients, "toarray"):
@@ -76,7 +79,7 @@ def linear(
     given: Solution, like: Solution, features: Sequence[str] | None, fitted: bool
 ) -> tuple[Solution, list[str]]:
     """In the order of the features and the classes of a solution `like` it, with warnings."""
-    for key in given.keys() - {"features", "classes", "iteration", *like}:
+    for key in given.keys() - {*_BESIDE, *like}:
         raise InputError(f"this problem's solution has no field {key!r:.60}", field="solution")
     *outputs, width = np.shape(like["coefficients"])
     names = given.get("features")

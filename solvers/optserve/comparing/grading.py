@@ -60,7 +60,8 @@ def grade(
     """The objective of exactly this solution, and its gap, which a solve of at most `max_seconds` proves.
 
     `solution` is a fitted scikit-learn estimator, a result, or a dict with `coefficients` and `intercept`,
-    and perhaps `classes`. Coefficients may be given by column name. The keywords are those of `solve`.
+    and perhaps `classes`. It may also be the coefficients alone, perhaps by column name. The keywords
+    are those of `solve`, but `intercept` may be the intercept's value.
     """
     for name in keywords.keys() & {
         "method",
@@ -75,8 +76,12 @@ def grade(
         raise InputError("a solution is required: grade(X, y, solution, loss=...)", field="solution")
     kind = check_kind(keywords.get("kind", "linear"), keywords)
     keywords |= {"X": X, "y": y, "max_seconds": max_seconds}
+    is_value = not isinstance(keywords.get("intercept", True), bool | np.bool_)
     with given.checking():
-        found = _valued(kind, given.shaped(solution), keywords)
+        point = given.shaped(solution, keywords.pop("intercept") if is_value else None)
+        if callable(X):  # A function's variables are known only from a start.
+            keywords["start"] = point
+        found = _valued(kind, point, keywords)
     if not math.isfinite(found.objective):
         raise InputError(f"the objective is {found.objective} at the solution", field="solution")
     if found.problem.has_bound:
@@ -99,14 +104,13 @@ def check_kind(kind: str, fields: Mapping[str, Any]) -> str:
 
 
 def _valued(kind: str, point: Solution, keywords: dict[str, Any]) -> _Valued:
-    problem, like = reference.look(keywords | {"start": point if callable(keywords["X"]) else None})
-    names = like.solution.get("features", getattr(keywords.get("names"), "features", None))
+    problem, like = reference.look(keywords)
+    names = getattr(keywords["X"], "columns", None) if like.features is None else like.features
     warnings: list[str] = []
     if kind == "enclosing_ball":
         center = given.center(point, like.solution, names)
-        return _Valued(
-            float(prediction.distances({"center": center}, keywords["X"], None).max()), problem, like, []
-        )
+        radius = float(prediction.distances({"center": center}, keywords["X"], None).max())
+        return _Valued(radius, problem, like, [])
     if "intercept" in like.solution:
         fitted = keywords.get("intercept", True) and keywords["y"] is not None
         point, warnings = given.linear(point, like.solution, names, fitted)
@@ -123,9 +127,7 @@ def _valued(kind: str, point: Solution, keywords: dict[str, Any]) -> _Valued:
     objective = at.objective
     if isinstance(problem, SoftmaxProblem):
         # It shifts those to add up to zero, which changes only the penalty.
-        objective += _penalty(problem.penalty, w.ravel()) - _penalty(
-            problem.penalty, at.coefficients.T.ravel()
-        )
+        objective += _penalty(problem.penalty, w) - _penalty(problem.penalty, at.coefficients.T)
     return _Valued(objective, problem, at, warnings + at.warnings)
 
 
@@ -151,7 +153,7 @@ def _check_bounds(box: Box | None, w: Array, names: spec.Names) -> None:
 
 
 def _penalty(penalty: Penalty, w: Array) -> float:
-    return penalty.smooth(w) + penalty.nonsmooth(w)
+    return penalty.smooth(w.ravel()) + penalty.nonsmooth(w.ravel())
 
 
 def _proven(kind: str, found: _Valued, best: Result) -> Grade:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, exists, insert, select, update
 from sqlalchemy.exc import OperationalError
 
 from optserve.comparing.runs import Curve, Run
-from optserve_store import cancelling, cluster, jobs, rows, tables, webhooks
+from optserve_store import cancelling, cluster, indexes, jobs, rows, tables, webhooks
 from optserve_store.changes import announce
 from optserve_store.comparisons import findings, outline
 from optserve_store.comparisons.findings import Report
@@ -86,10 +86,12 @@ def remove(store: Store, id: str) -> None:
     with store.database.write() as db:
         rows.find(db, comparisons, id)
         db.execute(delete(comparisons).filter_by(id=id))
-        made = db.scalars(delete(tables.jobs).filter_by(comparison_id=id).returning(_job.id)).all()
+        made = db.execute(delete(tables.jobs).filter_by(comparison_id=id).returning(_job.id, _job.spec)).all()
         webhooks.forget(db, id)
-        for each in (id, *made):
+        for each in (id, *(job.id for job in made)):
             announce(db, each)
+    for job in made:
+        indexes.remove(store, job.id, job.spec)
     store.broker.wake("cpu")
 
 

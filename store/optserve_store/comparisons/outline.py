@@ -177,7 +177,8 @@ def _existing(store: Store, id: str, earlier: list[Job]) -> Job:
                 f"job {job.id} is on another dataset than {other.id}, so they cannot be compared"
             )
         own, theirs = job.spec["problem"], other.spec["problem"]
-        for key in (key for key in own | theirs if own.get(key) != theirs.get(key)):
+        differing = (key for key in own | theirs if own.get(key) != theirs.get(key))
+        for key in (key for key in differing if key != "standard_errors"):
             raise InputError(
                 f"job {job.id} solves another problem than {other.id}: its {key} is {own.get(key)!r:.60}, "
                 f"and not {theirs.get(key)!r:.60}"
