@@ -199,6 +199,24 @@ def grade(
         session.grade(words, solution)
 
 
+@app.command(context_settings=OPEN)
+def query(
+    job: JobId,
+    words: Words,
+    k: Annotated[int, typer.Option("--k", min=1, help="How many neighbours of each point.")] = 1,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Find nearest neighbours in a job's index.
+
+    The job is of the kind neighbors, and the file has the points. It prints CSV, with a line for each
+    neighbour of each point; both are counted from 0.
+    """
+    with _session(url, home, as_json) as session:
+        session.query(job, words, k)
+
+
 @app.command()
 def options(
     name: Annotated[str, typer.Argument(help="A kind of problem, or a method.")] = "linear",

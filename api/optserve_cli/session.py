@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -191,6 +191,18 @@ class Session:
         grade = self._client.grade(dataset, solution=solution, **fields)
         self._print(grade.json, summaries.of_grade(grade))
 
+    def query(self, id: str, words: Sequence[str], k: int) -> None:
+        from optserve import InputError, data  # The server takes points, and not files of them.
+
+        job, given = self._client.job(id), Options(words, Form([]), self._client.form(Dataset.route))
+        roles = {"features": tuple(job.solution().features), "supervised": False, "missing": "refuse"}
+        try:
+            points = data.read(Path(_only(given)), **roles, **given.read()).X
+        except InputError as error:
+            raise InvalidInput(str(error), field=error.field) from None
+        found = job.query(points, k)
+        self._print(found.json, summaries.of_neighbors(found))
+
     def options(self, name: str) -> None:
         form = self._client.form(Job.route)
         if name not in (names := {field.variant for field in form.fields if field.variant}) | {"linear"}:
@@ -269,7 +281,7 @@ class Session:
                 lines += ["", *summaries.of_solution(job.solution())]
         return lines
 
-    def _print(self, document: object, lines: Sequence[str]) -> None:
+    def _print(self, document: object, lines: Iterable[str]) -> None:
         if self._as_json:
             terminal.say_json(document)
         else:

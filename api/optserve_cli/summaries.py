@@ -1,11 +1,12 @@
 """Replies as lines for people to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from heapq import nlargest
+from itertools import repeat
 
 from optserve_cli.terminal import cell, duration, small, table
-from optserve_client import Comparison, Dataset, Grade, Job, Solution
+from optserve_client import Comparison, Dataset, Grade, Job, Neighbors, Solution
 from optserve_client.connection import Json
 
 SHOWN_COEFFICIENTS = 10
@@ -29,16 +30,23 @@ def of_result(job: Job) -> list[str]:
 
 def of_solution(solution: Solution) -> list[str]:
     """Its single numbers, and its largest coefficients."""
-    rows = [(name, value) for name, value in solution.json.items() if isinstance(value, float)]
-    coefficients = solution.json.get("coefficients", [])
-    if not coefficients or isinstance(coefficients[0], list):
-        return table(rows, INDENT)
-    used = [pair for pair in zip(solution.features, coefficients, strict=True) if pair[1]]
-    if len(coefficients) <= SHOWN_COEFFICIENTS:
-        return table([*rows, *zip(solution.features, coefficients, strict=True)], INDENT)
-    largest = nlargest(SHOWN_COEFFICIENTS, used, key=lambda pair: abs(pair[1]))
-    rest = f"(the largest; {len(used):,} of {len(coefficients):,} coefficients are not zero)"
-    return [*table([*rows, *largest], INDENT), INDENT + rest]
+    fields = dict(solution.json)
+    errors = {"intercept": fields.pop("intercept_standard_error", None)}
+    rows = [(name, value, errors.get(name)) for name, value in fields.items() if isinstance(value, float)]
+    coefficients, rest = fields.get("coefficients", []), []
+    if coefficients and not isinstance(coefficients[0], list):
+        named = list(
+            zip(solution.features, coefficients, fields.get("standard_errors") or repeat(None), strict=False)
+        )
+        if len(named) > SHOWN_COEFFICIENTS:
+            used = [row for row in named if row[1]]
+            rest = [f"{INDENT}(the largest; {len(used):,} of {len(named):,} coefficients are not zero)"]
+            named = nlargest(SHOWN_COEFFICIENTS, used, key=lambda row: abs(row[1]))
+        rows += named
+    shown = [
+        (name, value, "" if error is None else f"(standard error {error:.3g})") for name, value, error in rows
+    ]
+    return table(shown, INDENT) + rest
 
 
 def of_comparison(comparison: Comparison) -> list[str]:
@@ -79,6 +87,12 @@ def of_grade(grade: Grade) -> list[str]:
         if not isinstance(value, list | dict | None)
     ]
     return table(rows, INDENT) + warned(result.get("warnings", ()))
+
+
+def of_neighbors(found: Neighbors) -> Iterator[str]:
+    yield "point,index,distance"
+    for point, near in enumerate(zip(found.indices, found.distances, strict=True)):
+        yield from (f"{point},{index},{distance!r}" for index, distance in zip(*near, strict=True))
 
 
 def of_dataset(dataset: Dataset, source: str) -> list[str]:

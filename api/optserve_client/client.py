@@ -1,5 +1,6 @@
 """The client."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -102,13 +103,10 @@ class Client:
     ) -> Comparison:
         """Run `solvers=["gd", {"method": "fista", ...}]` on one problem, or compare `jobs=[...]`.
 
-        For several datasets, give `datasets=[...]` in place of `data`.
+        For several datasets, give `datasets=[data, (X, y), ...]` in place of `data`.
         """
         if "datasets" in fields:
-            fields["datasets"] = [
-                each if isinstance(each, Mapping) and "dataset" in each else self.upload(each, **read or {})
-                for each in fields["datasets"]
-            ]
+            fields["datasets"] = [self._compared(each, read or {}) for each in fields["datasets"]]
         comparison = self._create(Comparison, data, y, read, idempotency_key, fields)
         return comparison.attend() if wait else comparison
 
@@ -153,6 +151,12 @@ class Client:
     def _openapi(self) -> Json:
         return self._connection.call("GET", "/openapi.json")
 
+    def _compared(self, data: Any, read: Mapping[str, Any]) -> Mapping[str, Any]:
+        if isinstance(data, Mapping) and "dataset" in data:
+            return data
+        dataset = self.upload(*data if isinstance(data, tuple) else [data], **read)
+        return {"dataset": dataset, "problem": dataset.roles}
+
     def _create(
         self, kind: type[R], data: Any, y: Any, read: Mapping[str, Any] | None, key: str | None, fields: Json
     ) -> R:
@@ -167,7 +171,10 @@ class Client:
         arrays, fields = _split(y, fields)
         if data is not None:
             dataset = datasets.upload(self._connection, data, arrays, read or {}, idempotency_key=key).wait()
-            fields = {"dataset": dataset.id, **dataset.roles, **fields}
+            fields = {"dataset": dataset.id, "problem": {}, **dataset.roles, **fields}
+        for name, none in (("lower", -math.inf), ("upper", math.inf)):
+            if name in fields:
+                fields[name] = _with_nulls(fields[name], none)
         if isinstance(fields.get("start"), Job):
             fields["start"] = {"job": fields["start"].id}
         return self.form(route).fill(_plain(fields))
@@ -185,6 +192,16 @@ def _split(y: Any, given: Mapping[str, Any]) -> tuple[Json, Json]:
 
 def _is_array(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str)
+
+
+def _with_nulls(bounds: Any, none: float) -> Any:
+    """JSON has no infinity, which is how the library is told that there is no bound."""
+    if isinstance(bounds, Mapping):
+        return {name: _with_nulls(bound, none) for name, bound in bounds.items()}
+    bounds = bounds.tolist() if hasattr(bounds, "tolist") else bounds
+    if isinstance(bounds, list | tuple):
+        return [_with_nulls(bound, none) for bound in bounds]
+    return None if bounds == none else bounds
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,6 +87,15 @@ def few_rows(data: Any) -> list[Any] | None:
     if hasattr(data, "__array__") and data.ndim == 2 and data.size <= FEW_CELLS:
         return list(data.tolist())
     return None
+
+
+def columns_of(frame: Any, names: Sequence[str]) -> Any:
+    import numpy as np
+
+    table = as_table(frame)
+    for name in set(names) - set(table.column_names):
+        raise InvalidInput(f"the frame has no column {name!r}")
+    return np.column_stack([table[name] for name in names])
 
 
 def as_table(frame: Any) -> Any:

@@ -1,6 +1,7 @@
 """A job, and all that can be had from one."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Any
 
 from optserve_client import datasets, files
 from optserve_client.connection import Event, Json
-from optserve_client.errors import NotFound
+from optserve_client.errors import InvalidInput, NotFound
 from optserve_client.replies import Metric, Reply, Result, Solution, Work, pages
 
 # How long a request may take that a worker has to answer.
 WORKER_SECONDS = 600.0
-# Of one query: its numbers, which keeps it within the limit of a body, and the server's other limits.
-QUERY_NUMBERS, QUERY_POINTS, QUERY_ANSWERS = 250_000, 10_000, 1_000_000
+# This many numbers keep a query within the limit of a body.
+QUERY_NUMBERS = 250_000
 
 
 class Predictions(Reply):
@@ -120,13 +121,21 @@ class Job(Work):
 
     def query(self, points: Any, k: int = 1) -> Neighbors:
         """The k nearest sites to each point, for a job of the kind `neighbors`. Many are sent in pieces."""
+        if files.is_frame(points):
+            points = files.columns_of(points, self.solution().features)
         points = files.matrix(points)
-        size = max(1, min(QUERY_POINTS, QUERY_NUMBERS // max(1, points.shape[1]), QUERY_ANSWERS // max(1, k)))
+        start, size = 0, max(1, QUERY_NUMBERS // max(1, points.shape[1]))
         found: Json = {"indices": [], "distances": []}
-        for start in range(0, points.shape[0], size):
-            piece = points[start : start + size]
+        while (piece := points[start : start + size]).shape[0]:
             body = {"points": piece.toarray() if hasattr(piece, "toarray") else piece, "k": k}
-            reply = self.wait()._call("POST", "/query", body=body, wait=WORKER_SECONDS)
+            try:
+                reply = self.wait()._call("POST", "/query", body=body, wait=WORKER_SECONDS)
+            except InvalidInput as error:
+                if not (most := re.search(r"takes at most ([\d,]+) points", str(error))):
+                    raise
+                size = int(most[1].replace(",", ""))
+                continue
             for name, values in found.items():
                 values += reply[name]
+            start += size
         return Neighbors(found)

@@ -106,6 +106,31 @@ def test_weights_may_be_an_array(server: Client, wrap) -> None:
     assert job.result.objective == pytest.approx(1.127143)
 
 
+def test_an_infinite_bound_is_none(server: Client) -> None:
+    job = server.solve(np.hstack([X, X]), Y, loss="squared", lower=-np.inf, upper=np.array([1, np.inf]))
+
+    assert (job.problem["lower"], job.problem["upper"]) == (None, [1, None])
+
+
+def test_predictions_are_the_same_however_the_rows_are_given(server: Client) -> None:
+    job, new = server.solve(COLUMNS, **FIT_B), pd.DataFrame({"name": ["a", "b"], "x": [10, None]})
+    count = len(list(server.datasets()))
+
+    for rows in ([{"x": 10}, {"x": None}], new, np.array([[10], [2.5]])):
+        assert job.predict(rows).predictions == pytest.approx([22, 4.75])
+    assert len(list(server.datasets())) == count
+    assert job.predict(new.to_csv().encode()).predictions == pytest.approx([22, 4.75])
+
+
+def test_a_query_of_many_points_goes_in_pieces(server: Client) -> None:
+    job = server.solve({"a": [0, 10], "b": [0, 0]}, kind="neighbors")
+    points = np.linspace(0, 9, 10_001)
+
+    found = job.query({"b": points * 0, "a": points})
+
+    assert found.indices == [[int(a > 5)] for a in points]
+
+
 def test_fields_find_their_sections(server: Client) -> None:
     first = server.solve(X, Y, loss="huber", delta=np.float64(2), labels={"step": "first"})
     fields = {"method": "lbfgs", "memory": 3, "max_iterations": 2, "start": first, "stop": {"max_seconds": 9}}

@@ -161,6 +161,13 @@ def test_a_model_is_graded_used_and_exported(optserve: Command) -> None:
     assert '"x"' in optserve("export", id, "--format", "sql").stdout
 
 
+def test_neighbours_are_found_for_a_file_of_points(optserve: Command) -> None:
+    id = optserve("submit", "b.csv", "--kind", "neighbors", "--no-wait").stdout.strip()
+    Path("points.csv").write_text("y,x\n12,8\n2,1\n")
+
+    assert optserve("query", id, "points.csv").stdout == "point,index,distance\n0,3,5.0\n1,0,0.0\n"
+
+
 def test_users_text_cannot_drive_the_terminal(optserve: Command) -> None:
     name = "\x1b]0;title\x07\x9b2J\u202e[bold]"
     Path(f"{name}.csv").write_text(f"{name},y\n1,2\n2,3\n3,7\n")

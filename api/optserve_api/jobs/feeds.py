@@ -176,11 +176,10 @@ def _events(db: Connection, job: Glance, after: Place) -> list[Event]:
     if (opening := Place(job.attempt, QUEUED if job.state == State.QUEUED else STARTED)) > after:
         events.append(Event.of(opening, "job", JobReply.of(jobs.find(db, job.id))))
         after = opening
-    progress = job.progress or {}
     # Until a new attempt has stored something, the trace may still be that of the one before.
-    is_current = ended or progress.get("attempt", 1) == job.attempt
-    if is_current and (last := progress.get("iteration", STARTED)) > after.step:
-        bound = (jobs.find(db, job.id).lower_bound) if ended else progress["lower_bound"]
+    is_current = ended or (job.progress or {}).get("attempt", 1) == job.attempt
+    if job.progress and is_current and (last := job.progress["iteration"]) > after.step:
+        bound = jobs.find(db, job.id).lower_bound if ended else job.progress["lower_bound"]
         metrics = trace.metrics_at(db, job.id, thinned(max(0, after.step + 1), last), job.attempt)
         for row in metrics:
             item = metric_item(row, bound) | {
