@@ -77,37 +77,37 @@ def curves(
     if log_x is None:
         ends = [cost for curve in lines for cost in getattr(curve, x)[-1:]]
         log_x = 0 < _WIDE * min(ends, default=0) < max(ends, default=0)
-    with _axes() as axes:
+    with styled_axes() as axes:
         shown = []
         for label in labels:
             own = [_points(curve, x, y, log_x) for curve in lines if curve.label == label]
             own = sorted((points for points in own if points.size), key=lambda points: tuple(points[:, -1]))
-            look = _look(labels.index(label))
+            look = look_of(labels.index(label))
             for at, points in enumerate(own):
                 weight = {} if at == len(own) // 2 else _FAINT
                 axes.plot(*points, markevery=[-1], clip_on=False, **look, **weight)
             shown += [label] * bool(own)
         low, high = axes.dataLim.intervaly
         if shown and (y != "objective" or 0 < _WIDE * low < high):
-            _logarithmic(axes, "y")
+            logarithmic(axes, "y")
         if shown and log_x:
-            _logarithmic(axes, "x")
+            logarithmic(axes, "x")
         else:
             axes.set_xlim(left=0)
             whole = x not in ("seconds", "passes")
             axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole))
             if axes.get_xlim()[1] >= 1e4:
                 axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
-        return _finished(axes, labels, shown, words, _TITLES[x], _TITLES[y])
+        return finished(axes, labels, shown, words, _TITLES[x], _TITLES[y])
 
 
 def profile(found: Profile, words: Words) -> str:
     labels = [line.label for line in found.items]
-    with _axes() as axes:
+    with styled_axes() as axes:
         right = max(1.5, *(line.ratios[-1] for line in found.items)) ** 1.1
         for line in found.items:
             steps = [*line.ratios, right], [*line.shares, line.shares[-1]]
-            look = _look(labels.index(line.label))
+            look = look_of(labels.index(line.label))
             axes.plot(*steps, drawstyle="steps-post", markevery=slice(-1), clip_on=False, **look)
         axes.set_xscale("log", base=2 if right < 200 else 10)
         if right < 10:
@@ -117,7 +117,7 @@ def profile(found: Profile, words: Words) -> str:
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         axes.set(xlim=(1, right), ylim=(-0.02, 1.02))
         x_label = f"{_TITLES[found.by]} to {found.accuracy:g}, as a multiple of the best solver's"
-        return _finished(axes, labels, labels, words, x_label, f"Datasets solved (of {found.datasets})")
+        return finished(axes, labels, labels, words, x_label, f"Datasets solved (of {found.datasets})")
 
 
 def _points(curve: Curve, x: str, y: str, log_x: bool) -> Any:
@@ -125,12 +125,12 @@ def _points(curve: Curve, x: str, y: str, log_x: bool) -> Any:
     return points[:, np.isfinite(points[1]) & ((points[0] > 0) | (not log_x))]
 
 
-def _look(at: int) -> dict[str, Any]:
+def look_of(at: int) -> dict[str, Any]:
     looks = {"color": _COLOURS, "linestyle": _DASHES, "marker": _MARKERS}
     return {name: choices[at % len(choices)] for name, choices in looks.items()}
 
 
-def _logarithmic(axes: Axes, name: str) -> None:
+def logarithmic(axes: Axes, name: str) -> None:
     """From one power of ten to another. Their labels are plain text, like the rest."""
     low, high = np.log10(getattr(axes.dataLim, f"interval{name}"))
     limits = 10 ** np.floor(low), 10 ** max(np.ceil(high), np.floor(low) + 1)
@@ -141,14 +141,14 @@ def _logarithmic(axes: Axes, name: str) -> None:
 
 
 @contextmanager
-def _axes() -> Iterator[Axes]:
+def styled_axes() -> Iterator[Axes]:
     with _drawing, style.context(["default", _STYLE]), warnings.catch_warnings():
         # The viewer draws the text with its own fonts. Ours only measures it.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield Figure(_INCHES).add_subplot()
 
 
-def _finished(
+def finished(
     axes: Axes, labels: list[str], shown: list[str], words: Words, x_label: str, y_label: str
 ) -> str:
     texts = {
@@ -160,7 +160,7 @@ def _finished(
     if shown:
         # Below the axes, where it hides no curve however many there are.
         axes.legend(
-            [Line2D([], [], **_look(labels.index(label))) for label in shown],
+            [Line2D([], [], **look_of(labels.index(label))) for label in shown],
             [_NOT_XML.sub(" ", label) for label in shown],
             loc="upper center",
             bbox_to_anchor=(0.5, -0.19),
