@@ -21,6 +21,7 @@ CELL = 256  # Sites.
 _BLOCK = 2**17  # Entries that are in double precision at once.
 _MOST_WAITING = 2**22  # Numbers of each kind that a batch of queries keeps.
 _NEAR = 0.4  # Of the reach.
+_SEEDS = 12  # Times k: the sites in the cells that a query meets first.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Cells:
         gaps, shares = box_gaps(outline, self.low, self.high, frame.absolute), [1.0]
         homes = gaps.argmin(axis=1)
         pending = Pending(*waiting, np.zeros(count, np.int64), np.full(count, np.inf), homes.argsort())
-        if self.low.size and (nearest := 2 * k // size + 1) < cells:
+        if self.low.size and (nearest := min(_SEEDS * k // size + 1, cells - 1)):
             # Near cells first, since what they find puts the others out of reach.
             first = homes[:, None] if nearest == 1 else gaps.argpartition(nearest)[:, :nearest]
             np.put_along_axis(gaps, first, DUE, axis=1)
@@ -86,7 +87,7 @@ class Cells:
 
 
 def _room(k: int) -> int:
-    return 4 * k + 3 * CELL
+    return (_SEEDS + 4) * k + 3 * CELL
 
 
 def _padded(frame: Frame) -> int:

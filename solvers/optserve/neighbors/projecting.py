@@ -15,7 +15,7 @@ from optserve.neighbors.scanning import Members
 _OUTLINE = 16
 _RANKS = (8, 16, 32, 64, 128)
 _SAMPLE, _MOST_SAMPLED = 2048, 2**23  # Sites, and their entries.
-_TRIALS, _TRIAL_K, _TRIAL_CELLS = 16, 10, 8
+_TRIALS, _TRIAL_K, _TRIAL_CELLS = 16, 50, 8
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ def _lengths(differences: Array, frame: Frame) -> Array:
 
 
 def _nanoseconds(frame: Frame, boxes: int, scored: float, measured: float) -> float:
-    """For a query in a large batch. Like `optserve.costs`, these are fixed, and only their ratios matter."""
+    """For a query in a large batch, without the k distances that any search must compute.
+
+    Like `optserve.costs`, these are fixed, and only their ratios matter.
+    """
     width = len(frame.center)
     mapping = 0.05 * (frame.basis.size + frame.outline.size) + 3 * width + 1000
     scoring = scored * (frame.width * (0.05 if frame.absolute else 0.011) + 0.2)
@@ -69,5 +72,5 @@ def _nanoseconds(frame: Frame, boxes: int, scored: float, measured: float) -> fl
         mapping
         + boxes * (0.15 * frame.outline.shape[1] + 4)
         + scoring
-        + max(measured, _TRIAL_K) * (0.6 * width + 80)
+        + max(measured - _TRIAL_K, 0) * (0.6 * width + 80)
     )
