@@ -45,15 +45,23 @@ export function axis(title, more = {}) {
     ticklabelstandoff: 6,
     exponentformat: "power",
     minexponent: 5,
-    ...(more.type === "log" && { minexponent: 0, minorloglabels: "complete" }),
     ...more,
   };
 }
 
+/** A logarithmic axis for these values. It has ticks between the powers of ten only if those are too few. */
+export function logAxis(title, values, more = {}) {
+  const logs = values.filter((value) => value > 0).map(Math.log10).sort((a, b) => a - b);
+  const decades = logs.at(-1) - logs[0];
+  const ticks = decades > 2 ? { minexponent: 0, dtick: Math.ceil(decades / 9) } : { minorloglabels: "complete" };
+  return axis(title, { type: "log", ...ticks, ...more });
+}
+
 /** The axis of a cost, such as iterations, with no ticks between whole numbers where it is a count. */
 export function costAxis(name, values, logarithmic = false) {
-  const few = !logarithmic && name !== "seconds" && name !== "passes" && values.every((value) => value <= 8);
-  return axis(AXES[name], { type: logarithmic ? "log" : "linear", ...(few && { dtick: 1 }) });
+  if (logarithmic) return logAxis(AXES[name], values);
+  const few = name !== "seconds" && name !== "passes" && values.every((value) => value <= 8);
+  return axis(AXES[name], few ? { dtick: 1 } : {});
 }
 
 /** Whether these need a logarithmic axis, and allow one. */

@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { h, refill } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { AXES, axis, costAxis, curve, paint, plot, rule, spansDecades } from "../lib/plot.js";
+import { AXES, axis, costAxis, curve, logAxis, paint, plot, rule, spansDecades } from "../lib/plot.js";
 import { segments } from "./controls.js";
 import { card } from "./layout.js";
 
@@ -32,7 +32,8 @@ export function convergence(view, seen) {
     }
     const { tolerance } = job.stop;
     const shapes = y === "gap" && tolerance > 0 ? [rule(`tolerance ${format.gap(tolerance)}`, { y: tolerance })] : [];
-    const yaxis = axis(y === "gap" ? "Proven relative gap" : "Objective", { type: logarithmic ? "log" : "linear" });
+    const title = y === "gap" ? "Proven relative gap" : "Objective";
+    const yaxis = logarithmic ? logAxis(title, [...traces[0].y, ...shapes.map(({ y0 }) => y0)]) : axis(title);
     return { traces, layout: { xaxis: costAxis(x, traces[0].x), yaxis, shapes, uirevision: x + y } };
   }
 

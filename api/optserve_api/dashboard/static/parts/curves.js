@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { AXES, axis, costAxis, curve, rule, seriesColour, spansDecades } from "../lib/plot.js";
+import { AXES, axis, costAxis, curve, logAxis, rule, seriesColour, spansDecades } from "../lib/plot.js";
 import { swatch } from "./layout.js";
 
 export const MEASURES = { gap: "Relative gap", suboptimality: "Suboptimality", objective: "Objective" };
@@ -25,10 +25,10 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
     const faint = { opacity: 0.28, mode: "lines", hoverinfo: "skip", hovertemplate: null };
     return own.map((each, at) => curve(label, each[by], each[y], index, at === Math.floor(own.length / 2) ? {} : faint));
   });
-  const logY = y !== "objective" || spansDecades(traces.flatMap((trace) => trace.y));
+  const [heights, title] = [traces.flatMap((trace) => trace.y), y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`];
   const layout = {
     xaxis: costAxis(by, traces.flatMap((trace) => trace.x), logX),
-    yaxis: axis(y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`, { type: logY ? "log" : "linear" }),
+    yaxis: y !== "objective" || spansDecades(heights) ? logAxis(title, heights) : axis(title),
     shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy }, "end")] : [],
     uirevision: [by, y, logX].join(),
   };
@@ -42,6 +42,6 @@ export function profileFigure({ by, items, datasets }, labels, hidden) {
     const steps = curve(label, [...ratios, right], [...shares, shares.at(-1)], labels.indexOf(label), { mode: "lines", hovertemplate });
     return { ...steps, line: { ...steps.line, shape: "hv" } };
   });
-  const xaxis = axis(`${AXES[by]}, as a multiple of the best solver's`, { type: "log", ticksuffix: "×", tickformat: "~g" });
+  const xaxis = logAxis(`${AXES[by]}, as a multiple of the best solver's`, [1, right], { ticksuffix: "×", tickformat: "~g" });
   return { traces, layout: { xaxis, yaxis: axis(`Share of ${datasets} datasets`, { range: [-0.03, 1.03], tickformat: ".0%" }) } };
 }
