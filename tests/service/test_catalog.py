@@ -63,9 +63,10 @@ def test_every_method_runs_on_a_problem_that_it_lists(client: Client, shop: Json
     taken = min(entry["problems"], key=lambda problem: problem.get("loss") != "squared")
     penalty = {name: 0.1 for name in taken["penalties"][-1].split("+") if name != "none"}
     variant = {key: value for key, value in taken.items() if key not in ("penalties", "bounds")}
+    steps = 100 if method == "sublinear" else 5  # Each of its steps reads one row and one column.
 
     job = client.submit(
-        shop, on_shop(**variant, **penalty), solver={"method": method}, stop={"max_iterations": 5}
+        shop, on_shop(**variant, **penalty), solver={"method": method}, stop={"max_iterations": steps}
     )
 
     assert job["state"] == "finished", job["error"]
@@ -79,6 +80,7 @@ def test_every_method_runs_on_a_problem_that_it_lists(client: Client, shop: Json
     [
         pytest.param(name, given, id="-".join(label.values()))
         for name, kind in catalog.kinds().items()
+        if name in ("linear", "mlp")  # The bracketed kinds have service tests of their own.
         for label, given in kind.examples()
     ],
 )
