@@ -23,7 +23,3 @@ def model(kind: str, fields: Mapping[str, Any], features: FeatureNames | None) -
     if features.exact:
         chosen.on(features)  # Bounds that cross are refused here.
     return chosen
-
-
-def widened(schema: dict[str, Any]) -> dict[str, Any]:
-    return schema

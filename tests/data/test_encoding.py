@@ -1,17 +1,26 @@
 """Categoricals, gaps and ids in a fit, and the same columns made again from other rows."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from optserve.data import Encoder, Roles
+import optserve
+from optserve.comm import Comm
+from optserve.data import Dataset, Design, Encoder, Roles, ingest
+from optserve.data.ranges import Ranges
+from optserve.data.shards import shard
 from optserve.errors import InputError
+from tests.core.ranks import on_ranks
 from tests.data.files import dense, design, npz, stored
+from tests.data.test_shards import chooser
 
 TABLE = """age,town,code,w,y
 20,Ely,3,1,1
@@ -155,3 +164,65 @@ def test_the_order_of_the_rows_does_not_matter(rows: list[tuple[str, str]], rand
     ]
     assert fits[0].features == fits[1].features
     assert_array_equal(dense(fits[0])[fits[1].y.astype(int)], dense(fits[1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kept", "told"),
+    [
+        ("IDpol", [7 * k for k in range(40)], False, True),
+        ("customer_id", [3, 1, 2], False, True),
+        ("Unnamed: 0", list(range(12)), False, True),
+        ("ticket", [f"t{k % 35}" for k in range(40)], False, True),
+        ("policy", [11 * k % 41 for k in range(40)], True, True),
+        ("storeId", [k % 4 for k in range(40)], True, True),
+        ("name", list("abcd"), True, True),
+        ("humidity", [k + 0.5 for k in range(40)], True, False),
+        ("paid", [k % 9 for k in range(40)], True, False),
+        ("x", [1, 2, 3, 4], True, False),
+        ("town", [f"t{k % 20}" for k in range(40)], True, False),
+    ],
+)
+def test_an_id_is_never_a_feature_in_silence(name: str, cells: list[Any], kept: bool, told: bool) -> None:
+    for order in (cells, cells[::-1]):
+        table = stored(f"{name},v,y\n" + "".join(f"{cell},{k % 3}.5,1\n" for k, cell in enumerate(order)))
+        for fit in (table.design(Roles("y")), table.design(Roles(formula="y ~ ."))):
+            assert (name in fit.encoder.inputs, repr(name) in "".join(fit.warnings)) == (kept, told)
+    for fit in (table.design(Roles("y", features=[name])), table.design(Roles("y", formula=f"`{name}`"))):
+        assert (fit.encoder.inputs, fit.warnings) == ([name], [])
+
+
+@pytest.mark.parametrize("formula", [None, "bs(x, df=4) + k:bin(x, 3) + C(n) + scale(x)"])
+def test_shards_learn_what_the_whole_table_teaches(formula: str | None, tmp_path: Path) -> None:
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"x": rng.random(60), "k": sorted(rng.choice(list("abcde"), 60)), "n": np.arange(60) // 25}
+    )
+    ingest(frame.assign(y=rng.random(60)).mask(rng.random((60, 4)) < 0.1), tmp_path)
+    roles = Roles("y", categorical=["n"], formula=formula)
+    whole = Dataset.open(tmp_path).design(roles)
+
+    def own(comm: Comm) -> Design:
+        return shard(Ranges.of_folder(tmp_path), roles, chooser("file", comm.rank, 3), comm)[0]
+
+    parts = on_ranks(3, own)
+    assert_allclose(sparse.vstack([part.X for part in parts]).toarray(), dense(whole), atol=1e-12)
+    for part in parts:
+        assert (part.features, part.counts, part.warnings) == (whole.features, whole.counts, whole.warnings)
+
+
+def test_the_model_does_not_depend_on_how_the_table_was_saved(tmp_path: Path) -> None:
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {"x": rng.random(30), "k": rng.choice(["b", "a", None], 30), "on": rng.random(30) < 0.5}
+    )
+    frame["y"] = rng.random(30)
+    frame.to_csv(tmp_path / "indexed.csv")
+    frame[::-1].to_csv(tmp_path / "reversed.csv", sep=";", decimal=",", index=False)
+    frame.astype({"k": pd.CategoricalDtype(["z", "b", "a"])}).sample(frac=1, random_state=0).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    first = optserve.fit(frame, target="y", loss="squared")
+    for path in tmp_path.iterdir():
+        other = optserve.fit(path, target="y", loss="squared")
+        assert other.features == first.features == ["x", "k=b", "k=(missing)", "on"]
+        assert_allclose(other.coefficients, first.coefficients)

@@ -44,13 +44,15 @@ class Texts:
             self._levels[position] = [str(text[start:stop], "utf-8") for start, stop in spans]
         return self._levels[position]
 
-    def cells(self, values: Array, positions: Sequence[int], rows: Rows) -> Cells:
-        """`values` has these stored columns."""
+    def cells(self, values: Array, positions: Sequence[int], rows: Rows, *, whole: bool = False) -> Cells:
+        """`values` has these stored columns, or if `whole`, all of them."""
         names = [self._description.name(position) for position in positions]
         levels = {
             name: self.levels(at) for name, at in zip(names, positions, strict=True) if self._is_text(at)
         }
-        return Cells(values, {name: place for place, name in enumerate(names)}, levels, rows)
+        return Cells(
+            values, dict(zip(names, positions if whole else range(len(names)), strict=True)), levels, rows
+        )
 
     def decoded(self, source: Source | None, values: NDArray[Any]) -> NDArray[Any]:
         """The values, with a text column's codes turned back into its text."""
@@ -71,6 +73,8 @@ class Assembly:
     def __init__(self, description: Description, roles: Roles, selection: Selection, texts: Texts) -> None:
         self._description, self._roles, self._selection, self._texts = description, roles, selection, texts
         self.positions = selection.positions(description.columns)
+        if not selection.is_plain and 2 * len(self.positions) >= description.columns:
+            self.positions = range(description.columns)  # Encoding makes a copy, so this one is spared.
         self.required = np.array(selection.required, np.intp)
         self.sources: dict[str, Source | None] = {role: getattr(selection, role) for role in ROW_ROLES}
         self._names = {role: self._name(source) for role, source in self.sources.items()}
@@ -116,7 +120,9 @@ class Assembly:
             own = Counts(len(rows))
         else:
             assert isinstance(X, np.ndarray)
-            cells = self._texts.cells(X, selection.listed or (), rows)
+            cells = self._texts.cells(
+                X, selection.listed or (), rows, whole=isinstance(self.positions, range)
+            )
             encoder = learnt = self._learnt(_weighty(cells, weights, comm), comm, some, warnings)
             with comm.agreeing():
                 X, own = learnt.matrix(cells)

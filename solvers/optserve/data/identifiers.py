@@ -11,7 +11,7 @@ _FEWEST_NUMBERS = 25
 _TEXT_SHARE = 2 / 3
 _NUMBER_SHARE = 0.9  # Allows for repeated rows, and for a count that is an estimate.
 
-_WORDS = re.compile(r"[A-Z]{2,}|[A-Z]?[a-z]+")
+_WORDS = re.compile(r"ID(?=[A-Z][a-z])|[A-Z]{2,}|[A-Z]?[a-z]+")
 _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "pk", "rowid", "rownum", "rownames", "unnamed"})
 _ID_NAMES = frozenset(
     {"index", "idx", "row", "key", "no", "nr", "rownumber", "indexlevel", "serial", "serialno"}
@@ -31,12 +31,14 @@ def is_identifier(column: Column, rows: int) -> bool:
 def doubt(column: Column, rows: int) -> str | None:
     """Why a column that is kept may be one all the same."""
     present = rows - column.missing
+    is_code = column.type == "text" or ((column.whole or column.distinct is None) and not column.boolean)
+    if is_code and _is_named_so(column.name):
+        return "named like ids"
     if column.type == "text":
         return "every row has a text of its own" if column.levels == present > 2 else None
-    if _is_named_so(column.name) and (column.whole or column.distinct is None) and not column.boolean:
-        return "named like ids"
-    ending = [word.lower() for word in _WORDS.findall(column.name)[-1:]]
-    if _is_unique(column, present) and (present >= _FEWEST_NUMBERS or _ID_ENDINGS.intersection(ending)):
+    counts_rows = present >= _FEWEST_TEXTS and (column.max or 0) - (column.min or 0) == present - 1
+    is_numbered = not _ID_ENDINGS.isdisjoint(_words(column.name)[-1:])
+    if _is_unique(column, present) and (present >= _FEWEST_NUMBERS or counts_rows or is_numbered):
         return "most rows have a whole number of their own, as with ids"
     return None
 
@@ -46,5 +48,9 @@ def _is_unique(column: Column, present: int) -> bool:
 
 
 def _is_named_so(name: str) -> bool:
-    words = [word.lower() for word in _WORDS.findall(name)]
+    words = _words(name)
     return not _ID_WORDS.isdisjoint(words) or "".join(words) in _ID_NAMES
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS.findall(name)]

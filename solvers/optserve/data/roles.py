@@ -263,7 +263,7 @@ def _terms(claims: "_Claims", roles: Roles, table: Table, names: list[str]) -> t
         asked = set(_columns(named))
         unasked = [name for name in _columns(terms) if name not in asked]
         left_out = [name for name in left_out if terms != named and name not in asked]
-    is_silent = roles.features is not None or not (roles.supervised and claims.description.table)
+    is_silent = roles.features is not None or not claims.description.table
     return terms, () if is_silent else tuple(table.warnings(left_out, unasked))
 
 

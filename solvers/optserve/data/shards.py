@@ -24,7 +24,6 @@ def shard(stored: Ranges, roles: Roles, choose: Choose, comm: Comm) -> tuple[Des
 
     Every rank must call this, since they learn the means and the levels together.
     """
-    comm = getattr(comm, "__self__", comm)
     description, texts = stored.description, Texts(stored.description, stored.slice)
     assembly = Assembly(description, roles, check_roles(description, roles), texts)
     required = (features(block, assembly.required) for block in _every_block(stored))

@@ -30,13 +30,16 @@ class Table:
     def identifiers(self, names: Sequence[str]) -> list[str]:
         """Those of these columns to leave out."""
         unasked = [name for name in names if self.takes_text and name not in self.categorical]
-        return [name for name in unasked if identifiers.is_identifier(self.columns[name], self.rows)]
+        return [name for name in unasked if self._is_identifier(name)]
 
     def warnings(self, left_out: Sequence[str], kept: Sequence[str]) -> list[str]:
         """About the columns that the request did not name."""
         doubts: dict[str, list[str]] = {}
         for name in (name for name in kept if name not in self.categorical):
-            if doubt := identifiers.doubt(self.columns[name], self.rows):
+            column = self.columns[name]
+            # Points and payoffs may well be distinct whole numbers.
+            is_asked = self.takes_text or self._is_identifier(name)
+            if is_asked and (doubt := identifiers.doubt(column, self.rows)):
                 doubts.setdefault(doubt, []).append(name)
         advice = "add an id to exclude, and a code to categorical; listing features ends this warning"
         warnings = [
@@ -76,6 +79,14 @@ class Table:
             message = f"the formula gives each row {slots:,} entries, and the limit is {most:,}"
             raise InputError(f"{message}; use fewer interactions or smaller splines", field="formula")
         return features, slots
+
+    def _is_identifier(self, name: str) -> bool:
+        # pandas and R write the rows' numbers first, under an empty name, which is read as its position.
+        is_unnamed = (
+            name == "0" == next(iter(self.columns)) and "1" not in self.columns and len(self.columns) > 1
+        )
+        column = replace(self.columns[name], name="unnamed") if is_unnamed else self.columns[name]
+        return identifiers.is_identifier(column, self.rows)
 
     def _typed(self, piece: Piece, references: Mapping[str, Any]) -> Piece:
         columns = [self.columns[name] for name in expressions.columns(piece.expression)]

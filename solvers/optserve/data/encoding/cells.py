@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from optserve.arrays import Array
 from optserve.data.words import MISSING_WORDS, PADDING, TRUTH_WORDS
 from optserve.errors import InputError
 
-_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_NUMERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 
 
 def as_number(cell: object, gaps: Sequence[str] = MISSING_WORDS) -> float | None:
@@ -33,6 +33,7 @@ class Cells:
     levels: Mapping[str, Sequence[Any]]
     rows: range | NDArray[np.intp]  # What messages call them.
     gaps: Sequence[str] = MISSING_WORDS
+    _tables: dict[Any, Any] = field(default_factory=dict)  # Of `mapped`; parts that are taken share them.
 
     @classmethod
     def of(
@@ -56,27 +57,41 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values)
 
-    def take(self, rows: NDArray[np.intp]) -> Self:
-        return replace(self, values=self.values[rows], rows=np.asarray(self.rows)[rows])
+    def take(self, rows: slice | NDArray[np.intp]) -> Self:
+        numbers = self.rows[rows] if isinstance(rows, slice) else np.asarray(self.rows)[rows]
+        return replace(self, values=self.values[rows], rows=numbers)
 
     def column(self, name: str) -> Array:
         return self.values[:, self.places[name]]
 
-    def codes(self, name: str) -> tuple[NDArray[np.intp], list[int]]:
-        """Of a column with levels: each row's, with a gap after the last; and those that occur."""
-        codes = np.fmin(self.column(name), len(self.levels[name])).astype(np.intp)
-        return codes, np.flatnonzero(np.bincount(codes)).tolist()
+    def codes(self, name: str) -> NDArray[np.intp]:
+        """Of a column with levels. A gap comes after the last."""
+        return np.fmin(self.column(name), len(self.levels[name])).astype(np.intp)
+
+    def mapped(self, name: str, function: Callable[[Any], float], dtype: type) -> NDArray[Any]:
+        """A function of each row's level, or of None for a gap. It is called once for each that occurs."""
+        levels, codes = self.levels[name], self.codes(name)
+        if (name, dtype) not in self._tables:
+            self._tables[name, dtype] = np.zeros(len(levels) + 1, np.bool_), np.empty(len(levels) + 1, dtype)
+        known, table = self._tables[name, dtype]
+        if len(new := codes[~known.take(codes)]):
+            new = np.unique(new)
+            known[new], table[new] = (
+                True,
+                [function(levels[at] if at < len(levels) else None) for at in new.tolist()],
+            )
+        return table.take(codes)
 
     def numbers(self, name: str) -> Array:
         if name not in self.levels:
             return self.column(name)
-        levels, (codes, present) = self.levels[name], self.codes(name)
-        table = np.full(len(levels) + 1, np.nan)
-        for code in (code for code in present if code < len(levels)):
-            if (number := as_number(levels[code], self.gaps)) is None or math.isinf(number):
-                raise self.fault(name, codes == code, f"{levels[code]!r:.60}", "it must be a finite number")
-            table[code] = number
-        return table[codes]
+        values = self.mapped(
+            name, lambda cell: math.inf if (x := as_number(cell, self.gaps)) is None else x, float
+        )
+        if (bad := np.isinf(values)).any():
+            level = self.levels[name][int(self.column(name)[bad.argmax()])]
+            raise self.fault(name, bad, f"{level!r:.60}", "it must be a finite number")
+        return values
 
     def matrix(self, names: Sequence[str]) -> Array:
         """These columns as numbers. It may be `values` itself, so it must not be changed."""

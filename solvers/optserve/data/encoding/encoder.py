@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from optserve import spec
 from optserve.arrays import Array
-from optserve.data import layout
 from optserve.data.design import Design, Matrix, Rows, logged
 from optserve.data.encoding import sql
 from optserve.data.encoding.cells import Cells
@@ -30,6 +29,8 @@ if TYPE_CHECKING:
 
 Unseen = Literal["zero", "refuse"]
 UNSEEN_RULES = ("zero", "refuse")
+
+_LEAST_ROWS, _CACHED_CELLS = 4096, 2**16  # Of the blocks in which rows are encoded.
 
 
 @dataclass(frozen=True)
@@ -197,33 +198,31 @@ class TableEncoder(Encoder):
 
     def matrix(self, cells: Cells, refuse: bool = False) -> tuple[Matrix, Counts]:
         """Sparse if any factor is categorical."""
-        counts = Counts(len(cells))
-        plain = self._filled(cells, counts.filled)
-        if plain.shape[1] == len(self.terms):
-            return plain, counts
-        codes = {
-            name: self._codes(factor, cells, counts, refuse)
-            for name, factor in self._factors.items()
-            if isinstance(factor, Categorical)
-        }
-        terms = [(term, start) for term, start in zip(self.terms, self._starts, strict=False) if term.width]
-        slots = list(accumulate((term.slots for term, _ in terms), initial=0))
-        check_entries(len(cells) * slots[-1])
-        data = np.empty((len(cells), slots[-1]))
-        indices = np.empty(data.shape if codes else (0, slots[-1]), np.int32)
-        of_plain = [slot for (term, _), slot in zip(terms, slots, strict=False) if term.plain is not None]
-        usual = np.array([start + slot for term, start in terms for slot in range(term.slots)], np.int32)
-        for block in layout.blocks(len(cells), 16 * slots[-1]):
-            data[block, of_plain], indices[block] = plain[block], usual
-        for (term, _), slot in zip(terms, slots, strict=False):
-            own = slice(slot, slot + term.slots)
+        counts, slots = Counts(len(cells)), len(self._usual)
+        if len(self._plain) == len(self.terms):
+            return self._filled(cells, counts.filled), counts
+        _check_entries(len(cells) * slots)
+        data, indices = np.empty((len(cells), slots)), np.empty((len(cells), slots), np.int32)
+        step = max(_LEAST_ROWS, _CACHED_CELLS // max(slots, 1))
+        for block in (slice(first, first + step) for first in range(0, len(cells), step)):
+            self._write(cells.take(block), data[block], indices[block], counts, refuse)
+        return _compressed(data, indices, self._starts[-1]) if self._categorical else data, counts
+
+    def _write(
+        self, cells: Cells, data: Array, indices: NDArray[np.int32], counts: Counts, refuse: bool
+    ) -> None:
+        """Every row has the same slots, and a term's are 0 in a row whose levels have no feature."""
+        data[:, list(self._plain)] = self._filled(cells, counts.filled)
+        codes = {factor.name: self._codes(factor, cells, counts, refuse) for factor in self._categorical}
+        if codes:
+            indices[:] = self._usual
+        for term, own in self._slotted:
             if term.categorical:
                 places = term.places([codes[factor.name] for factor in term.categorical])[:, None]
-                np.multiply(term.values(cells, self.reading), places >= 0, out=data[:, own])
-                indices[:, own] = np.maximum(places, 0) * term.slots + usual[own]
+                data[:, own] = term.values(cells, self.reading) * (places >= 0)
+                indices[:, own] = np.maximum(places, 0) * term.slots + self._usual[own]
             elif term.plain is None:
                 data[:, own] = term.values(cells, self.reading)
-        return _compressed(data, indices, self._starts[-1]) if codes else data, counts
 
     def _given(self, columns: Mapping[str, Any], count: int, refuse: bool) -> tuple[Matrix, Counts]:
         self._require([name for name in self.inputs if name not in columns])
@@ -235,16 +234,17 @@ class TableEncoder(Encoder):
 
     def _filled(self, cells: Cells, filled: Counter[str]) -> Array:
         """The plain terms' columns. The gaps of every numeric column are counted."""
-        names = [term.plain for term in self.terms if term.plain is not None]
+        names = list(self._plain.values())
         X = cells.matrix(names)
         gappy = np.flatnonzero(np.isnan(np.ones(len(X)) @ X))
         X = X.copy() if len(gappy) and X is cells.values else X
         for at in gappy:
             gaps = np.isnan(X[:, at])
-            X[gaps, at], filled[names[at]] = self.reading.means[names[at]], int(gaps.sum())
+            X[gaps, at] = self.reading.means[names[at]]
+            filled[names[at]] += int(gaps.sum())
         for name in sorted(self.reading.means.keys() - set(names)):
             if count := int(np.isnan(cells.numbers(name)).sum()):
-                filled[name] = count
+                filled[name] += count
         return X
 
     def _codes(self, factor: Categorical, cells: Cells, counts: Counts, refuse: bool) -> NDArray[np.intp]:
@@ -252,9 +252,9 @@ class TableEncoder(Encoder):
         if not isinstance(factor, Levels):
             return codes
         if factor.missing != UNSEEN and (gaps := int(np.count_nonzero(codes == factor.missing))):
-            counts.missing_levels[factor.name] = gaps
+            counts.missing_levels[factor.name] += gaps
         if (unseen := codes == UNSEEN).any():
-            counts.unseen[factor.name] = int(unseen.sum())
+            counts.unseen[factor.name] += int(unseen.sum())
             if refuse:
                 cell, levels = cells.column(factor.name)[unseen.argmax()], cells.levels.get(factor.name)
                 value = (
@@ -273,11 +273,33 @@ class TableEncoder(Encoder):
         return list(accumulate((term.width for term in self.terms), initial=0))
 
     @cached_property
+    def _slotted(self) -> list[tuple[Term, slice]]:
+        """The terms that have features, each with its slots."""
+        terms = [term for term in self.terms if term.width]
+        bounds = pairwise(accumulate((term.slots for term in terms), initial=0))
+        return [(term, slice(*own)) for term, own in zip(terms, bounds, strict=True)]
+
+    @cached_property
+    def _usual(self) -> NDArray[np.int32]:
+        """Each slot's feature, in a row that is in its term's first cell."""
+        parts = zip(self.terms, self._starts, strict=False)
+        return np.array([at + k for term, at in parts if term.width for k in range(term.slots)], np.int32)
+
+    @cached_property
+    def _plain(self) -> dict[int, str]:
+        """By slot, the columns that are features as they stand."""
+        return {own.start: term.plain for term, own in self._slotted if term.plain is not None}
+
+    @cached_property
+    def _categorical(self) -> list[Categorical]:
+        return [factor for factor in self._factors.values() if isinstance(factor, Categorical)]
+
+    @cached_property
     def _factors(self) -> dict[str, Factor]:
         return {factor.name: factor for term in self.terms for factor in term.factors}
 
 
-def check_entries(entries: int) -> None:
+def _check_entries(entries: int) -> None:
     if entries > LARGEST_INDEX:
         raise InputError(
             f"the features would have {entries:,} entries, and the limit is {LARGEST_INDEX:,}; "

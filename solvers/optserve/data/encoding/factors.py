@@ -165,12 +165,7 @@ class Levels:
 
     def codes(self, cells: Cells, inputs: Inputs) -> Codes:
         if self.name in cells.levels:
-            levels, (codes, present) = cells.levels[self.name], cells.codes(self.name)
-            table = np.empty(len(levels) + 1, np.intp)
-            table[present] = [
-                self.code(levels[at], cells.gaps) if at < len(levels) else self.missing for at in present
-            ]
-            return table[codes]
+            return cells.mapped(self.name, partial(self.code, gaps=cells.gaps), np.intp)
         values, (numbers, codes) = cells.column(self.name), self._sorted
         nearest = np.searchsorted(numbers, values)
         return np.where((numbers[nearest] == values) | np.isnan(values), codes[nearest], UNSEEN)

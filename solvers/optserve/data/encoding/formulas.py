@@ -18,6 +18,7 @@ from optserve.spec import suggestion
 
 MOST_CHARACTERS = 10_000
 MOST_TERMS = 20_000  # Before repeats are merged.
+MOST_DEPTH = 50  # Of a factor's arithmetic.
 MOST_KNOTS = 200
 MOST_DEGREE = 10
 
@@ -176,6 +177,8 @@ class _Reader:
         if factor.eval_method.value == "lookup":
             return Piece(self._column(factor.expr), self._column(factor.expr))
         name, node = self.shown(factor.expr), ast.parse(factor.expr, mode="eval").body
+        if _depth(node) > MOST_DEPTH:
+            raise _fault(f"is too deeply nested: a factor's arithmetic may be {MOST_DEPTH} operations deep")
         function = _function(node) if isinstance(node, ast.Call) else None
         if not isinstance(node, ast.Call) or function not in OUTER or not node.args:
             piece = Piece(name, self._expression(node))
@@ -235,6 +238,10 @@ class _Reader:
         if function == "bin" and not arguments:
             raise _fault("must give bin a number of bins or a list of edges, as in bin(age, [25, 40, 65])")
         return tuple(arguments.items())
+
+
+def _depth(node: ast.AST) -> int:
+    return 1 + max(map(_depth, ast.iter_child_nodes(node)), default=0)
 
 
 def _dotted(node: ast.expr) -> str:

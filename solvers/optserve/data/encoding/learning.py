@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from optserve.arrays import Array
 from optserve.comm import Comm
+from optserve.data import layout
 from optserve.data.encoding import curves, expressions
 from optserve.data.encoding.cells import Cells
 from optserve.data.encoding.factors import (
@@ -56,9 +58,14 @@ class Learner:
         self._spanned: set[frozenset[str]] = {frozenset()} if self.roles.intercept else set()
         return [self._term([self._factors[piece.name] for piece in term]) for term in asked]
 
+    @cached_property
+    def _sums(self) -> Array:
+        """Of each column; NaN if it has a gap."""
+        return np.ones(len(self.cells)) @ self.cells.values
+
     def _learn_means(self, names: list[str]) -> None:
         cells = self.cells
-        sums = (np.ones(len(cells)) @ cells.values)[[cells.places[name] for name in names]]
+        sums = self._sums[[cells.places[name] for name in names]]
         counts = np.full(len(names), float(len(cells)))
         for at in np.flatnonzero(np.isnan(sums)):
             values = cells.column(names[at])
@@ -96,12 +103,23 @@ class Learner:
 
     def _levels(self, name: str) -> list[Level]:
         if (texts := self.cells.levels.get(name)) is not None:
-            codes = self._union(self.cells.codes(name)[1])
+            codes = self._union(self._present(name))
             gap = codes[-1] == len(texts)
             return [*in_order([texts[code] for code in codes[: len(codes) - gap]]), *[None] * gap]
         values = np.unique(self.cells.column(name))
         (gaps,) = self.comm.total(np.isnan(values).any())
         return [*self._union(values[~np.isnan(values)].tolist()), *[None] * bool(gaps)]
+
+    def _present(self, name: str) -> list[int]:
+        """The codes that occur. The first rows often have them all."""
+        seen = np.zeros(len(self.cells.levels[name]) + 1, np.bool_)
+        seen[-1] = np.isnan(self._sums[self.cells.places[name]])
+        for block in layout.blocks(len(self.cells), 64):
+            seen[self.cells.take(block).codes(name)] = True
+            if seen[:-1].all():
+                break
+        present: list[int] = np.flatnonzero(seen).tolist()
+        return present
 
     def _union(self, own: list[Any]) -> list[Any]:
         """Of every rank's rising values."""
