@@ -17,8 +17,10 @@ from optserve.errors import InputError
 from optserve.features import Features
 from optserve.grouping import grouped
 from optserve.matrices import Matrix, Targets, as_matrix, numbers
+from optserve.models.base import Model
 from optserve.models.linear import LinearModel
 from optserve.problems import vectors
+from optserve.problems.inputs import loss_for
 from optserve.solving import solve, whole_matrix
 from optserve.spec import Names, Stop
 from optserve.tracing.crew import Crew, Tally
@@ -49,11 +51,20 @@ def batch(
     """
     crew = Crew(threads, max_seconds, cancelled, progress)
     fitter = Fitter.of(keywords, crew, also=())
+    check(fitter.model)
     with threading.limit(threads), np.errstate(all="ignore"):
         matrix, shape = whole_matrix(as_matrix(X), names)
-        fitter = replace(fitter, model=fitter.model.on(Features.of(names and names.features, matrix.width)))
         labels, codes = grouped(groups, len(matrix))
-        table = _Table.of(matrix, y, weights, offset, fitter.model, names or Names())
+        names = names or Names()
+        y = vectors.vector(y, len(matrix), "target", names)
+        loss, warnings = loss_for(
+            fitter.model,
+            y[np.isfinite(y)] if y.dtype.kind == "f" and np.isfinite(y).any() else y,
+            weights is not None,
+            Alone(),
+        )
+        fitter = fitter.taking(loss, names, matrix.width)
+        table = _Table.of(matrix, y, weights, offset, fitter.model, names)
         catalog.plan(fitter.method, fitter.model.traits(replace(shape, rows=len(matrix) // len(labels))))
         outputs = (len(table.classes or ()),) if fitter.model.target == "classes" else ()
         if len(labels) * matrix.width * max(outputs, default=1) > MOST_COEFFICIENTS:
@@ -70,7 +81,16 @@ def batch(
             "The batch ended before this group was fitted.",
         )
     result.timings.update(compile=crew.clock.compiling, solve=crew.clock())
-    return result
+    return replace(result, features=Features.of(names.features, matrix.width), warnings=warnings)
+
+
+def check(model: Model) -> None:
+    if not isinstance(model, LinearModel):
+        raise InputError(f"a batch needs the kind linear, not {model.name}", field="kind")
+    if model.standard_errors:
+        raise InputError(
+            "a batch gives no standard errors; fit a group alone for them", field="standard_errors"
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +110,7 @@ class _Table:
             given = given.astype(object) if given.dtype.kind in "US" else given
             return np.ascontiguousarray(numbers(given, names.role(role), role), np.float64)
 
-        y, classes = vectors.vector(y, len(matrix), "target", names), None
+        classes = None
         if model.target == "numbers":
             encoded = floats(y, "target")
         else:

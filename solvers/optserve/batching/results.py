@@ -1,14 +1,26 @@
 """What a batch hands back."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array
 from optserve.results import Result
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_FIGURES = {
+    "rows": "rows",
+    "objective": "objectives",
+    "lower_bound": "lower_bounds",
+    "gap": "gaps",
+    "iterations": "iterations",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +43,9 @@ class BatchResult:
     gaps: Array
     iterations: NDArray[np.int64]
     timings: dict[str, float]
+    features: Sequence[str] = ()
+    group_by: str = "group"
+    warnings: Sequence[str] = ()
 
     @classmethod
     def blank(
@@ -57,6 +72,34 @@ class BatchResult:
             result.outcome,
             " ".join([*told, *result.warnings]) or None,
         )
+
+    def among(self, labels: list[Any], cause: str) -> Self:
+        """Its groups are places among these labels. Those that it lacks have failed for this cause."""
+        whole = self.blank(labels, self.classes, np.zeros(len(labels), np.intp), self.coefficients.shape[1:])
+        whole.outcomes[:], whole.messages[:] = "failed", cause
+        arrays = {name: array for name, array in vars(whole).items() if isinstance(array, np.ndarray)}
+        for name, array in arrays.items():
+            array[self.groups] = getattr(self, name)
+        return replace(self, groups=labels, **arrays)
+
+    def to_arrow(self) -> "pa.Table":
+        """A row for each group, or under softmax for each class of each, with null for NaN."""
+        import pyarrow as pa
+
+        each, width = self.intercepts.size // len(self), self.coefficients.shape[-1]
+        owners = np.arange(len(self)).repeat(each)
+        columns = {
+            name: pa.array(getattr(self, f"{name}s")[owners], pa.string()) for name in ("outcome", "message")
+        }
+        figures = {name: getattr(self, field)[owners] for name, field in _FIGURES.items()}
+        figures |= {"class": self.classes * len(self)} if each > 1 and self.classes else {}
+        figures["intercept"] = self.intercepts.ravel()
+        figures |= zip(
+            (f"coef_{name}" for name in self.features), self.coefficients.reshape(-1, width).T, strict=True
+        )
+        columns |= {name: pa.array(values, from_pandas=True) for name, values in figures.items()}
+        title = "group" if self.group_by.casefold() in map(str.casefold, columns) else self.group_by
+        return pa.table({title: pa.array(self.groups).take(owners), **columns})
 
     @property
     def counts(self) -> dict[str, int]:

@@ -13,6 +13,7 @@ from optserve.arrays import Array, frozen, optional
 from optserve.auto import Auto
 from optserve.driver import Driver
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.losses.base import Loss
 from optserve.matrices.subsets import by_columns
 from optserve.methods.base import Solver
@@ -22,7 +23,7 @@ from optserve.problems.bounds import Scales, Strengths
 from optserve.problems.linear import LinearProblem
 from optserve.problems.softmax import SoftmaxProblem
 from optserve.results import Result
-from optserve.spec import Shape, Stop
+from optserve.spec import Names, Shape, Stop
 from optserve.tracing import kernels
 from optserve.tracing.crew import Crew
 
@@ -47,7 +48,7 @@ class Fitter:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], crew: Crew, also: Sequence[str]) -> Self:
-        """From those keywords of `solve` that concern each fit. `also` names the caller's, for suggestions."""
+        """From the keywords of `solve` that concern each fit. `also` has the caller's, to suggest."""
         rest = dict(keywords)
         general = {"kind": "linear", "method": "auto", "seed": 0, "tolerance": None, "max_iterations": None}
         kind, method, seed, tolerance, most = (rest.pop(name, default) for name, default in general.items())
@@ -69,6 +70,11 @@ class Fitter:
         chosen = catalog.configure(method, rest)
         stop = Stop(chosen.default_tolerance if tolerance is None else tolerance, None, most)
         return cls(LinearModel.of(own), chosen, stop, spec.whole("seed", seed), crew)
+
+    def taking(self, loss: Loss, names: Names | None, width: int) -> Self:
+        """With the loss that the target turned out to need, and values by name set out as lists."""
+        model = self.model.on(Features.of(names and names.features, width))
+        return replace(self, model=replace(model, loss=loss, standard_errors=False))
 
     def drive(self, problem: Penalised, start: Array | None = None) -> tuple[Result, Array]:
         """What `solve` would give for a problem that is already built, and its variables."""
@@ -182,7 +188,7 @@ def _passes(problem: Penalised) -> float:
 
 
 class _Compiled:
-    """A linear problem as the kernel takes it. Its last variable is the constant beside the stored columns."""
+    """A linear problem as the kernel takes it, whose intercept goes with the columns as they are stored."""
 
     @classmethod
     def of(cls, problem: Penalised, fitter: Fitter, l1s: Array, sharing: int) -> Self | None:

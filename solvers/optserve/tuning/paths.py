@@ -17,6 +17,7 @@ from optserve.spec import Names, Stop
 from optserve.tracing.crew import Crew, Tally
 from optserve.tracing.traces import Fitter, Penalised, Trace
 from optserve.tuning.results import CrossValidation, PathResult
+from optserve.tuning.scores import check_metric
 from optserve.tuning.search import Search, badness
 from optserve.tuning.settings import PathSettings
 from optserve.tuning.validation import Monitor
@@ -46,15 +47,16 @@ def path(
     point is taken. `progress` is shown a tally ten times a second, and `observer` the refit's iterations.
     """
     crew = Crew(threads, max_seconds, cancelled, progress)
-    settings = PathSettings(
-        **{name: keywords.pop(name) for name in PathSettings.keywords() if name in keywords}
-    )
+    settings = PathSettings.taken(keywords)
     fitter = Fitter.of(keywords, crew, also=[*PathSettings.keywords(), "groups", "validation"])
-    model = settings.check(fitter.model, grouped=groups is not None)
+    model = fitter.model
+    settings.example(model, grouped=groups is not None)
     with threading.limit(threads), np.errstate(all="ignore"):
         matrix, _ = whole_matrix(as_matrix(X), names)
         problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
         assert isinstance(problem, Penalised)
+        fitter = fitter.taking(problem.loss, names, matrix.width)
+        check_metric(settings.metric, problem.loss)
         monitor = (
             None if validation is None else Monitor(validation, model, problem, offset=offset is not None)
         )
@@ -106,6 +108,7 @@ def path(
         scores,
         chosen,
         chosen_by,
+        settings.metric,
         refit,
     )
     return replace(found, refit=_told(found, settings, len(penalties), fitter.stop.tolerance))

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array
+from optserve.features import Features
 from optserve.results import Outcome, Result
 from optserve.tracing.traces import Trace
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """The held-out metric at each penalty, over the folds that were finished. `best` and `one_se` are positions."""
+    """The held-out metric at each penalty, over the finished folds. `best` and `one_se` are positions."""
 
-    metric: str
     mean: Array
     standard_error: Array
     scores: Array  # A row for each fold.
@@ -25,10 +25,18 @@ class CrossValidation:
     one_se: int
     fold_of_row: NDArray[np.intp]  # -1 for a row with no weight.
 
+    def overview(self) -> dict[str, Any]:
+        lists = {name: getattr(self, name).tolist() for name in ("mean", "standard_error", "scores")}
+        return lists | {
+            "largest_gaps": self.gaps.max(axis=0).tolist(),
+            "best": self.best,
+            "one_se": self.one_se,
+        }
+
 
 @dataclass(frozen=True, repr=False)
 class PathResult:
-    """Arrays have an entry for each penalty that was reached, from the largest. `refit` is the fit at `chosen`."""
+    """Arrays have an entry for each penalty reached, from the largest. `refit` is the fit at `chosen`."""
 
     outcome: Outcome
     penalties: Array
@@ -39,6 +47,7 @@ class PathResult:
     validation: dict[str, Array] | None
     chosen: int
     chosen_by: str  # "best" or "one_se" of the folds, "validation", or "last".
+    metric: str
     refit: Result
 
     @cached_property
@@ -79,6 +88,7 @@ class PathResult:
             "points": len(self.trace),
             "chosen": at,
             "chosen_by": self.chosen_by,
+            "metric": self.metric,
         }
         found |= {"penalty": float(self.penalties[at]), "l1": float(self.l1[at]), "l2": float(self.l2[at])}
         return found | {
@@ -86,6 +96,37 @@ class PathResult:
             "one_se": cv and cv.one_se,
             "folds": len(cv.scores) if cv else 0,
         }
+
+    def overview(self, curves: int = 30) -> dict[str, Any]:
+        """Everything but the coefficients, as lists; with `curves` for those that grow largest."""
+        table, cv, classes = self.trace.coefficients, self.cv, self.refit.classes
+        width = self.refit.coefficients.shape[-1]
+        peaks = np.zeros(table.shape[1])
+        np.maximum.at(peaks, table.indices, abs(table.data))
+        used = np.flatnonzero(peaks)
+        largest = used[np.argsort(-peaks[used], kind="stable")[:curves]]
+        features, lines = Features.of(self.refit.features, width), table[:, largest].toarray().T.tolist()
+        named = [{"feature": features[at % width]} for at in largest.tolist()]
+        if classes and table.shape[1] > width:
+            named = [
+                each | {"class": classes[at // width]}
+                for each, at in zip(named, largest.tolist(), strict=True)
+            ]
+        arrays = ("penalties", "l1", "l2", "objectives", "lower_bounds", "gaps", "nonzero")
+        return self.summary() | {
+            **{name: getattr(self, name).tolist() for name in arrays},
+            "outcomes": self.outcomes,
+            "iterations": self.trace.iterations.tolist(),
+            "cv": cv and cv.overview(),
+            "validation": self.validation and {name: each.tolist() for name, each in self.validation.items()},
+            "curves": [each | {"coefficients": line} for each, line in zip(named, lines, strict=True)],
+        }
+
+    def to_svg(self, plot: str = "coefficients", *, title: str | None = None) -> str:
+        """The plot of the `coefficients` or of the held-out `scores`."""
+        from optserve.tuning import plots
+
+        return plots.svg(plot, self.overview(), title)
 
     def __repr__(self) -> str:
         return f"PathResult({', '.join(f'{name}={value!r}' for name, value in self.summary().items())})"

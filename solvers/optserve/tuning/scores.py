@@ -11,6 +11,7 @@ from optserve.arrays import Array, frozen, optional
 from optserve.errors import InputError
 from optserve.losses.base import Loss
 from optserve.matrices import Matrix, Targets
+from optserve.predicting import outputs as predicted
 
 METRICS = {
     "numbers": ("loss", "squared_error", "absolute_error"),
@@ -76,7 +77,7 @@ class HeldOut:
         elif metric == "error_rate":
             rows = (z > 0) != (y > 0)
         else:
-            rows = abs((np.exp(z) if self.loss.link_name == "log" else z) - y)
+            rows = abs(predicted.MEANS[self.loss.link_name](z) - y)
             rows = rows**2 if metric == "squared_error" else rows
         return np.asarray(np.average(rows, axis=1, weights=weights))
 

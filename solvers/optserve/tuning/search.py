@@ -13,7 +13,6 @@ from optserve.arrays import Array
 from optserve.errors import InputError
 from optserve.matrices import Matrix, Targets
 from optserve.problems.linear import LinearProblem
-from optserve.spec import Names
 from optserve.tracing.traces import Fitter, Penalised, Trace, Tracer
 from optserve.tuning import folds, moments
 from optserve.tuning.moments import Moments
@@ -43,11 +42,7 @@ class Search:
         self.problem, self.fitter, self.settings = problem, fitter, settings
         self.count = settings.folds or 0
         self._rows = len(matrix)
-        places = (
-            np.searchsorted(matrix.rows, problem.design.matrix.rows)
-            if matrix.rows[-1] >= len(matrix)
-            else problem.design.matrix.rows
-        )
+        places = np.searchsorted(matrix.rows, problem.design.matrix.rows)
         order = np.argsort(places, kind="stable").astype(np.uint32)
         self._places = places[order].astype(np.uint32)
         self._matrix, self._targets = matrix.take(self._places), problem.targets.take(order)
@@ -144,11 +139,8 @@ class Search:
                 "stratify the folds, or leave out or merge the rarest classes",
                 field="folds",
             )
-        features = (whole.presentation.names if isinstance(whole, LinearProblem) else whole.names).features
         try:
-            problem = model.problem(
-                matrix, targets.y, weights=targets.weights, offset=targets.offset, names=Names(features)
-            )
+            problem = model.problem(matrix, targets.y, weights=targets.weights, offset=targets.offset)
         except InputError as error:
             raise InputError(f"without fold {fold}, {error}; stratify the folds", field="folds") from None
         assert isinstance(problem, Penalised)
@@ -165,7 +157,7 @@ class Search:
         fold_of_row = np.full(self._rows, -1)
         fold_of_row[self._places] = self._dealt
         gaps = np.array([fold.gaps for fold in finished])
-        return CrossValidation(self.settings.metric, mean, error, scores, gaps, best, one_se, fold_of_row)
+        return CrossValidation(mean, error, scores, gaps, best, one_se, fold_of_row)
 
 
 def badness(metric: str, scores: Array) -> Array:

@@ -1,6 +1,7 @@
 """What a user asks of a path, and the penalties that it comes to."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,8 +71,13 @@ class PathSettings(Settings):
         if self.penalties == ():
             raise InputError("penalties is empty; give at least one, or leave it out", field="penalties")
 
-    def check(self, model: Model, *, grouped: bool) -> LinearModel:
-        """Refuse what makes no sense for this model."""
+    @classmethod
+    def taken(cls, keywords: dict[str, Any]) -> Self:
+        """From its own keywords, which are removed from these."""
+        return cls(**{name: keywords.pop(name) for name in cls.keywords() if name in keywords})
+
+    def example(self, model: Model, *, grouped: bool) -> LinearModel:
+        """The model at the penalty 1. This refuses what makes no sense for it."""
         if not isinstance(model, LinearModel):
             raise InputError(f"a path needs the kind linear, not {model.name}", field="kind")
         if not model.loss.convex:
@@ -81,7 +87,8 @@ class PathSettings(Settings):
                 raise InputError(
                     f"the path sets {name}, so leave it out; to fit given values, use penalties", field=name
                 )
-        check_metric(self.metric, model.loss)
+        if model.loss.name != "logistic":  # Only its target can tell whether that is labels or proportions.
+            check_metric(self.metric, model.loss)
         for name, given in (
             ("choose", self.choose != "best"),
             ("stratify", self.stratify),
@@ -91,7 +98,7 @@ class PathSettings(Settings):
                 raise InputError(
                     "this is a setting of cross-validation; give folds too, such as 5", field=name
                 )
-        return model
+        return replace(model, l2=model.l2 + 1 - self.l1_ratio, l1=model.l1 + self.l1_ratio)
 
     def strengths(self, model: LinearModel, penalties: Array) -> tuple[Array, Array]:
         """Each point's l2 and l1."""

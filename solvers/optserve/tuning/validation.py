@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,9 @@ from optserve.models.mlp import MlpModel
 from optserve.problems import vectors
 from optserve.problems.base import Problem
 from optserve.problems.inputs import checked_design, counted_rows, in_range
+from optserve.problems.linear import LinearProblem
 from optserve.spec import Names
 from optserve.tuning.scores import METRICS, HeldOut
-
-_EVERY = 500  # Up to this iteration all are scored, and then some 50 each time that their number doubles.
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,9 @@ class Monitor:
             message = f"validation must be (X, y) or an optserve.Validation, not {given!r:.40}"
             raise InputError(message, field="validation")
         assert model is not None
-        self._model = model
+        self._model = model = (
+            replace(model, loss=problem.loss) if isinstance(problem, LinearProblem) else model
+        )  # type: ignore[call-arg]
         try:
             if offset != (given.offset is not None):
                 raise InputError("it must have an offset exactly when the training rows have one")
@@ -91,10 +92,8 @@ class Monitor:
         """An observer that adds the scores to each iteration's counters before this one sees them."""
 
         def observe(progress: Progress) -> object:
-            iteration = progress.metric.iteration
-            if iteration <= _EVERY or iteration % (1 << (iteration.bit_length() - 7)) == 0:
-                scores = self.scores(progress.solution())
-                progress.metric.counters.update({f"validation_{name}": scores[name] for name in scores})
+            scores = self.scores(progress.solution())
+            progress.metric.counters.update({f"validation_{name}": scores[name] for name in scores})
             return observer and observer(progress)
 
         return observe
@@ -127,7 +126,7 @@ def _codes(y: Any, classes: list[Any], names: Names) -> Array:
     if (row := int(codes.argmin())) >= 0 and codes[row] < 0:
         known = ", ".join(map(repr, classes[:8])) + ", ..." * (len(classes) > 8)
         raise InputError(
-            f"{names.role('target')} is {y[row : row + 1].tolist()[0]!r:.60} in row {names.row(row)} (rows count "
-            f"from 0), which is not one of the training classes ({known}); give both sets the same labels"
+            f"{names.role('target')} is {y[row : row + 1].tolist()[0]!r:.60} in row {names.row(row)} "
+            f"(rows count from 0), which is not one of the training classes ({known}); use the same labels"
         )
     return codes

@@ -1,0 +1,57 @@
+"""Batches from datasets, as files and data frames give them."""
+
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from optserve.batching.batches import batch
+from optserve.batching.results import BatchResult
+from optserve.errors import InputError
+from optserve.fitting import requested
+from optserve.models.base import Model
+
+if TYPE_CHECKING:
+    from optserve.data import Dataset, Design, Roles
+
+
+def fit_batch(source: Any, *, group_by: str | int, **keywords: Any) -> BatchResult:
+    """`batch` on a file, a data frame or a `data.Dataset`, with the keywords of `fit`.
+
+    All groups have the same features: levels and the means that fill gaps are those of the whole table.
+    """
+    from optserve.data.groups import set_aside
+
+    dataset, roles, model, left = requested(source, "linear", keywords)
+    return batch_of(dataset, set_aside(dataset.description, roles, group_by), model, group_by, **left)
+
+
+def batch_of(
+    dataset: "Dataset", roles: "Roles", model: Model, group_by: str | int, **keywords: Any
+) -> BatchResult:
+    from optserve.data.groups import Groups
+
+    groups, design = Groups.of(dataset, group_by), _design(dataset, roles)
+    own = {item.name: getattr(model, item.name) for item in fields(model)}
+    rows = {"weights": design.weights, "offset": design.offset, "names": design.names}
+    found = batch(design.X, design.y, groups.codes[design.rows], **rows, **own, **keywords)
+    found = found.among(groups.labels, "every row was left out, as it lacks the target or another value")
+    return replace(found, group_by=groups.column, warnings=[*design.warnings, *found.warnings])
+
+
+def _design(dataset: "Dataset", roles: "Roles") -> "Design":
+    """An exposure with no logarithm becomes an offset that is not finite, which fails only its group."""
+    from optserve.data.roles import column_name
+
+    try:
+        return dataset.design(roles)
+    except InputError as error:
+        if error.field != "exposure" or roles.exposure is None or roles.formula is not None:
+            raise
+    name = column_name(dataset.description, "exposure", roles.exposure)
+    design = dataset.design(replace(roles, exposure=None, exclude=(*(roles.exclude or ()), name)))
+    with np.errstate(all="ignore"):
+        offset = np.log(dataset.numbers(name, design.rows)) + (
+            0.0 if design.offset is None else design.offset
+        )
+    return replace(design, offset=offset, encoder=replace(design.encoder, offset=f"log({name})"))

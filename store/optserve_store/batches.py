@@ -1,0 +1,137 @@
+"""Batches: one linear model for each value of a column, which a worker writes to one Parquet file."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+from sqlalchemy import Select, exists
+
+from optserve import InputError
+from optserve.batching.batches import check as check_model
+from optserve.data import Description
+from optserve_store import cancelling, datasets, leases, outputs, planning, rows, tables, webhooks
+from optserve_store.errors import Conflict
+from optserve_store.planning import Planned
+from optserve_store.rows import Idempotency, Page, Work
+from optserve_store.sections import Column, Section
+from optserve_store.spec import JobSpec, ProblemSpec, SolverSpec, StopSpec
+from optserve_store.store import Store
+from optserve_store.tables import UNFINISHED, State, batches
+from optserve_store.tags import Labels
+from optserve_store.webhooks import WebhookSpec
+
+MOST_FEATURES = 10_000  # Each is a column of the file.
+
+
+class BatchSpec(Section):
+    dataset: str = Field(description="A dataset's id. The batch waits if it is still being parsed.")
+    group_by: Column = Field(description="The column whose values each get a model.")
+    problem: ProblemSpec
+    solver: SolverSpec = Field(default_factory=SolverSpec)
+    stop: StopSpec = Field(
+        default_factory=StopSpec, description="max_seconds is for all the groups together."
+    )
+    labels: Labels = Field(default_factory=dict)
+    webhook: WebhookSpec | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            check_model(self.problem.to_model())
+        except InputError as error:
+            raise InputError(str(error), field=f"problem.{error.field}") from None
+        if self.solver.start is not None:
+            raise InputError("a batch takes no start; leave it out", field="solver.start")
+        return self
+
+    def to_job(self) -> JobSpec:
+        """What each group would be asked as a job of its own."""
+        return JobSpec(dataset=self.dataset, problem=self.problem, solver=self.solver, stop=self.stop)
+
+    def stored(self) -> dict[str, Any]:
+        job = self.to_job().stored()
+        return self.model_dump(exclude={"webhook"}) | {
+            name: job[name] for name in ("problem", "solver", "stop")
+        }
+
+
+@dataclass(frozen=True)
+class Batch(Work):
+    dataset_id: str
+    spec: dict[str, Any]
+    progress: dict[str, Any] | None
+    result: dict[str, Any] | None
+    output: str | None
+    output_bytes: int | None
+
+
+def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | None]:
+    """Refuse a batch that cannot run. There is no plan yet while its dataset is being parsed."""
+    dataset = datasets.usable(store, spec.dataset)
+    if dataset.description is None:
+        return dataset, None
+    description = Description.from_json(dataset.description)
+    planned = planning.plan(spec.to_job(), None, description, store.settings.max_features, spec.group_by)
+    if planned.columns > MOST_FEATURES:
+        message = (
+            f"{planned.columns:,} features are more than a batch's limit of {MOST_FEATURES:,}; use fewer"
+        )
+        raise InputError(message, field="problem.features")
+    return dataset, planned
+
+
+def submit(store: Store, spec: BatchSpec, idempotency_key: str | None) -> Batch:
+    once = Idempotency.of(idempotency_key, spec.model_dump())
+    if (row := rows.replay(store.database, batches, once)) is None:
+        webhooks.check(store.settings, spec.webhook)
+        check(store, spec)
+        id = rows.new_id("batch")
+        along = partial(webhooks.add, subject=id, spec=spec.webhook)
+        row = rows.create(
+            store.database, batches, once, along, id=id, dataset_id=spec.dataset, spec=spec.stored()
+        )
+        store.broker.wake(row["pool"])
+    return Batch(**row)
+
+
+def get(store: Store, id: str) -> Batch:
+    with store.database.read() as db:
+        return Batch(**rows.find(db, batches, id))
+
+
+def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Batch]:
+    """Newest first, among those whose columns have the given values."""
+    filters = [batches.c[column] == value for column, value in equal.items() if value is not None]
+    with store.database.read() as db:
+        found = [Batch(**row) for row in rows.newest_first(db, batches, limit, after, *filters)]
+    return Page.cut(found, limit, lambda batch: batch.id)
+
+
+def cancel(store: Store, id: str) -> Batch:
+    with store.database.write() as db:
+        cancelling.request(db, batches, id)
+    return get(store, id)
+
+
+def remove(store: Store, id: str) -> None:
+    outputs.remove(store, batches, id)
+    with store.database.write() as db:
+        webhooks.forget(db, id)
+
+
+def output(batch: Batch) -> tuple[str, int]:
+    """The file's key and size."""
+    if batch.output is None or batch.output_bytes is None:
+        why = batch.error if batch.state == State.FAILED else None
+        advice = why or ("it has no file" if batch.ended else "wait for it with `Prefer: wait=60`")
+        raise Conflict(f"the batch is {batch.state}: {advice}")
+    return batch.output, batch.output_bytes
+
+
+@cache
+def next_in_line(pool: str) -> Select[str]:
+    parsing = exists().where(
+        tables.datasets.c.id == batches.c.dataset_id, tables.datasets.c.state.in_(UNFINISHED)
+    )
+    return leases.next_in_line(batches, pool, ~parsing)
