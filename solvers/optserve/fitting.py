@@ -11,7 +11,7 @@ from optserve.results import Result
 from optserve.solving import solve
 
 if TYPE_CHECKING:
-    from optserve.data import Counts, Design, Encoder
+    from optserve.data import Counts, Dataset, Design, Encoder, Roles
     from optserve.models.base import Model
     from optserve.predicting.predictor import Predictions, Predictor
 
@@ -68,6 +68,14 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
 
 def prepared(source: Any, kind: str, keywords: dict[str, Any]) -> tuple["Design", "Model", dict[str, Any]]:
     """The design and the model that these keywords ask for, and the keywords that are left."""
+    dataset, roles, model, left = requested(source, kind, keywords)
+    return dataset.design(roles), model, left
+
+
+def requested(
+    source: Any, kind: str, keywords: dict[str, Any]
+) -> tuple["Dataset", "Roles", "Model", dict[str, Any]]:
+    """Like `prepared`, but with the design still to be made."""
     from optserve.data import Dataset, ReadOptions, Roles, load
     from optserve.data.encoding import formulas
     from optserve.data.roles import REQUESTED
@@ -82,4 +90,4 @@ def prepared(source: Any, kind: str, keywords: dict[str, Any]) -> tuple["Design"
     model = catalog.model(kind, taken(of_model) | formulas.implied(roles.formula))
     if not isinstance(source, Dataset):
         source = load(source, **taken(["limits", "like", *(item.name for item in fields(ReadOptions))]))
-    return source.design(roles.for_model(model)), model, left
+    return source, roles.for_model(model), model, left

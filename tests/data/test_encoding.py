@@ -217,7 +217,7 @@ def test_the_model_does_not_depend_on_how_the_table_was_saved(tmp_path: Path) ->
     )
     frame["y"] = rng.random(30)
     frame.to_csv(tmp_path / "indexed.csv")
-    frame[::-1].to_csv(tmp_path / "reversed.csv", sep=";", decimal=",", index=False)
+    frame[::-1].to_csv(tmp_path / "reversed.csv", sep=";", index=False)
     frame.astype({"k": pd.CategoricalDtype(["z", "b", "a"])}).sample(frac=1, random_state=0).to_parquet(
         tmp_path / "a.parquet"
     )

@@ -1,6 +1,7 @@
 """Which column plays which part in a fit. Checked against the description alone, before any job runs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
@@ -63,7 +64,8 @@ class Roles:
 
     def __post_init__(self) -> None:
         for role in ROW_ROLES:
-            object.__setattr__(self, role, _key(role, getattr(self, role)))
+            if (key := getattr(self, role)) is not None:
+                object.__setattr__(self, role, _key(role, key))
         for role in ("features", "exclude", "categorical"):
             if (keys := getattr(self, role)) is not None:
                 keys = [keys] if isinstance(keys, str) or not np.iterable(keys) else keys
@@ -90,17 +92,18 @@ class Roles:
         )
 
 
-def _key(role: str, key: object) -> Any:
-    if isinstance(key, str | None):
+def _key(role: str, key: object) -> ColumnKey:
+    if isinstance(key, str):
         return key
     if isinstance(key, Integral) and not isinstance(key, bool):
         return int(key)
     raise InputError(f"{role} takes a column's name or position, not {type(key).__name__}", field=role)
 
 
-def _references(given: Any) -> tuple[tuple[str, Any], ...]:
-    if isinstance(given, Mapping | tuple) and all(np.isscalar(v) or v is None for v in dict(given).values()):
-        return tuple(dict(given).items())
+def _references(given: Any) -> tuple[tuple[ColumnKey, Any], ...]:
+    with suppress(TypeError, ValueError):
+        if all(np.isscalar(level) or level is None for level in dict(given).values()):
+            return tuple((_key("reference", key), level) for key, level in dict(given).items())
     raise InputError(
         'reference must give a level for each column, as in {"Region": "R82"}', field="reference"
     )
@@ -189,6 +192,13 @@ def check_roles(description: Description, roles: Roles) -> Selection:
     chosen = Selection(*size, target, classes, weights, offset, exposure, listed, left_out)
     is_encoded = roles.categorical or roles.reference or roles.formula is not None
     return _of_table(claims, roles, chosen) if description.table or is_encoded else chosen
+
+
+def column_name(description: Description, field: str, key: ColumnKey) -> str:
+    """Of the column or the stored vector that a request names in `field`."""
+    if description.vector(key) is not None:
+        return str(key)
+    return description.name(_Claims(description).find(field, _key(field, key)))
 
 
 def _with_formula(description: Description, roles: Roles, formula: formulas.Formula) -> Roles:
