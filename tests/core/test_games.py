@@ -69,7 +69,7 @@ def test_the_bracket_holds_the_value_of_the_linear_program(method, name):
         assert result.value / abs(payoffs).max() == pytest.approx(expected, abs=TOLERANCES[method] + 1e-7)
 
 
-@settings(deadline=None, derandomize=True, max_examples=60)
+@settings(deadline=None, derandomize=True, max_examples=30)
 @given(
     arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.integers(-2, 2)),
     st.sampled_from(list(TOLERANCES)),

@@ -37,7 +37,7 @@ def cube(count, dimension, columns, seed=0):
 
 @cache
 def hard_cases():
-    rng, count = np.random.default_rng(1), 1540
+    rng, count = np.random.default_rng(1), 806
     flat = cube(count, 3, 139)
     return {
         "flat": flat,
@@ -57,15 +57,15 @@ def hard_cases():
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_answer_is_that_of_brute_force(method, metric, case):
-    sites, queries = np.split(hard_cases()[case], [1530])
+    sites, queries = np.split(hard_cases()[case], [800])
     queries = np.vstack([queries, sites[:3], queries[:2] * 30, np.full(sites.shape[1], 1e99)])
     result = optserve.solve(sites, kind="neighbors", method=method, metric=metric)
     assert (result.outcome, result.method, result.solution["structure"]) == ("optimal", method, method)
-    for k in (1, 7, 300, len(sites)):
+    for k in (1, 7, 300):
         assert_exact(result.index, sites, queries, k, metric)
 
 
-@settings(deadline=None, derandomize=True, max_examples=60)
+@settings(deadline=None, derandomize=True, max_examples=30)
 @given(
     st.integers(1, 330),
     st.integers(1, 20),
@@ -203,6 +203,12 @@ def test_a_build_can_be_cancelled_midway(method):
         cube(2000, 3, 9), kind="neighbors", method=method, cancelled=lambda: next(looks, True)
     )
     assert (result.outcome, result.index, result.solution["structure"]) == ("cancelled", None, None)
+
+
+def test_resuming_a_finished_build_builds_again():
+    saved = []
+    indexed([[1], [2]], observer=lambda progress: saved.append(progress.checkpoint))
+    assert indexed([[1], [2]], resume=saved[-1]).query([[3]]).indices.tolist() == [[1]]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """The sampling tools keep to their means and variances."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import pdist
 
+import optserve
 from optserve import InputError, sampling
 from optserve.sampling.kernels import accumulate_squares, pick
 
@@ -78,6 +82,13 @@ def test_a_projection_keeps_distances():
     assert projected.shape == (40, 185)
     assert (abs((pdist(projected) / pdist(A)) ** 2 - 1) <= 0.4).mean() > 0.99
     assert_allclose(sampling.project(A[:3], 185, seed=0), projected[:3])
+
+
+def test_the_manual_s_recipe_for_projection_brackets_the_margin():
+    page, names = (Path(__file__).parents[2] / "docs/methods/sampling.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    margin = optserve.solve(names["A"], kind="max_margin").margin
+    assert 0.8 * margin < names["low"] <= margin <= names["high"] < 1.1 * margin
 
 
 @settings(deadline=None, derandomize=True, max_examples=50)

@@ -1,10 +1,16 @@
 """Games and neighbours, through HTTP."""
 
 import io
+import weakref
 
 import numpy as np
 import pytest
 
+import optserve
+from optserve_store import indexes
+from optserve_store.blobs import Blobs
+from optserve_store.errors import NotFound
+from tests.service.backing import eventually
 from tests.service.conftest import embedded_only
 
 NEIGHBORS = {"kind": "neighbors"}
@@ -89,3 +95,21 @@ def test_bad_queries_are_refused_by_name(client):
         assert (reply.status_code, words in reply.json()["detail"]) == (422, True), reply.text
     unbuilt = client.submit(sites, NEIGHBORS, stop={"max_iterations": 0})
     assert query(client, unbuilt, points=[[1, 2]]).status_code == 409
+
+
+def test_an_index_in_a_bucket_is_mapped_and_let_go_when_its_job_is_gone(bucket, store, tmp_path, monkeypatch):
+    index = optserve.solve([[1], [-1], [5]], kind="neighbors").index
+    indexes.publish(Blobs("s3://lake/blobs", tmp_path / "cache"), indexes.prefix("job_gone", 1), index)
+    store.blobs = Blobs("s3://lake/blobs")
+    monkeypatch.setattr(indexes, "LOOK_SECONDS", 0.5)
+
+    mapped = indexes.mapped(store, "job_gone", 1)
+
+    assert mapped.query([[4]], 2).indices.tolist() == [[2, 0]]
+    assert not list((tmp_path / "cache").rglob("*.npy"))
+    kept = weakref.ref(mapped)
+    del mapped
+    eventually(lambda: kept() is None)
+    indexes.remove(store, "job_gone", {"problem": NEIGHBORS})
+    with pytest.raises(NotFound, match="deleted"):
+        indexes.mapped(store, "job_gone", 1)

@@ -1,16 +1,13 @@
 """Nearest neighbours, as they are asked for."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from optserve import spec
-from optserve.comm import Comm
 from optserve.errors import InputError
 from optserve.matrices import Matrix
-from optserve.models.base import Model
+from optserve.models.matrix_only import MatrixOnly
 from optserve.neighbors import metrics
 from optserve.problems.base import Problem
-from optserve.problems.entries import refuse_roles
 from optserve.problems.neighbors import Indexing, NeighborTraits
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
@@ -20,7 +17,7 @@ MOST_ZEROS = 2**29  # That sparse sites may gain by being stored densely: 4 GiB.
 
 
 @dataclass(frozen=True)
-class NeighborsModel(Model):
+class NeighborsModel(MatrixOnly):
     """An index of the rows, which finds any point's nearest rows exactly."""
 
     name = "neighbors"
@@ -40,17 +37,8 @@ class NeighborsModel(Model):
         if not callable(self.metric):
             spec.choice("metric", self.metric, metrics.NAMES)
 
-    @classmethod
-    def examples(cls) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        return [({}, {})]
-
-    @property
-    def target(self) -> None:
-        return None
-
     def traits(self, shape: Shape) -> Traits:
-        if shape.nodes > 1:
-            raise InputError("an index is built on one node; use the cpu pool", field="nodes")
+        self.check_nodes(shape)
         if shape.columns > MOST_COLUMNS or shape.rows * shape.columns - shape.entries > MOST_ZEROS:
             raise InputError(
                 f"{shape.rows:,} sites of {shape.columns:,} columns are too wide for an index, which is "
@@ -60,17 +48,7 @@ class NeighborsModel(Model):
             )
         return NeighborTraits(self.name, 0, shape, convex=True, function=callable(self.metric))
 
-    def problem(
-        self,
-        matrix: Matrix,
-        y: Any,
-        *,
-        weights: Any = None,
-        offset: Any = None,
-        names: Names | None = None,
-        comm: Comm | None = None,
-    ) -> Problem:
-        refuse_roles(self.name, y=y, weights=weights, offset=offset)
+    def bound(self, matrix: Matrix, names: Names | None) -> Problem:
         # Refused before the dense copy is made.
         self.traits(Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length)))
         return Indexing(metrics.prepared(matrix.source(), self.metric, "X", names), self.metric)

@@ -43,17 +43,13 @@ class Cells:
     def filled(
         cls, points: NDArray[Any], frame: Frame, members: Members, low: Floats, high: Floats, watch: Watch
     ) -> Self:
-        entries = np.empty(
-            (len(members), _padded(frame), members.shape[1]), np.float32 if frame.absolute else np.int16
-        )
+        shape = len(members), _padded(frame), members.shape[1]
+        entries = np.empty(shape, np.float32 if frame.absolute else np.int16)
         units, squares = np.empty((2, *members.shape), np.float32)
         for cell, rows in enumerate(members):
             watch()
             coded, units[cell], squares[cell] = _coded(frame.locate(points[rows]).coordinates, frame)
-            laid = (
-                coded.T if frame.absolute else coded.view(np.int32).reshape(-1, PANEL, coded.shape[1] // 2).mT
-            )
-            entries[cell] = np.ascontiguousarray(laid).view(entries.dtype).reshape(entries.shape[1:])
+            entries[cell] = coded.T if frame.absolute else _in_panels(coded)
         return cls(frame, members, low, high, entries, units, squares)
 
     def batch(self, k: int) -> int:
@@ -64,10 +60,8 @@ class Cells:
         frame, (count, k), (cells, size) = self.frame, search.nearest.distances.shape, self.members.shape
         coordinates, outline, slack = frame.locate(search.queries)
         entries, units, squares = _coded(coordinates, frame)
-        queries, sites = (
-            Coded(entries, -2 * units, squares),
-            Coded(*map(frozen, (self.entries, self.units, self.squares))),
-        )
+        queries = Coded(entries, -2 * units, squares)
+        sites = Coded(*map(frozen, (self.entries, self.units, self.squares)))
         rule = Filter(frame.scale, frame.stretch, frame.sum_error, frame.whole, slack, squares)
         waiting = np.empty((count, _room(k)), np.float32), np.empty((count, _room(k)), np.int32)
         gaps, shares = box_gaps(outline, self.low, self.high, frame.absolute), [1.0]
@@ -84,6 +78,12 @@ class Cells:
             visits = scan(search, rule, pending, queries, sites, frozen(self.members), gaps, share, *scratch)
             search.counts[1] += visits * size * frame.width
         search.counts[1] += 2 * count * self.low.size
+
+
+def _in_panels(coded: NDArray[np.int16]) -> NDArray[np.int16]:
+    """A cell's sites in the order in which `tiles.score_tile` reads them."""
+    pairs = coded.view(np.int32).reshape(-1, PANEL, coded.shape[1] // 2)
+    return np.ascontiguousarray(pairs.mT).view(np.int16).reshape(coded.T.shape)
 
 
 def _room(k: int) -> int:
@@ -122,7 +122,8 @@ def partitioned(
     members = np.full((math.ceil(len(sites) / size), size), -1, np.int32)
     if not frame.outline.size:
         members.flat[: len(sites)] = sites
-        return members, *np.empty((2, 0, len(members)), np.float32)
+        no_boxes = np.empty((0, len(members)), np.float32)
+        return members, no_boxes, no_boxes
     parts, step = [], _BLOCK // points.shape[1] + 1
     for first in range(0, len(sites), step):
         watch()

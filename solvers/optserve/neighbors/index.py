@@ -64,7 +64,8 @@ class Index:
             raise InputError(
                 f"k is {k:,}, but there are only {count:,} sites; ask for at most {count:,}", field="k"
             )
-        points = points.tocsr() if sparse.issparse(points) else numbers(points, "points", "points")
+        is_sparse = sparse.issparse(points)
+        points = points.tocsr() if is_sparse else numbers(points, "points", "points")
         if points.ndim != 2 or points.shape[1] != width or points.dtype.kind == "c":
             raise InputError(
                 f"points must be a list of rows of {width:,} real numbers, like the sites, not "
@@ -155,7 +156,7 @@ class Index:
         if any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; name a new folder", field="folder")
         cells = {name: value for name, value in vars(self.cells).items() if name != "frame"}
-        parts = {"points": self.points, "metric": self.metric, "estimates": self.estimates}
+        parts: dict[str, Any] = {"points": self.points, "metric": self.metric, "estimates": self.estimates}
         parts |= cells | vars(self.cells.frame) | (self.lists._asdict() if self.lists else {})
         arrays = [name for name, value in parts.items() if isinstance(value, np.ndarray)]
         for name in arrays:

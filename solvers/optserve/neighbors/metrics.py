@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from optserve.arrays import Array, frozen
 from optserve.errors import InputError
@@ -22,9 +21,8 @@ def prepared(values: Any, metric: Metric, field: str, names: Names | None = None
     """A checked, dense, read-only copy. Angles are compared by the chords between points of length 1."""
     largest_entry(values, field, names)
     dtype = np.float32 if values.dtype == np.float32 and metric in ("euclidean", "manhattan") else np.float64
-    points = (
-        values.astype(dtype).toarray("C") if sparse.issparse(values) else np.array(values, dtype, order="C")
-    )
+    dense = isinstance(values, np.ndarray)
+    points = np.array(values, dtype, order="C") if dense else values.astype(dtype).toarray("C")
     if metric == "angular":
         sizes = np.maximum(points.max(axis=1), -points.min(axis=1))
         if not sizes.all():

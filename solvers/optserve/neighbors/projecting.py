@@ -66,7 +66,7 @@ def _nanoseconds(frame: Frame, boxes: int, scored: float, measured: float) -> fl
     Like `optserve.costs`, these are fixed, and only their ratios matter.
     """
     width = len(frame.center)
-    mapping = 0.05 * (frame.basis.size + frame.outline.size) + 3 * width + 1000
+    mapping: float = 0.05 * (frame.basis.size + frame.outline.size) + 3 * width + 1000
     scoring = scored * (frame.width * (0.05 if frame.absolute else 0.011) + 0.2)
     return (
         mapping

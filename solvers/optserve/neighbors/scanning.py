@@ -193,14 +193,13 @@ def _scanner(score: Callable[..., None]) -> Callable[..., int]:
                     score(queries, rows, count, sites, cell, scores)
                 for row in range(count):
                     query = rows[row]
-                    before, limit = (
-                        pending.counts[query],
-                        _limit(rule, search.absolute, query, pending.reach[query]),
-                    )
+                    before = pending.counts[query]
+                    limit = _limit(rule, search.absolute, query, pending.reach[query])
                     for first in range(0, size, CHUNK):
                         passing = within(scores, row * size + first, limit)
                         if passing:
                             _collect(pending, query, passing, scores, row, members, cell, first)
+                    # Scores alone tighten the reach cheaply. Sites are measured only to make room.
                     if pending.counts[query] > max(before, many):
                         for effort in range(least, 3):
                             if effort == 0 or pending.counts[query] > room - size:

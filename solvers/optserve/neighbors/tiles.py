@@ -21,7 +21,7 @@ class _Vectors:
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.builder = builder
-        self.arrays = [
+        self.arrays: list[Any] = [
             context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else None
             for kind, value in zip(signature.args, values, strict=True)
         ]

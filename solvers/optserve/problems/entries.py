@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from optserve.errors import InputError
 from optserve.spec import Names
@@ -22,7 +21,7 @@ def largest_entry(values: Any, field: str = "X", names: Names | None = None) -> 
     """The greatest absolute value in an array or a sparse matrix. NaN and huge entries are refused."""
     if not values.shape[1]:
         raise InputError(f"{field} has no columns", field=field)
-    flat, largest = values.data if sparse.issparse(values) else values.ravel(order="K"), 0.0
+    flat, largest = values.ravel(order="K") if isinstance(values, np.ndarray) else values.data, 0.0
     for first in range(0, len(flat), _CHUNK):
         chunk = flat[first : first + _CHUNK]
         size = max(float(chunk.max()), -float(chunk.min()))
@@ -33,7 +32,7 @@ def largest_entry(values: Any, field: str = "X", names: Names | None = None) -> 
 
 
 def _out_of_range(values: Any, field: str, names: Names) -> InputError:
-    if sparse.issparse(values):
+    if not isinstance(values, np.ndarray):
         stored = values.tocoo()
         at = np.argmin(abs(stored.data) <= np.float64(LARGEST))
         row, column = stored.row[at], stored.col[at]

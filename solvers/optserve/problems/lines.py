@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from optserve.arrays import Indices, frozen
 
@@ -23,7 +22,7 @@ class Lines(NamedTuple):
 
 def lines_of(matrix: Any, *, copy: bool) -> tuple[Lines, Lines, int]:
     """The rows, the columns, and the number of copies made. With `copy`, each line is in one piece."""
-    if sparse.issparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         return _compressed(matrix), _compressed(matrix.tocsc()), 1
     if matrix.flags.f_contiguous and not matrix.flags.c_contiguous:
         columns, rows, copies = lines_of(matrix.T, copy=copy)

@@ -35,6 +35,7 @@ class Indexing(Bracketed[Bracket]):
     def __init__(self, points: NDArray[Any], metric: Metric) -> None:
         self.builder, self.work, self.rows = Builder(points, metric, self._watch), Work(), len(points)
         self.work.prepare(points.size)
+        self._about: dict[str, Any] = {"structure": None, "intrinsic_dimension": None}
 
     def _watch(self) -> None:
         if self.late():
@@ -46,7 +47,7 @@ class Indexing(Bracketed[Bracket]):
         return self.builder.intrinsic_dimension(np.random.default_rng(0))
 
     def built(self, index: Index) -> Bracket:
-        self.intrinsic_dimension  # noqa: B018 (measured now, while the build can still be broken off)
+        self._about = {"structure": index.structure, "intrinsic_dimension": self.intrinsic_dimension}
         self.index = index
         self.work.read_entries(self.builder.entries_read, index.points.size)
         return self.evaluate(self.start())
@@ -59,14 +60,8 @@ class Indexing(Bracketed[Bracket]):
 
     def answer(self, upper: Bracket, lower: Bracket) -> dict[str, Any]:
         metric, (sites, dimensions) = self.builder.metric, self.builder.points.shape
-        index = self.index if upper.objective == 0 else None
-        return {
-            "metric": "function" if callable(metric) else metric,
-            "sites": sites,
-            "dimensions": dimensions,
-            "structure": index and index.structure,
-            "intrinsic_dimension": index and self.intrinsic_dimension,
-        }
+        named = "function" if callable(metric) else metric
+        return {"metric": named, "sites": sites, "dimensions": dimensions, **self._about}
 
     def variables(self, solution: Mapping[str, Any]) -> Array:
         raise InputError("an index is built afresh, and takes no start", field="start")

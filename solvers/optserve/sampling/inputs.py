@@ -15,14 +15,15 @@ Seed = int | Generator | None
 
 def operand(values: Any, name: str, dimensions: tuple[int, ...] = (2,)) -> Any:
     """An array or a sparse array with one of these numbers of dimensions."""
-    array = values if sparse.issparse(values) else numbers(values, name, name)
+    is_sparse = sparse.issparse(values)
+    array = values if is_sparse else numbers(values, name, name)
     if array.ndim not in dimensions or array.dtype.kind == "c" or 0 in array.shape:
         wanted = " or ".join(map(str, dimensions))
         raise InputError(
             f"{name} must hold real numbers in {wanted} dimensions, not {array.dtype} of shape {array.shape}",
             field=name,
         )
-    if sparse.issparse(array):
+    if is_sparse:
         return sparse.csc_array(array) if array.format == "csc" else sparse.csr_array(array)
     return array
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import sparse
 
 from optserve import spec
 from optserve.arrays import Array
@@ -33,7 +32,7 @@ class L2Sampler:
 def l2_sampler(x: Any, name: str = "x") -> L2Sampler:
     """The rows of a matrix x share their draws, which go by the norms of its columns."""
     x = operand(x, name, (1, 2))
-    x = finite(np.array(x.toarray() if sparse.issparse(x) else x, np.float64), name)
+    x = finite(np.array(x if isinstance(x, np.ndarray) else x.toarray(), np.float64), name)
     # Squares of the entries themselves could overflow or vanish.
     squares = np.atleast_2d(np.square(x / (abs(x).max() or 1.0))).sum(axis=0)
     return L2Sampler(x, squares / (squares.sum() or 1.0))
@@ -84,7 +83,7 @@ def _drawn(chances: Array, samples: int, rng: Generator) -> tuple[NDArray[np.int
 
 
 def _row_norms(matrix: Any, name: str) -> Array:
-    if sparse.issparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         squares = matrix.astype(np.float64).power(2).sum(axis=1)
     else:
         squares = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from optserve import spec
 from optserve.arrays import Array
@@ -25,7 +24,7 @@ def project(A: Any, width: int, seed: Seed = None) -> Array:
     G depends only on its shape and the seed, so further rows can be projected to match.
     """
     A, rng, width = operand(A, "A"), generator(seed), spec.whole("width", width, least=1)
-    A = A.tocsc() if sparse.issparse(A) else A
+    A = A if isinstance(A, np.ndarray) else A.tocsc()
     projected, step = np.zeros((A.shape[0], width)), max(_BLOCK // width, 1)
     for first in range(0, A.shape[1], step):
         columns = A[:, first : first + step]

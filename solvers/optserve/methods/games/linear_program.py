@@ -11,7 +11,7 @@ from optserve.arrays import Array
 from optserve.factors import Cholesky, cholesky
 from optserve.matrices import as_matrix
 from optserve.methods.base import Method, State, Stuck
-from optserve.problems.base import Undecided
+from optserve.problems.base import Point, Undecided
 from optserve.problems.game import Game, Play
 from optserve.spec import Traits
 
@@ -72,7 +72,7 @@ class LinearProgram(Method[Game, Interior]):
         return _begun(problem, state.iterate, state.proven, state.zooms + 1)
 
 
-def _begun(problem: Game, iterate: Play | Array, proven: float, zooms: int) -> Interior:
+def _begun(problem: Game, iterate: Point | Array, proven: float, zooms: int) -> Interior:
     unit, levels = problem.largest * _ZOOM**zooms, problem.start()
     state = Interior(iterate, proven - unit, unit, levels, levels, zooms, proven)
     return replace(state, slacks=np.full(len(levels), 1 + abs(_Program(problem, state).skew(levels)).max()))

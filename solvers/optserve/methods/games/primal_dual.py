@@ -105,6 +105,6 @@ def _projected(point: Array) -> Array:
     """The nearest strategy."""
     point = point - point.max()
     falling = -np.sort(-point[point > -1])
-    strategy = np.maximum(point - ((falling.cumsum() - 1) / np.arange(1, len(falling) + 1)).max(), 0)
+    strategy: Array = np.maximum(point - ((falling.cumsum() - 1) / np.arange(1, len(falling) + 1)).max(), 0)
     strategy /= strategy.sum()
     return strategy

@@ -74,4 +74,5 @@ class RoundedGame(Game):
         self.work.read_entries(read, self.entries)
         task = partial(_combination if combine else _product, lines, strategy.astype(np.float32))
         parts: list[Any] = threads.split(task, len(lines), read / 4)
-        return (added(parts) if combine else np.concatenate(parts)).astype(float) * (self.largest / _LEVELS)
+        levels: Array = (added(parts) if combine else np.concatenate(parts)).astype(np.float64)
+        return levels * (self.largest / _LEVELS)
