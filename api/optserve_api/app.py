@@ -22,6 +22,7 @@ from optserve_api.jobs.events import router as events
 from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
+from optserve_api.paths.routes import router as paths
 from optserve_api.pools.routes import router as pools
 from optserve_api.predictions.exports import router as exports
 from optserve_api.predictions.inline import router as inline_predictions
@@ -37,6 +38,7 @@ ROUTERS = (
     datasets,
     jobs,
     traces,
+    paths,
     events,
     queries,
     inline_predictions,

@@ -2,6 +2,7 @@
 
 from optserve.batching.batches import batch
 from optserve.batching.results import BatchResult
+from optserve.batching.tables import fit_batch
 from optserve.checkpoints import Checkpoint
 from optserve.comm import Comm
 from optserve.comparing.comparison import Comparison
@@ -22,6 +23,7 @@ from optserve.spec import Names, Traits
 from optserve.streams import Stream
 from optserve.tuning.paths import path
 from optserve.tuning.results import PathResult
+from optserve.tuning.tables import fit_path
 from optserve.tuning.validation import Validation
 from optserve.warming import warm_up
 
@@ -54,6 +56,8 @@ __all__ = [
     "batch",
     "compare",
     "fit",
+    "fit_batch",
+    "fit_path",
     "grade",
     "needs",
     "path",

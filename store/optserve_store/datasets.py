@@ -23,7 +23,10 @@ from optserve_store.tables import UNFINISHED, State, datasets
 SOURCE_FILE = "file"
 
 # In a query of jobs: the job's dataset has not ended, so the job has to wait.
-BEING_PARSED = exists().where(datasets.c.id == tables.jobs.c.dataset_id, datasets.c.state.in_(UNFINISHED))
+BEING_PARSED = exists().where(
+    datasets.c.id.in_([tables.jobs.c.dataset_id, tables.jobs.c.validation_id]),
+    datasets.c.state.in_(UNFINISHED),
+)
 
 
 @dataclass(frozen=True)
@@ -155,7 +158,11 @@ def page(store: Store, limit: int, after: str | None, sha256: str | None = None)
 def remove(store: Store, id: str) -> None:
     """Delete a dataset that no unfinished work needs. Jobs that have ended keep their results."""
     works = (table.c for table in tables.metadata.sorted_tables if "state" in table.c)
-    needs = [datasets.c.like_id, *(work.dataset_id for work in works if "dataset_id" in work)]
+    needs = [
+        datasets.c.like_id,
+        tables.jobs.c.validation_id,
+        *(work.dataset_id for work in works if "dataset_id" in work),
+    ]
     with store.database.write() as db:
         find(db, id)
         for column in needs:

@@ -44,6 +44,7 @@ class Job(Work):
     result: dict[str, Any] | None
     comparison_id: str | None
     timed: bool
+    validation_id: str | None
     waiting: str | None = None
 
     @property
@@ -64,6 +65,8 @@ class Glance(NamedTuple):
 def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Dataset, Planned | None]:
     """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
     dataset = datasets.usable(store, spec.dataset)
+    if spec.validation is not None:
+        datasets.usable(store, spec.validation, "validation")
     if dataset.description is None:
         return dataset, None
     description = Description.from_json(dataset.description)
@@ -141,6 +144,7 @@ def add(db: Connection, spec: JobSpec, start: Start | None, tags: Iterable[str] 
 def _columns(spec: JobSpec) -> dict[str, Any]:
     return {
         "dataset_id": spec.dataset,
+        "validation_id": spec.validation,
         "pool": spec.pool,
         "nodes": spec.nodes,
         "spec": spec.stored(),

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from optserve import InputError, catalog
 from optserve.data import Description, FeatureNames, Roles, Selection, check_roles
+from optserve.data.groups import set_aside
 from optserve.models.base import Model
 from optserve.models.linear import LinearModel
 from optserve.plans import Plan
 from optserve.spec import Shape
 from optserve_store import starts
+from optserve_store.sections import Column
 from optserve_store.spec import JobSpec, ProblemSpec
 from optserve_store.starts import Start
 
@@ -21,21 +23,33 @@ class Planned:
     warnings: list[str]
     plan: Plan
     counted: bool  # False if the plan assumes a number of classes, which only the data can tell.
+    columns: int
 
 
-def plan(spec: JobSpec, start: Start | None, description: Description, max_features: int) -> Planned:
-    """Raises an InputError whose field is the whole path in the request."""
+def plan(
+    spec: JobSpec,
+    start: Start | None,
+    description: Description,
+    max_features: int,
+    group_by: Column | None = None,
+) -> Planned:
+    """Raises an InputError whose field is the whole path in the request. `group_by` is a batch's."""
     try:
-        return _plan(spec, start, description, max_features)
+        return _plan(spec, start, description, max_features, spec.path.group_by if spec.path else group_by)
     except InputError as error:
         if error.field in ("pool", "nodes", "partition"):
             raise
+        if error.field == "group_by":
+            raise InputError(str(error), field="path.group_by" if spec.path else "group_by") from None
         section = "problem" if error.field in ProblemSpec.names() else "solver"
         raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None
 
 
-def _plan(spec: JobSpec, start: Start | None, description: Description, max_features: int) -> Planned:
-    roles = spec.problem.to_roles()
+def _plan(
+    spec: JobSpec, start: Start | None, description: Description, max_features: int, group_by: Column | None
+) -> Planned:
+    roles = set_aside(description, spec.problem.to_roles(), group_by)
+    roles = roles.for_model(spec.path.example(spec.problem.to_model())) if spec.path else roles
     chosen = check_roles(description, roles)
     _check_size(chosen.columns, "features", "renumber the columns that are in use", max_features)
     features = FeatureNames(description, chosen)
@@ -47,14 +61,16 @@ def _plan(spec: JobSpec, start: Start | None, description: Description, max_feat
     _check_shards(spec, chosen)
     counted = model.target != "classes" or chosen.classes is not None
     classes = chosen.classes if model.target == "classes" else None
-    traits = model.traits(
+    traits = (spec.path.example(model) if spec.path else model).traits(
         Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes, spec.nodes)
     )
     _check_size(traits.variables - traits.intercept, "variables", "make the model smaller", max_features)
     warnings: list[str] = []
     if start is not None:
         start, warnings = starts.fitted(start, features, traits, counted=counted)
-    return Planned(roles, model, start, warnings, catalog.plan(spec.solver.to_method(), traits), counted)
+    return Planned(
+        roles, model, start, warnings, catalog.plan(spec.solver.to_method(), traits), counted, chosen.columns
+    )
 
 
 def _check_size(count: int, things: str, advice: str, limit: int) -> None:

@@ -19,6 +19,7 @@ from optserve.spec import Stop, choice, whole
 from optserve_store import by_name
 from optserve_store.sections import HOMES, Column, Section, Whole
 from optserve_store.tags import Labels
+from optserve_store.tuning import PathSpec, check_job
 from optserve_store.webhooks import WebhookSpec
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
@@ -154,7 +155,7 @@ class StopSpec(Section):
         return Stop(tolerance, **self.model_dump(exclude={"tolerance"}))
 
 
-HOMES.update(stop=StopSpec, problem=ProblemSpec, solver=SolverSpec)
+HOMES.update(stop=StopSpec, problem=ProblemSpec, solver=SolverSpec, path=PathSpec)
 
 
 class JobSpec(Section):
@@ -162,6 +163,8 @@ class JobSpec(Section):
     problem: ProblemSpec
     solver: SolverSpec = Field(default_factory=SolverSpec)
     stop: StopSpec = Field(default_factory=StopSpec)
+    path: PathSpec | None = None
+    validation: str | None = Field(None, description="The id of a dataset on which to score the iterates.")
     pool: str = Field("cpu", json_schema_extra={"enum": ["cpu", "cluster"]})
     nodes: Whole = Field(1, description="In the cluster pool, the number of ranks. A host may run several.")
     partition: str = Field(
@@ -182,6 +185,7 @@ class JobSpec(Section):
             raise InputError(
                 "a job in the cpu pool runs on one node; for more, set pool to 'cluster'", field="nodes"
             )
+        check_job(self)
         return self
 
     def to_stop(self) -> Stop:

@@ -105,6 +105,7 @@ jobs = _work_table(
     # The comparison that made it, and whether it is one of its runs, which share no cores.
     Column("comparison_id", Text),
     Column("timed", Boolean, nullable=False, server_default=false()),
+    Column("validation_id", Text),
     Index(None, "dataset_id", "id"),
     Index(None, "comparison_id", "state"),
     Index(None, "timed", "state", "id"),
@@ -133,6 +134,25 @@ predictions = _work_table(
     Column("counts", Document),
     Column("output", Text),
     Column("output_bytes", BigInteger),
+)
+
+batches = _work_table(
+    "batches",
+    Column("dataset_id", Text, nullable=False),
+    Column("spec", Document, nullable=False),
+    Column("progress", Document),
+    Column("result", Document),
+    Column("output", Text),
+    Column("output_bytes", BigInteger),
+)
+
+# The points of a job's path, with its overview at position -1.
+path_points = Table(
+    "path_points",
+    metadata,
+    _job_id(),
+    Column("position", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 metrics = Table(

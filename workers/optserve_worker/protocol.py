@@ -103,6 +103,7 @@ class Batch:
     labels: tuple[bytes, bytes] | None = None  # The features' names, and their encoder.
     progress: dict[str, Any] | None = None
     checkpoint: tuple[int, str] | None = None  # Its iteration and its blob.
+    path: dict[int, bytes] = field(default_factory=dict)  # The packed points of a job's path.
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ class Progress(BaseModel):
     objective: float | None
     lower_bound: float | None
     gap: float | None = Field(description=GAP)
+    done: int | None = Field(
+        None, description="Of a path: how many fits have been made, the folds' included."
+    )
+    total: int | None = None
 
 
 class Result(BaseModel):
@@ -45,6 +49,8 @@ class Result(BaseModel):
     nodes: int
     relatedness: float | None = Field(None, description="The shards' delta, if it was asked for.")
     resumed_from: int | None = Field(None, description="The checkpoint's iteration, if it went on from one.")
+    path: dict[str, Any] | None = Field(None, description="What a path chose, and how.")
+    validation: dict[str, float] | None = Field(None, description="The solution's held-out metrics.")
     timings: dict[str, float] = Field(
         description="Seconds: queue, load, compile, solve, certificate; on shards, compute, communication."
     )
@@ -60,6 +66,8 @@ class JobReply(BaseModel):
     problem: dict[str, Any]
     solver: dict[str, Any]
     stop: dict[str, Any]
+    path: dict[str, Any] | None = None
+    validation: str | None = None
     pool: str
     nodes: int
     partition: str = Field("random", description="How the rows are divided among the nodes.")

@@ -12,9 +12,10 @@ import standardwebhooks
 from sqlalchemy import Table
 from sqlalchemy.exc import OperationalError
 
+from optserve_api.batches.schemas import BatchReply
 from optserve_api.comparisons.schemas import ComparisonReply
 from optserve_api.jobs.schemas import JobReply
-from optserve_store import jobs, tables, webhooks
+from optserve_store import batches, jobs, tables, webhooks
 from optserve_store.comparisons import findings, lifecycle
 from optserve_store.comparisons.tables import comparisons
 from optserve_store.database import to_json
@@ -32,6 +33,7 @@ GONE = 410
 # By the prefix of their ids: what they are called in a message's type, their table, and their reply.
 SUBJECTS: dict[str, tuple[str, Table, Callable[[Store, str], Any]]] = {
     "job": ("job", tables.jobs, lambda store, id: JobReply.of(jobs.get(store, id))),
+    "batch": ("batch", tables.batches, lambda store, id: BatchReply.of(batches.get(store, id))),
     "cmp": ("comparison", comparisons, lambda store, id: ComparisonReply.whole(findings.report(store, id))),
 }
 

@@ -10,7 +10,7 @@ from scipy import special
 from optserve.arrays import Array
 from optserve.losses.base import Loss
 
-_MEANS = {"identity": np.asarray, "log": np.exp, "logit": special.expit}
+MEANS = {"identity": np.asarray, "log": np.exp, "logit": special.expit}
 
 
 def linear(loss: Loss, solution: Mapping[str, Any], X: Any, offset: Array | None) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def linear(loss: Loss, solution: Mapping[str, Any], X: Any, offset: Array | None
         z = (z.T + offset).T
     if (classes := solution.get("classes")) is None:
         with np.errstate(over="ignore"):
-            return {"predictions": _MEANS[loss.link_name](z)}
+            return {"predictions": MEANS[loss.link_name](z)}
     if z.ndim == 2:
         return {"predictions": labels(classes, z.argmax(axis=1)), "probabilities": special.softmax(z, axis=1)}
     predictions = labels(classes, (z > 0).view(np.uint8))

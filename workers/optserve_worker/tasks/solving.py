@@ -6,10 +6,11 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from optserve import InputError
-from optserve_store import indexes, jobs, leases, starts, tables, tags, trace
+from optserve_store import datasets, indexes, jobs, leases, paths, starts, tables, tags, trace
 from optserve_store.comparisons.lifecycle import advance
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
+from optserve_worker.child.tuning import Tune
 from optserve_worker.protocol import Batch, Done, Solve
 from optserve_worker.tasks.base import Task
 
@@ -18,13 +19,16 @@ class SolveJob(Task):
     table = tables.jobs
     next_in_line = staticmethod(jobs.next_in_line)
 
-    def request(self) -> Solve:
+    def request(self) -> Solve | Tune:
         if self.lease.attempt > 1:
             # The solve starts over, so its trace does too.
             with self.store.database.write() as db:
                 leases.renew(db, self.lease, progress=None)
                 trace.clear(db, self.lease.id)
-        return self.solve()
+        solve, held = self.solve(), self.row["validation_id"]
+        if held is None and self.row["spec"].get("path") is None:
+            return solve
+        return Tune(solve, self._spec().path, held and datasets.get(self.store, held).arrays)
 
     def solve(self) -> Solve:
         spec = self._spec()
@@ -88,3 +92,4 @@ class SolveJob(Task):
             trace.add_labels(db, self.lease.id, *batch.labels)
         trace.add_metrics(db, self.lease.id, batch.metrics, batch.bounds)
         trace.add_iterates(db, self.lease.id, batch.iterates)
+        paths.save(db, self.lease.id, batch.path)
