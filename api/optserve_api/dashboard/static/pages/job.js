@@ -10,6 +10,7 @@ import { heldOut } from "../parts/held-out.js";
 import { methodOf, penalties, status, titleOf } from "../parts/jobs.js";
 import { heading, tags } from "../parts/layout.js";
 import { neighbors } from "../parts/neighbors.js";
+import { regularisationPath } from "../parts/path.js";
 import { plane } from "../parts/plane.js";
 import { scrubber } from "../parts/scrubber.js";
 import { solution } from "../parts/solution.js";
@@ -40,7 +41,7 @@ function panels(view, { problem }) {
     }
     return { elements: [index.element, finder], update };
   }
-  const [scores, picture] = [heldOut(view), plane(view)];
+  const [scores, picture, path] = [heldOut(view), plane(view), regularisationPath(view)];
   const curve = convergence(view, scores.show);
   const named = solution(view, ({ iteration, has_points }) => {
     if (!has_points) return;
@@ -54,9 +55,9 @@ function panels(view, { problem }) {
   curve.element.append(slider.element);
 
   async function update(job) {
-    await Promise.all([curve.update(job), slider.update(job)]);
+    await Promise.all([path.update(job), curve.update(job), slider.update(job)]);
   }
-  return { elements: [picture.element, curve.element, scores.element, named.element], update };
+  return { elements: [path.element, picture.element, curve.element, scores.element, named.element], update };
 }
 
 export default async function jobPage(view) {

@@ -48,6 +48,7 @@ export function convergence(view, seen) {
     metrics = items.map((metric) => ({ ...metric, iterations: metric.iteration }));
     seen(metrics);
     if (!metrics.length) {
+      if (job.progress?.total) return chart.say("The refit is drawn here, once the path has been traced.");
       return chart.say(job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.");
     }
     const measures = [["gap", "Gap"], ["objective", "Objective"]];

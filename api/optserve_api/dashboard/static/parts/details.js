@@ -43,12 +43,12 @@ function fit({ deviance, null_deviance, dispersion, data }) {
   return items.length > 1 && card("The fit", {}, facts(items));
 }
 
-function request(job, known) {
+export function request(job, known) {
   const { dataset, solver: { method, ...settings } } = job;
   const problem = stated(job.problem, known.schema("ProblemSpec"), known.kinds.get(job.problem.kind)?.fields);
   const rest = { ...stated(settings, known.schema("SolverSpec"), known.methods.get(method)?.settings), ...stated(job.stop, known.schema("StopSpec")) };
   const link = h("a", { href: `/datasets/${dataset}` }, nameOf(dataset));
-  return card("The request", { about: "Apart from its defaults." }, facts([["Dataset", link], ...entries(problem), ...entries(rest)]));
+  return card("The request", { about: "Apart from its defaults." }, facts([["Dataset", link], ...entries(problem), ...entries(job.path && stated(job.path, known.schema("PathSpec"))), ...entries(rest)]));
 }
 
 function downloads({ id, problem }, known) {

@@ -1,14 +1,14 @@
 // Metrics on a validation set, along a job's iterates.
 
 import { h, refill } from "../lib/dom.js";
-import { words } from "../lib/format.js";
+import { sentence } from "../lib/format.js";
 import { axis, costAxis, curve, plot } from "../lib/plot.js";
 import { segments } from "./controls.js";
 import { card } from "./layout.js";
 
 export const HELD_OUT = "validation_";
 
-export const metricName = (name) => (name === "auc" ? "AUC" : words(name));
+export const metricName = (name) => (name === "auc" ? "AUC" : name.replaceAll("_", " "));
 
 export function heldOut(view) {
   const chart = plot(view, "The held-out metric along the iterates");
@@ -22,7 +22,7 @@ export function heldOut(view) {
     const names = Object.keys(metrics[0] ?? {}).filter((name) => name.startsWith(HELD_OUT));
     element.hidden = !names.length;
     if (element.hidden) return;
-    const title = (name) => metricName(name.slice(HELD_OUT.length));
+    const title = (name) => sentence(metricName(name.slice(HELD_OUT.length)));
     chosen ??= names[0];
     refill(chooser, segments("Held-out metric", names.map((name) => [name, title(name)]), chosen, (name) => {
       chosen = name;

@@ -6,7 +6,7 @@ import * as format from "../lib/format.js";
 import { badge, tags, when } from "./layout.js";
 
 export const problemName = ({ kind, loss }) => (loss ? format.words(loss) : kind === "mlp" ? "MLP" : format.words(kind));
-export const titleOf = ({ problem, dataset }) => `${problemName(problem)} on ${nameOf(dataset)}`;
+export const titleOf = ({ problem, dataset, path }) => `${problemName(problem)}${path ? " path" : ""} on ${nameOf(dataset)}`;
 
 export const comparisonTitle = ({ name, problem, datasets }) =>
   name ?? `${problemName(problem)} on ${datasets.length > 1 ? `${datasets.length} datasets` : datasets[0].name}`;

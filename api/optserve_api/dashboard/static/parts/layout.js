@@ -29,7 +29,7 @@ export const entries = (object) =>
     .map(([name, value]) => [fieldName(name), format.value(value ?? "")])
     .filter(([, text]) => text !== "");
 
-export const fieldName = (name) => (/^l[12]$/.test(name) ? `${name} penalty` : format.words(name));
+export const fieldName = (name) => format.words(name).replace(/^L([12])$/, "l$1 penalty").replace(/^L([12]) /, "l$1 ");
 
 export const swatch = (colour) => h("span.swatch", { style: { "--colour": colour } });
 

@@ -1,7 +1,7 @@
 // What a page shows while it has nothing else: loading, empty and failed.
 
 import { h } from "../lib/dom.js";
-import { sentence } from "../lib/format.js";
+import { count, plural, sentence } from "../lib/format.js";
 
 export const loading = () => h(".stack", { role: "status", "aria-label": "Loading" }, h(".bone"), h(".bone"), h(".bone"));
 
@@ -12,6 +12,13 @@ export const notice = (tone, title, text) =>
   h(`p.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, title && h("strong", title, " "), text);
 
 export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note", sentence(text)));
+
+/** How far some work has come, if it has said. */
+export function tally(progress, noun) {
+  if (!progress?.total) return notice("busy", "Starting.");
+  const bar = h("progress", { value: progress.done, max: progress.total, "aria-label": "Done so far" });
+  return h(".notice.busy.row.spread", h("strong", `${count(progress.done)} of ${plural(progress.total, noun)} done.`), bar);
+}
 
 export function failure(error, section, retry) {
   if (error.status === undefined) console.error(error);

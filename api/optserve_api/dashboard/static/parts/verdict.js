@@ -3,7 +3,7 @@
 import * as format from "../lib/format.js";
 import { solveSeconds, standing } from "./jobs.js";
 import { figures, toneOf } from "./layout.js";
-import { notice, warnings } from "./states.js";
+import { notice, tally, warnings } from "./states.js";
 
 const HEADLINES = {
   optimal: "Proven optimal.",
@@ -19,10 +19,11 @@ const ENDS = {
   game: [["Value at most", "the column player's guarantee"], ["Value at least", "the row player's guarantee"]],
 };
 
-export function verdict({ state, error, waiting, result, attempt }) {
+export function verdict({ state, error, waiting, progress, result, attempt }) {
   const outcome = result && notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", format.sentence(result.message));
   return [
     error && notice("bad", "The job could not run.", format.sentence(error)),
+    state === "running" && progress?.total > 0 && tally(progress, "fit"),
     waiting && notice("warn", "Waiting for nodes.", format.sentence(waiting)),
     state === "cancelled" && !result && notice("quiet", "Cancelled", "before it had stored an iterate."),
     attempt > 1 && notice("quiet", `Attempt ${attempt}.`, "An earlier one was cut short, and the job went back to the queue."),
