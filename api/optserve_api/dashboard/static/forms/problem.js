@@ -8,7 +8,8 @@ import { fields, hasAny, keepOnly, omit, pick } from "./fields.js";
 const FIRST_SHOWN = 4; // Of a kind's own fields.
 
 /** A first guess, which the form shows and the user changes. */
-export function guess({ table, classes }) {
+export function guess({ state, table, vectors, classes }) {
+  if (state === "ready" && !table.length && !vectors.length) return { kind: "enclosing_ball" };
   const last = table.at(-1);
   const count = last ? last.distinct ?? last.levels : classes;
   const loss = count === 2 ? "logistic" : last?.type === "text" ? "softmax" : "squared";

@@ -24,12 +24,12 @@ export async function repeat(view, seconds, step) {
   }
 }
 
-/** Shows a resource now, and then until it has ended. The server answers at once when it does. */
-export async function follow(view, path, first, show) {
+/** Shows a resource now, and then every so many seconds until it has ended. The server answers at once when it does. */
+export async function follow(view, path, first, show, seconds = 0.6) {
   await show(first);
   if (hasEnded(first)) return;
   repeat(view, 0.05, async () => {
-    const now = await get(path, { wait: 0.6, signal: view.signal });
+    const now = await get(path, { wait: seconds, signal: view.signal });
     await show(now);
     return hasEnded(now);
   });

@@ -8,6 +8,8 @@ import { comparisonTitle, penalties, status } from "../parts/jobs.js";
 import { badge, heading, table } from "../parts/layout.js";
 import { notice, warnings } from "../parts/states.js";
 
+const REFRESH_SECONDS = 2; // Not often, since drawing may take a core from a run that is being timed.
+
 function head(view, comparison) {
   const { id, problem, labels, runs, lower_bound } = comparison;
   const about = [
@@ -55,6 +57,6 @@ export default async function comparisonPage(view) {
     refill(notices, news(comparison));
     refill(runs, runTable(comparison));
     return update(comparison);
-  });
+  }, REFRESH_SECONDS);
   return [top, notices, elements, h("section.card.flush", more(`Every run (${first.runs.length})`, false, runs))];
 }

@@ -35,7 +35,8 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
   const seeded = items.some((item) => item.runs > 1);
   const proven = items.some((item) => item.gap.median !== null);
 
-  function spent({ cost: { median, min, max }, runs, reached }) {
+  function spent({ cost: { median, min, max }, runs, reached, outcomes }) {
+    if (median === null && (outcomes.queued || outcomes.running)) return h("span.soft", "not yet known");
     const spread = reached < runs ? `${reached} of ${runs} runs got there` : `${cost(by, min)} – ${cost(by, max)}`;
     return [median === null ? h("span.soft", "not reached") : h("b", cost(by, median)), runs > 1 && h("small", spread)];
   }
