@@ -5,7 +5,7 @@ import { fieldName } from "../parts/layout.js";
 import { control, isSwitch, options } from "./controls.js";
 
 /** A description, in which `code` stands between backticks. */
-export const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
+const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
 export const pick = (rules, names) => Object.fromEntries(names.filter((name) => name in rules).map((name) => [name, rules[name]]));
 export const omit = (rules, names) => Object.fromEntries(Object.entries(rules).filter(([name]) => !names.includes(name)));

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { token } from "./session.js";
 
 /** A problem document. Its status is 0 if the server did not answer. */
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor({ status = 0, detail = "the server is not answering; check that it is running", field } = {}) {
     super(detail);
     Object.assign(this, { status, field });

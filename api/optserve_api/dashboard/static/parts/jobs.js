@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { badge, tags, when } from "./layout.js";
 
-export const problemName = ({ kind, loss }) => (loss ? format.words(loss) : kind === "mlp" ? "MLP" : format.words(kind));
+const problemName = ({ kind, loss }) => (loss ? format.words(loss) : kind === "mlp" ? "MLP" : format.words(kind));
 export const titleOf = ({ problem, dataset, path }) => `${problemName(problem)}${path ? " path" : ""} on ${nameOf(dataset)}`;
 
 export const comparisonTitle = ({ name, problem, datasets }) =>
