@@ -11,6 +11,7 @@ from optserve_store import indexes
 from optserve_store.blobs import Blobs
 from optserve_store.errors import NotFound
 from tests.service.backing import eventually
+from tests.service.bucket import bucket  # noqa: F401 (fixture)
 from tests.service.conftest import embedded_only
 
 NEIGHBORS = {"kind": "neighbors"}
@@ -97,7 +98,8 @@ def test_bad_queries_are_refused_by_name(client):
     assert query(client, unbuilt, points=[[1, 2]]).status_code == 409
 
 
-def test_an_index_in_a_bucket_is_mapped_and_let_go_when_its_job_is_gone(bucket, store, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("bucket")
+def test_an_index_in_a_bucket_is_let_go_when_its_job_is_gone(store, tmp_path, monkeypatch):
     index = optserve.solve([[1], [-1], [5]], kind="neighbors").index
     indexes.publish(Blobs("s3://lake/blobs", tmp_path / "cache"), indexes.prefix("job_gone", 1), index)
     store.blobs = Blobs("s3://lake/blobs")
