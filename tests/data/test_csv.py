@@ -81,7 +81,12 @@ def test_a_byte_order_mark_does_not_hide_the_first_column() -> None:
 
 def test_a_legacy_encoding_is_found_or_can_be_set() -> None:
     content = "Größe,Länge,y\n1,2,3\n".encode("cp1252")
-    assert stored(content).description.columns == 3
+    assert stored(content).description.name(0) == "Größe"
+    assert stored("año,y\nEspaña,1\nMálaga,2\n".encode("cp1252")).description.name(0) == "año"
+    assert (
+        stored("x,ń\n1,2\n".encode("cp1250"), like=stored(content, encoding="cp1250")).description.name(1)
+        == "ń"
+    )
     assert stored(content, encoding="cp1252").description.name(0) == "Größe"
     assert "set encoding" in refusal(content, encoding="utf-8")
 
@@ -253,3 +258,9 @@ def test_short_cells_are_numbers_just_when_python_says_so(words: list[str]) -> N
         return np.nan
 
     assert_array_equal(Notation(".", None, None).classify(Spans.of(words))[0], list(map(number, words)))
+
+
+@pytest.mark.parametrize("top", ["x;k;on;y\n", "Title\nx;k;on;y\n", ""])
+def test_decimal_commas_in_every_row_are_not_taken_for_separators(top: str) -> None:
+    x, *_, y = cells(stored(top + "0,5;a;False;0,25\n" * 9)).values()
+    assert (x, y) == ([0.5] * 9, [0.25] * 9)

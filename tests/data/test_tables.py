@@ -155,6 +155,7 @@ def test_a_frame_keeps_its_categories_and_not_its_row_numbers() -> None:
 
     assert cells(stored(frame.to_parquet())) == cells(load(frame)) == {"grade": ["3", "1"], "x": [1.5, None]}
     assert cells(load(pd.DataFrame({0: [1, "a", "b", np.nan]}))) == {"0": ["1", "a", "b", None]}
+    assert cells(load({"band": pd.Series(pd.cut([1, 9], [0, 2]))})) == {"band": ["(0.0, 2.0]", None]}
     with pytest.raises(InputError, match="equally long"):
         load({"x": [1], "y": [1, 2]})
 
@@ -320,3 +321,8 @@ def test_good_files_with_some_bytes_changed(which: int, changes: list[tuple[int,
         json.dumps(
             [dataset.description.to_json(), cells(dataset)], allow_nan=False, ensure_ascii=False
         ).encode()
+
+
+def test_columns_that_the_training_file_skipped_keep_their_places() -> None:
+    training = stored("1,2,3\n", column_names=["id", "x", "y"], skip_columns=["id"])
+    assert cells(stored("4,5,6\n", like=training)) == {"x": [5], "y": [6]}

@@ -71,25 +71,32 @@ def read_batches(parts: Parts, folder: Path, opener: Callable[[Source], Batches]
 def _reporting_damage(what: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
         if getattr(error, "errno", None):  # The disk's fault, and not the file's.
             raise
-        cause = str(error).partition("\n")[0][:200]
+        cause = str(error).partition("\n")[0][:200] or "a part of it claims to be larger than memory"
         raise InputError(f"the {what} file is truncated or damaged ({cause}); save it again") from error
 
 
 def _open(source: Source) -> Batches:
     file = source.seekable()
+
+    def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        source.limits.check("decompressed_bytes", 8 * batch.num_rows * batch.num_columns, "the table")
+        return batch
+
     if source.head.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(file)
-        return Batches(reader.schema, map(reader.get_batch, range(reader.num_record_batches)))
+        return Batches(
+            reader.schema, (checked(reader.get_batch(at)) for at in range(reader.num_record_batches))
+        )
     # A stream that was cut between two batches would pass for a shorter one.
     file.seek(-min(len(_END_OF_STREAM), len(source.head)), os.SEEK_END)
     if file.read() != _END_OF_STREAM:
         raise pa.ArrowInvalid("it does not end as a stream does")
     file.seek(0)
     stream = pa.ipc.open_stream(file)
-    return Batches(stream.schema, iter(stream))
+    return Batches(stream.schema, map(checked, stream))
 
 
 def _part(file: Batches, source: Source) -> Part:

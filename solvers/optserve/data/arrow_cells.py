@@ -43,7 +43,7 @@ def is_string(kind: pa.DataType) -> bool:
 def is_cell(kind: pa.DataType) -> bool:
     """Whether a value of this type is one number or one piece of text."""
     if pa.types.is_dictionary(kind):
-        return is_cell(kind.value_type)
+        return is_cell(kind.value_type) and not isinstance(kind.value_type, pa.BaseExtensionType)
     return not (pa.types.is_nested(kind) or pa.types.is_interval(kind) or pa.types.is_run_end_encoded(kind))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from optserve.data.csv_notation import is_number, is_word, number_marks
+from optserve.data.csv_notation import is_number, is_word, number_marks, plain
 from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
@@ -85,27 +85,12 @@ def sniff(head: str, options: ReadOptions, like: Description | None) -> Dialect:
     """`head` is whole lines from the top of the file, or from after `skip_lines`."""
     usual = like.reading if like else {}
     escape = options.escape or _escape(head) or usual.get("escape", '"')
-
-    head = head.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
-    head = head.replace('\\"', '""') if escape == "\\" else head
-    before, given = options.skip_lines or 0, "\t" if options.separator == "tab" else options.separator
+    head, before = plain(head.replace('\\"', '""') if escape == "\\" else head), options.skip_lines or 0
+    given = "\t" if options.separator == "tab" else options.separator
     default = given or usual.get("separator", ",")
-    marks = [mark for mark in SEPARATORS if mark != default and mark in head and not given]
-    samples = {
-        mark: sample(_records(head, mark, before)) for mark in sorted([*marks, default], key=_preference)
-    }
-
-    def rank(mark: str) -> tuple[Any, ...]:
-        score = 0.0 if mark == usual.get("decimal") else _score(samples[mark])
-        is_default = mark == default
-        return (
-            _known_header(samples[mark], like)[0],
-            is_default and bool(usual and score),
-            score,
-            is_default and not score,
-        )
-
-    separator = max(samples, key=rank) if marks else default
+    marks = [given] if given else [mark for mark in SEPARATORS if mark in head or mark == default]
+    samples = {mark: sample(_records(head, mark, before)) for mark in dict.fromkeys([*marks, default])}
+    separator = _best_separator(samples, default, like) if len(samples) > 1 else default
     if like and separator != usual.get("separator"):  # It was saved another way, so its numbers may be too.
         usual = {}
     rows = samples[separator]
@@ -122,8 +107,26 @@ def sniff(head: str, options: ReadOptions, like: Description | None) -> Dialect:
     return replace(dialect, decimal=decimal, thousands=thousands, separator=separator, escape=escape)
 
 
-def _preference(separator: str) -> int:
-    return SEPARATORS.index(separator) if separator in SEPARATORS else -1
+def _best_separator(samples: dict[str, list[Record]], default: str, like: Description | None) -> str:
+    """The one that gives the other dataset's names, or else that dataset's own, or else the best rows."""
+    scores = {mark: _score(rows) for mark, rows in samples.items()}
+    expects_decimal_commas = like is not None and like.reading.get("decimal") == "," and default != ","
+    by_commas = samples.get(",", [])
+    if expects_decimal_commas or any(
+        _explains_commas(samples[mark], by_commas) for mark in samples.keys() - {",", " "}
+    ):
+        scores[","] = 0.0
+
+    def rank(mark: str) -> tuple[int, bool, float, bool]:
+        is_default, score = mark == default, scores[mark]
+        return (
+            _known_header(samples[mark], like)[0],
+            is_default and bool(like and score),
+            score,
+            is_default and not score,
+        )
+
+    return max(samples, key=rank)
 
 
 def line_of(cell: str, rows: Iterable[Record]) -> int:
@@ -149,11 +152,12 @@ def outline(rows: list[Record], width: int, options: ReadOptions, like: Descript
     if has_header:
         names = _header_names(top)[:width]
     elif like and like.table and not options.column_names:
-        names = [*(column.name for column in like.table), *names][:width]
-        if width != like.columns:
+        given = like.reading.get("column_names") or [column.name for column in like.table]
+        names = [*given, *names][:width]
+        if width != len(given):
             warnings.append(
                 f"the file has no header and {width} columns, where the one it is read like has "
-                f"{like.columns}; they are matched from the left, so set column_names if that is wrong"
+                f"{len(given)}; they are matched from the left, so set column_names if that is wrong"
             )
     return Dialect(names, has_header, top.line - 1, top.last_line if has_header else top.line - 1, warnings)
 
@@ -214,6 +218,14 @@ def _score(rows: list[Record]) -> float:
         return 0.0
     cells = [cell for row in rows[-10:] for cell in row.cells[:100]]
     return count / len(rows) + sum(map(is_number, cells)) / len(cells)
+
+
+def _explains_commas(rows: list[Record], by_commas: list[Record]) -> bool:
+    """Whether the commas are inside numbers. A split at them can look as even, and give as many numbers."""
+    length, count = _commonest_length(rows)
+    cells = (cell for row in rows[-SAMPLE_ROWS:] for cell in row.cells[:100])
+    is_as_even = length > 1 and count >= _commonest_length(by_commas)[1]
+    return is_as_even and any("," in cell and is_number(cell) for cell in cells)
 
 
 def _width(rows: list[Record], later: list[list[str]]) -> int:

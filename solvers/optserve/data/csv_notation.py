@@ -20,6 +20,11 @@ _DECIMAL_LINE = {mark: re.compile(rf"\n[-+]?(?=.?\d)\d*[{mark}]\d*(?:[eE][-+]?\d
 _OTHER = {".": ",", ",": "."}
 
 
+def plain(text: str) -> str:
+    """With the typographers' spaces and minus sign, which the kernels also take, made ordinary."""
+    return text.replace("\xa0", " ").replace("\u202f", " ").replace("\u2212", "-")
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 

@@ -18,7 +18,10 @@ _MARKS: dict[bytes, Format] = {
     rb"ARROW1\0|\xff\xff\xff\xff": "arrow",
     rb"\x93NUMPY": "npy",
 }
-_TEXT_MARKS: dict[bytes, Format] = {rb"(?i)\s*%%?MatrixMarket": "mtx", rb"""\s*\{\s*["}]""": "jsonl"}
+_TEXT_MARKS: dict[bytes, Format] = {
+    rb"(?i)\s*%%?MatrixMarket": "mtx",
+    rb"""((#|//|```).*\n)?\s*\{\s*["}]""": "jsonl",
+}
 
 # What the file is, and what to save it as instead.
 _UNSUPPORTED = {

@@ -1,6 +1,7 @@
 """Takes a table from memory: a pandas, Polars or Arrow frame, or a mapping of names to columns."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,16 @@ def to_arrow(frame: Any) -> pa.Table:
 def _column(values: Any, name: object) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Mixed types are read as text would be. NaN and <NA> are then words for a gap.
-        return pa.array([None if cell is None else str(cell) for cell in values], pa.string())
-    except TypeError:
-        raise InputError(f"column {name!r} must be a sequence of values") from None
+    if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) != 1:
+        raise InputError(f"column {name!r} must be a sequence of values")
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        column = pa.array(values, from_pandas=True)
+        if "extension<pandas." not in str(column.type):
+            return column
+    # Mixed types, periods and intervals are read as their text would be. NaN and <NA> are words for a gap.
+    return pa.array(
+        [None if cell is None or str(cell) == "NaT" else str(cell) for cell in values], pa.string()
+    )
 
 
 def save(frame: Any, path: Path) -> None:

@@ -90,6 +90,8 @@ class Parts:
         for name in self.names:
             self.where = name and f"part {name!r}, "
             source = Source(self._path / name, self._scratch, self.options, self.limits, _partition(name))
+            if self.like and not (used := self.like.reading.get("encoding", "utf")).startswith("utf"):
+                source.likely_encoding = used
             with closing(source):
                 if source.head:
                     yield source

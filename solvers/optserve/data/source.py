@@ -24,6 +24,13 @@ T = TypeVar("T")
 # Small enough that a block and its parsed form stay in the processor's cache.
 BLOCK_BYTES = 2**21
 
+# Unicode, and the code pages in which Windows saves text. Rarer ones would fit a short text by chance.
+_USUAL_ENCODINGS = [
+    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
+    *(f"cp{page}" for page in (*range(1250, 1258), 932, 949, 950)),
+    "gb18030",
+]
+
 
 def _read_with(opener: Callable[..., Any], file: io.BufferedIOBase) -> Iterator[bytes]:
     with opener(file) as stream:
@@ -62,6 +69,8 @@ class Source:
 
     `partition` has the columns that the file's place in a folder stands for.
     """
+
+    likely_encoding = "cp1252"
 
     def __init__(
         self, path: Path, scratch: Path, options: ReadOptions, limits: Limits, partition: dict[str, str]
@@ -114,7 +123,7 @@ class Source:
                 yield block
                 if not (block := next(blocks, b"")):
                     return
-            self.encoding = _encoding(block)
+            self.encoding = _encoding(block, self.likely_encoding)
         decoder = codecs.getincrementaldecoder(self.encoding)()
         try:
             yield decoder.decode(block).lstrip("\ufeff").encode(errors="replace")
@@ -164,17 +173,21 @@ class Source:
         return line
 
 
-def _encoding(block: bytes) -> str:
+def _encoding(block: bytes, likely: str) -> str:
     from charset_normalizer import from_bytes
 
     sample = block[:BLOCK_BYTES]
     # A sample cut inside a character would rule out the right encoding.
     while len(block) >= BLOCK_BYTES and not sample[-1:].isascii():
         sample = sample[:-4]
-    match = from_bytes(sample, preemptive_behaviour=False).best()
-    if match is None:
+    matches = from_bytes(sample, preemptive_behaviour=False, cp_isolation=[*_USUAL_ENCODINGS, likely])
+    if (best := matches.best()) is None:
         raise InputError("the file is in no known format; if it is text, set encoding", field="encoding")
-    return "utf_8" if match.encoding == "ascii" else match.encoding
+    if best.encoding.startswith(("utf", "ascii")):
+        return best.encoding.replace("ascii", "utf_8")
+    # A table's few accented letters make sense in several code pages.
+    is_tied = any(likely in each.could_be_from_charset and each.chaos <= best.chaos for each in matches)
+    return likely if is_tied else best.encoding
 
 
 def ahead(blocks: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -12,7 +12,7 @@ import numpy as np
 from optserve.data import layout, levels
 from optserve.data.cell_kernels import EMPTY, FRACTION, INFINITE, LONG, MISSING, TRUTH, WHOLE, WORD
 from optserve.data.cells import Block, Part
-from optserve.data.csv_notation import is_marked_number
+from optserve.data.csv_notation import is_marked_number, plain
 from optserve.data.description import Column, Description
 from optserve.data.parts import Parts
 from optserve.data.source import Source
@@ -107,6 +107,7 @@ class _Table:
         like = self._parts.like
         self._known = {each.name: each for each in like.table if each.missing < like.rows} if like else {}
         self._chosen: dict[str, Type] = {name: column.type for name, column in self._known.items()}
+        self._chosen |= dict.fromkeys(like.reading.get("skip_columns", ()) if like else (), "dropped")
         for option, kind in _TYPE_OPTIONS.items():
             chosen = getattr(self._options, option) or ()
             if unknown := sorted(set(chosen) - set(names)):
@@ -171,7 +172,7 @@ class _Table:
         _, position, cell = min(faults)
         if cell == self._tally.first(position, INFINITE):
             advice = "replace it with a number, or leave the cell empty"
-        elif is_marked_number(cell.text):
+        elif is_marked_number(plain(cell.text)):
             decimal = self._part.reading.get("decimal", ".")
             advice = f"the decimal mark was taken to be {decimal!r}; set decimal or thousands"
         else:
@@ -187,8 +188,12 @@ class _Table:
         if self._kept[0] == 0 and 0 in self._unnamed:
             self._warnings.append("the first column has no name; if it numbers the rows, add 0 to exclude")
         reading = dict(self._part.reading)
+        if not (self._options.encoding or (encoding := reading.get("encoding", "utf")).startswith("utf")):
+            self._warnings.append(f"the text was taken to be {encoding}; if letters are wrong, set encoding")
         if self._options.missing_values is not None:
             reading["missing_values"] = list(self._options.missing_values)
+        if self._options.skip_columns:
+            reading |= {"column_names": self._names, "skip_columns": list(self._options.skip_columns)}
         return Description(
             rows, columns, rows * columns, "dense", reading, table, warnings=(*self._warnings,)
         )
@@ -231,7 +236,7 @@ class _Table:
             )
             return f"{cause}; to read it as numbers, add it to number_columns"
         cause = f"it has cells such as {example!r}"
-        if is_marked_number(example):
+        if is_marked_number(plain(example)):
             return f"{cause}; if those are numbers, set decimal or thousands"
         if _AMOUNT.fullmatch(example):
             return f"{cause}; if those are amounts, save them without the unit"

@@ -17,7 +17,7 @@ import pyarrow.compute as pc  # type: ignore[import-untyped]
 from optserve.data import arrow_cells, layout, table
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.csv_dialect import Record, line_of, outline, sample
-from optserve.data.csv_notation import number_marks
+from optserve.data.csv_notation import number_marks, plain
 from optserve.data.description import Description
 from optserve.data.npz_archive import DAMAGE
 from optserve.data.options import Limits
@@ -165,5 +165,5 @@ def _records(columns: list[pa.Array], skipped: int) -> Iterator[Record]:
             *(column[start : start + 256].fill_null("").to_pylist() for column in columns), strict=True
         )
         for line, row in enumerate(rows, start + 1):
-            if any(cells := list(map(str.strip, row))):
+            if any(cells := [plain(cell).strip() for cell in row]):
                 yield Record(line, line, cells)
