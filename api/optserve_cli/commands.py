@@ -40,7 +40,9 @@ def _session(url: str | None, home: Path | None, as_json: bool = False) -> "Sess
 @app.command(context_settings=OPEN)
 def submit(
     words: Words,
-    output: Annotated[Path | None, typer.Option(help="Write the solution to this JSON file.")] = None,
+    output: Annotated[
+        list[Path] | None, typer.Option(help="A .json file for the solution, or .svg for a path's plot.")
+    ] = None,
     validate_only: Annotated[bool, typer.Option("--validate-only", help="Say what would run.")] = False,
     wait: Wait = True,
     labels: Labels = None,
@@ -55,6 +57,7 @@ def submit(
     \b
       optserve submit a9a.gz --loss logistic --l2 1e-4
       optserve submit sales.csv --target sold --exclude id,date --loss poisson
+      optserve submit sales.csv --target sold --loss poisson --folds 5 --output cv.svg
       optserve submit points.npz --kind enclosing_ball --tolerance 1e-3
 
     FILE may also be a dataset's id, an s3:// URL, or - for stdin. Every field of a job and every option
@@ -64,7 +67,7 @@ def submit(
     The exit code is 0 if the job converged, 3 if it stopped short, and 1 if it could not run.
     """
     with _session(url, home, as_json) as session:
-        session.submit(words, session.extras(labels, webhook), key, wait, output, validate_only)
+        session.submit(words, session.extras(labels, webhook), key, wait, output or [], validate_only)
 
 
 @app.command(context_settings=OPEN)
@@ -99,6 +102,29 @@ def compare(
         session.compare(words, methods or [], session.extras(None, webhook), key, wait, output or [])
 
 
+@app.command(context_settings=OPEN)
+def batch(
+    words: Words,
+    output: Annotated[list[Path] | None, typer.Option(help="A .parquet file for the models.")] = None,
+    wait: Wait = True,
+    labels: Labels = None,
+    webhook: Webhook = None,
+    key: Once = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Fit one model for each value of a column.
+
+    \b
+      optserve batch sales.csv --group-by store --target sold --loss poisson --output models.parquet
+
+    It takes the options of `submit`. The exit code is 0 if every group converged, and 3 if one did not.
+    """
+    with _session(url, home, as_json) as session:
+        session.batch(words, session.extras(labels, webhook), key, wait, output or [])
+
+
 @app.command()
 def jobs(
     state: Annotated[str | None, typer.Option(help="queued, running, finished, failed or cancelled.")] = None,
@@ -121,18 +147,24 @@ def jobs(
 
 
 @app.command()
-def watch(id: str, as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
-    """Follow a job or a comparison, and print its outcome.
+def watch(
+    id: str,
+    output: Annotated[list[Path] | None, typer.Option(help="As for the command that queued it.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Follow a job, comparison or batch to its outcome.
 
     The exit code is that of `submit`. Ctrl-C leaves it running.
     """
     with _session(url, home, as_json) as session:
-        session.watch(id)
+        session.watch(id, output or [])
 
 
 @app.command()
 def cancel(ids: list[str], as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
-    """Stop jobs or comparisons. They keep what they had reached."""
+    """Stop jobs, comparisons or batches. They keep what they had reached."""
     with _session(url, home, as_json) as session:
         session.cancel(ids)
 

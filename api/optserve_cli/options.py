@@ -53,6 +53,8 @@ class Options:
             texts.append(text)
         elif _types(schema) - {"null"} == {"boolean"}:
             texts.append(rest.pop(0) if rest and rest[0].lower() in _WORDS else "true")
+        elif _part(schema, "properties") and not (rest and rest[0].startswith("{")):
+            texts.append("{}")  # A section that is asked for with its defaults, as in --path.
         elif rest and not rest[0].startswith("--"):
             texts.append(rest.pop(0))
         else:

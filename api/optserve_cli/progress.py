@@ -6,7 +6,7 @@ import time
 from typing import Self
 
 from optserve_cli import terminal
-from optserve_client import Comparison, Job
+from optserve_client import Batch, Comparison, Job
 from optserve_client.connection import Json
 
 LINE_SECONDS = 5.0
@@ -59,8 +59,15 @@ class Bar:
     def uploading(self, sent: int, size: int) -> None:
         self.show(f"uploading, {sent / 1e6:,.0f} of {size / 1e6:,.0f} MB", sent / size)
 
-    def follow(self, job: Job) -> None:
-        """Until the job has ended."""
+    def follow(self, work: Job | Comparison | Batch) -> None:
+        """Until it has ended."""
+        if isinstance(work, Job) and work.json.get("path") is None:
+            self._follow_gap(work)
+        while not work.ended:
+            self.show(*_runs(work) if isinstance(work, Comparison) else _fits(work))
+            work.refresh(LOOK_SECONDS)
+
+    def _follow_gap(self, job: Job) -> None:
         first_gap = None
         for event in job.events():
             if event.name == "job":
@@ -71,16 +78,20 @@ class Bar:
                 metric = event.data
                 first_gap = first_gap or metric["gap"]
                 self.show(_status(metric, job.stop), share_done(metric, first_gap, job.stop))
-            elif event.name == "deleted":
-                job.refresh()  # Raises.
 
-    def follow_runs(self, comparison: Comparison) -> None:
-        while not comparison.ended:
-            runs = comparison.runs
-            ended = sum(run.state not in ("queued", "running") for run in runs)
-            now = (f"; {run.label}: gap {terminal.small(run.gap)}" for run in runs if run.state == "running")
-            self.show(f"{ended} of {len(runs)} runs{next(now, '')}", ended / len(runs))
-            comparison.refresh(LOOK_SECONDS)
+
+def _runs(comparison: Comparison) -> tuple[str, float]:
+    runs = comparison.runs
+    ended = sum(run.state not in ("queued", "running") for run in runs)
+    now = (f"; {run.label}: gap {terminal.small(run.gap)}" for run in runs if run.state == "running")
+    return f"{ended} of {len(runs)} runs{next(now, '')}", ended / len(runs)
+
+
+def _fits(work: Job | Batch) -> tuple[str, float | None]:
+    progress = work.progress or {}
+    if not progress.get("total"):
+        return work.state, None
+    return f"{progress['done']:,} of {progress['total']:,} fits", progress["done"] / progress["total"]
 
 
 def _status(metric: Json, stop: Json) -> str:

@@ -14,6 +14,7 @@ from optserve_cli import options, summaries, terminal
 from optserve_cli.options import Options
 from optserve_cli.progress import Bar
 from optserve_client import (
+    Batch,
     Client,
     Comparison,
     Dataset,
@@ -32,6 +33,9 @@ COULD_NOT_RUN, NOT_CONVERGED, INTERRUPTED = 1, 3, 130
 # The solution of a wider dataset is not fetched only to show a few of its numbers.
 WIDEST_SHOWN = 100_000
 LONGEST_PAGE = 1000
+
+Work = Job | Comparison | Batch
+ENDINGS = {Job: (".json", ".svg"), Comparison: (".csv", ".json", ".svg"), Batch: (".parquet",)}
 
 
 class Session:
@@ -72,11 +76,10 @@ class Session:
         extras: Json,
         key: str | None,
         wait: bool,
-        output: Path | None,
+        outputs: Sequence[Path],
         validate_only: bool,
     ) -> None:
-        if output and not wait:
-            raise InvalidInput("--output needs the result, so leave out --no-wait")
+        _check_outputs(outputs, wait, *ENDINGS[Job])
         dataset, fields = self._request(words, Job.route, key)
         if validate_only:
             plan = self._client.validate(dataset, **fields | extras)
@@ -84,7 +87,7 @@ class Session:
             self._print(plan, [first, *summaries.warned(plan["warnings"])])
             return
         job = self._client.submit(dataset, idempotency_key=key, **fields | extras)
-        self._see_through(job, wait, [output] if output else [])
+        self._see_through(job, wait, outputs)
 
     def compare(
         self,
@@ -95,10 +98,7 @@ class Session:
         wait: bool,
         outputs: Sequence[Path],
     ) -> None:
-        if outputs and not wait:
-            raise InvalidInput("--output needs the result, so leave out --no-wait")
-        if any(path.suffix.lower() not in (".csv", ".json", ".svg") for path in outputs):
-            raise InvalidInput("--output must end in .csv, .json or .svg")
+        _check_outputs(outputs, wait, *ENDINGS[Comparison])
         given = self._options(words, Comparison.route)
         if given.sources and all(_is_id(source, "job") for source in given.sources):
             fields = {"jobs": given.sources, **given.fields(())}
@@ -123,8 +123,20 @@ class Session:
             self._client.compare(wait=False, idempotency_key=key, **fields | extras), wait, outputs
         )
 
-    def watch(self, id: str) -> None:
-        self._conclude(self._follow(self._find(id)), [])
+    def batch(
+        self, words: Sequence[str], extras: Json, key: str | None, wait: bool, outputs: Sequence[Path]
+    ) -> None:
+        _check_outputs(outputs, wait, *ENDINGS[Batch])
+        dataset, fields = self._request(words, Batch.route, key)
+        if "group_by" not in fields:
+            raise InvalidInput("give --group-by, the column whose values each get a model", field="group_by")
+        batch = self._client.submit_batch(dataset, idempotency_key=key, **fields | extras)
+        self._see_through(batch, wait, outputs)
+
+    def watch(self, id: str, outputs: Sequence[Path]) -> None:
+        work = self._find(id)
+        _check_outputs(outputs, True, *ENDINGS[type(work)])
+        self._conclude(self._follow(work), outputs)
 
     def jobs(self, most: int, **filters: Any) -> None:
         jobs = list(islice(self._client.jobs(limit=min(most, LONGEST_PAGE), **filters), most))
@@ -237,39 +249,43 @@ class Session:
             self._note(summaries.heading(dataset, source))
         return dataset
 
-    def _find(self, id: str) -> Job | Comparison:
+    def _find(self, id: str) -> Work:
+        if _is_id(id, "batch"):
+            return self._client.batch(id)
         return self._client.comparison(id) if _is_id(id, "cmp") else self._client.job(id)
 
-    def _see_through(self, work: Job | Comparison, wait: bool, outputs: Sequence[Path]) -> None:
+    def _see_through(self, work: Work, wait: bool, outputs: Sequence[Path]) -> None:
         if not wait:
             self._print(work.json, [work.id])
             return
         try:
-            self._note(f"{work.id}  {self._client.url}{work.route.removeprefix('/v1')}/{work.id}")
+            page = f"  {self._client.url}{work.route.removeprefix('/v1')}/{work.id}"
+            self._note(work.id + page * (not isinstance(work, Batch)))
             self._follow(work)
         except KeyboardInterrupt:
             terminal.note(f"Cancelling {work.id}")
             work.cancel()
         self._conclude(work, outputs)
 
-    def _follow(self, work: Job | Comparison) -> Job | Comparison:
+    def _follow(self, work: Work) -> Work:
         if not work.ended:
             with Bar() as bar:
-                if isinstance(work, Job):
-                    bar.follow(work)
-                else:
-                    bar.follow_runs(work)
+                bar.follow(work)
         return work
 
-    def _conclude(self, work: Job | Comparison, outputs: Sequence[Path]) -> None:
+    def _conclude(self, work: Work, outputs: Sequence[Path]) -> None:
         work.wait()
         if isinstance(work, Comparison):
             for path in outputs:
                 work.save(path)
             self._print(work.json, summaries.of_comparison(work))
+        elif isinstance(work, Batch):
+            for path in outputs if work.result else ():
+                work.download(path)
+            self._print(work.json, summaries.of_batch(work))
         else:
             for path in outputs if work.result else ():
-                path.write_text(json.dumps(work.solution().json))
+                _save(work, path)
             self._print(work.json, [] if self._as_json else self._summary(work))
         if not work.converged:
             sys.exit(NOT_CONVERGED)
@@ -297,6 +313,26 @@ class Session:
             account = error.reply if isinstance(error, Failed) else {"field": getattr(error, "field", None)}
             terminal.say_json({"error": str(error), **account})
         sys.exit(COULD_NOT_RUN)
+
+
+def _save(job: Job, path: Path) -> None:
+    if path.suffix.lower() == ".svg":
+        job.save_path(path, "scores" if (job.json.get("path") or {}).get("folds") else "coefficients")
+    else:
+        path.write_text(json.dumps(job.solution().json))
+
+
+def _check_outputs(paths: Sequence[Path], wait: bool, *endings: str) -> None:
+    """Before the work, which may be long."""
+    for path in paths:
+        if not wait:
+            raise InvalidInput(
+                "--output needs the result; leave out --no-wait, or give it to `optserve watch`"
+            )
+        if path.suffix.lower() not in endings:
+            raise InvalidInput(f"--output must end in {' or '.join(endings)}")
+        if not path.parent.is_dir():
+            raise InvalidInput(f"cannot write {path}: there is no such folder")
 
 
 def _only(given: Options) -> str:

@@ -6,10 +6,11 @@ from heapq import nlargest
 from itertools import repeat
 
 from optserve_cli.terminal import cell, duration, small, table
-from optserve_client import Comparison, Dataset, Grade, Job, Neighbors, Solution
+from optserve_client import Batch, Comparison, Dataset, Grade, Job, Neighbors, Solution
 from optserve_client.connection import Json
 
 SHOWN_COEFFICIENTS = 10
+SHOWN_REMARKS = 5
 INDENT = "  "
 
 
@@ -24,6 +25,16 @@ def of_result(job: Job) -> list[str]:
         rows.append(("lower bound", f"{result.lower_bound:.10g} (proven gap {small(result.gap)})"))
     if result.json.get("gradient_norm") is not None:
         rows.append(("gradient norm", small(result.json["gradient_norm"])))
+    if path := result.json.get("path"):
+        how = (
+            f"{path['chosen_by']} by {path['folds']}-fold {path['metric']}"
+            if path["folds"]
+            else path["chosen_by"]
+        )
+        chosen = (
+            f"l1 {path['l1']:.4g} and l2 {path['l2']:.4g}, point {path['chosen'] + 1} of {path['points']}"
+        )
+        rows.append(("path", f"{path['outcome']}; refitted at {chosen} ({how})"))
     effort = f"{_counted(result.iterations, 'iteration')} in {duration(result.timings['solve'])}"
     return table([*rows, ("method", f"{result.method}, {effort}")], INDENT) + warned(result.warnings)
 
@@ -77,6 +88,19 @@ def _spread(standing: Json) -> str:
     if standing["runs"] == 1 or not standing["reached"]:
         return duration(cost["median"])
     return f"{duration(cost['median'])} ({duration(cost['min'])} to {duration(cost['max'])})"
+
+
+def of_batch(batch: Batch) -> list[str]:
+    if (result := batch.result) is None:
+        return table([("outcome", f"{batch.state}, before it had a result")], INDENT)
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in result["counts"].items())
+    remarks = [
+        (each["group"], each["outcome"], each["message"]) for each in result["remarks"][:SHOWN_REMARKS]
+    ]
+    whole = (
+        f"{INDENT}{_counted(result['groups'], 'group')} in {duration(result['timings']['solve'])}: {counts}"
+    )
+    return [whole, *table(remarks, INDENT), *warned(result["warnings"])]
 
 
 def of_grade(grade: Grade) -> list[str]:

@@ -6,6 +6,7 @@ job = Client().solve("a9a.gz", loss="logistic", l2=1e-4)
 job.result.outcome, job.solution().coefficients
 """
 
+from optserve_client.batches import Batch
 from optserve_client.client import Client
 from optserve_client.comparisons import Comparison, Grade, Run
 from optserve_client.connection import Event
@@ -21,10 +22,11 @@ from optserve_client.errors import (
     Unauthorized,
     Unreachable,
 )
-from optserve_client.jobs import Job, Neighbors, Prediction, Predictions
+from optserve_client.jobs import Job, Neighbors, PenaltyPath, Prediction, Predictions
 from optserve_client.replies import Metric, Result, Solution
 
 __all__ = [
+    "Batch",
     "Client",
     "Comparison",
     "Conflict",
@@ -38,6 +40,7 @@ __all__ = [
     "Neighbors",
     "NotFound",
     "OptserveError",
+    "PenaltyPath",
     "Prediction",
     "Predictions",
     "Refused",

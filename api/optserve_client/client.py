@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from optserve_client import datasets, files
+from optserve_client.batches import Batch
 from optserve_client.comparisons import Comparison, Grade
 from optserve_client.connection import Connection, Json
 from optserve_client.datasets import Dataset
@@ -116,6 +117,22 @@ class Client:
         """The objective and proven gap of any tool's solution: {"coefficients": ..., "intercept": ...}."""
         return self._create(Grade, data, y, read, None, {**fields, "solution": solution}).wait()
 
+    def submit_batch(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        group_by: str | int,
+        read: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Batch:
+        """Queue one fit for each value of the column `group_by`."""
+        return self._create(Batch, data, y, read, idempotency_key, {**fields, "group_by": group_by})
+
+    def batch(self, id: str) -> Batch:
+        return Batch.read(self._connection, id)
+
     def comparison(self, id: str) -> Comparison:
         return Comparison.read(self._connection, id)
 
@@ -157,6 +174,11 @@ class Client:
         dataset = self.upload(*data if isinstance(data, tuple) else [data], **read)
         return {"dataset": dataset, "problem": dataset.roles}
 
+    def _upload_like(self, training: Dataset, data: Any, key: str | None) -> Dataset:
+        data, y = data if isinstance(data, tuple) else (data, None)
+        like = None if datasets.is_dataset(data) else training
+        return self.upload(data, y, like=like, idempotency_key=key)
+
     def _create(
         self, kind: type[R], data: Any, y: Any, read: Mapping[str, Any] | None, key: str | None, fields: Json
     ) -> R:
@@ -172,6 +194,8 @@ class Client:
         if data is not None:
             dataset = datasets.upload(self._connection, data, arrays, read or {}, idempotency_key=key).wait()
             fields = {"dataset": dataset.id, "problem": {}, **dataset.roles, **fields}
+            if (held := fields.get("validation")) is not None:
+                fields["validation"] = self._upload_like(dataset, held, key and f"{key}/validation")
         for name, none in (("lower", -math.inf), ("upper", math.inf)):
             if name in fields:
                 fields[name] = _with_nulls(fields[name], none)

@@ -50,7 +50,7 @@ class Comparison(Work):
         """Write a .json, .csv or .svg file. By default it has everything, or for a plot, the curves."""
         format = Path(to).suffix[1:].lower()
         part = part or ("curves" if format == "svg" else "export")
-        return self._connection.download(self.wait()._path(f"/{part}"), to, format=format, **query)
+        return self._connection.download(self.wait()._route(f"/{part}"), to, format=format, **query)
 
 
 class Grade(Resource):

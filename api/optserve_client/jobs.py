@@ -10,7 +10,7 @@ from typing import Any
 from optserve_client import datasets, files
 from optserve_client.connection import Event, Json
 from optserve_client.errors import InvalidInput, NotFound
-from optserve_client.replies import Metric, Reply, Result, Solution, Work, pages
+from optserve_client.replies import Metric, Output, Reply, Result, Solution, Work, pages
 
 # How long a request may take that a worker has to answer.
 WORKER_SECONDS = 600.0
@@ -31,12 +31,18 @@ class Neighbors(Reply):
     distances: list[list[float]]
 
 
-class Output(Work):
-    """Work that writes a file."""
+class PenaltyPath(Reply):
+    """The lists have an entry for each point, from the largest penalty down."""
 
-    def download(self, to: str | os.PathLike[str]) -> Path:
-        """Wait for the file, and save it."""
-        return self._connection.download(self.wait()._path("/output"), to)
+    _shown = ("outcome", "chosen", "chosen_by", "metric")
+
+    outcome: str
+    chosen: int
+    penalties: list[float]
+    objectives: list[float | None]
+    nonzero: list[int]
+    cv: Json | None
+    curves: list[Json]
 
 
 class Prediction(Output):
@@ -71,7 +77,7 @@ class Job(Work):
 
     def events(self, after: str | None = None) -> Iterator[Event]:
         """Its progress as it happens, from the start or after the event with this id."""
-        for event in self._connection.events(self._path("/events"), after):
+        for event in self._connection.events(self._route("/events"), after):
             if event.name in ("job", "end"):
                 self.json = event.data
             yield event
@@ -83,15 +89,26 @@ class Job(Work):
     def metrics(self, max_points: int | None = None) -> list[Metric]:
         """Every iteration so far, or this many with the first and the last."""
         return [
-            Metric(item) for item in pages(self._connection, self._path("/metrics"), max_points=max_points)
+            Metric(item) for item in pages(self._connection, self._route("/metrics"), max_points=max_points)
         ]
 
     def iterates(self) -> list[int]:
         """The iterations whose iterates are stored."""
-        return list(pages(self._connection, self._path("/iterates")))
+        return list(pages(self._connection, self._route("/iterates")))
 
     def iterate(self, iteration: int) -> Solution:
         return Solution(self._call("GET", f"/iterates/{iteration:d}"))
+
+    def path(self, **query: Any) -> PenaltyPath:
+        """The regularisation path, with its cross-validation, of a job that was given `path` or `folds`."""
+        return PenaltyPath(self.wait()._call("GET", "/path", query=query))
+
+    def path_point(self, position: int) -> Solution:
+        return Solution(self.wait()._call("GET", f"/path/{position:d}"))
+
+    def save_path(self, to: str | os.PathLike[str], plot: str | None = None, **query: Any) -> Path:
+        """Write an SVG plot of the path's `coefficients` or `scores`."""
+        return self._connection.download(self.wait()._route("/path"), to, format="svg", plot=plot, **query)
 
     def predict(self, data: Any, *, read: Mapping[str, Any] | None = None, **fields: Any) -> Predictions:
         """For a list of rows, each {column: value}, or for anything that `Client.upload` takes."""
@@ -116,7 +133,7 @@ class Job(Work):
 
     def export(self, format: str = "json", **query: Any) -> bytes:
         """The model as self-contained JSON, as a SQL expression, or as Parquet."""
-        path = self.wait()._path("/export")
+        path = self.wait()._route("/export")
         return self._connection.send("GET", path, query={"format": format, **query}).content
 
     def query(self, points: Any, k: int = 1) -> Neighbors:

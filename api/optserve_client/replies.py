@@ -1,7 +1,9 @@
 """The server's replies. Every field is an attribute, also those that are not declared here."""
 
+import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 from urllib.parse import quote
 
@@ -121,11 +123,11 @@ class Resource(Reply):
     def delete(self) -> None:
         self._call("DELETE")
 
-    def _path(self, part: str = "") -> str:
+    def _route(self, part: str = "") -> str:
         return f"{self.route}/{self.id}{part}"
 
     def _call(self, method: str, part: str = "", **options: Any) -> Json:
-        return self._connection.call(method, self._path(part), **options)
+        return self._connection.call(method, self._route(part), **options)
 
 
 class Work(Resource):
@@ -141,6 +143,14 @@ class Work(Resource):
         except KeyboardInterrupt:
             self.cancel()
             raise
+
+
+class Output(Work):
+    """Work that writes a file."""
+
+    def download(self, to: str | os.PathLike[str]) -> Path:
+        """Wait for the file, and save it."""
+        return self._connection.download(self.wait()._route("/output"), to)
 
 
 def pages(connection: Connection, path: str, /, **query: Any) -> Iterator[Any]:

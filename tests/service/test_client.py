@@ -122,6 +122,15 @@ def test_predictions_are_the_same_however_the_rows_are_given(server: Client) -> 
     assert job.predict(new.to_csv().encode()).predictions == pytest.approx([22, 4.75])
 
 
+def test_a_path_is_chosen_from_by_arrays_that_are_held_out(server: Client) -> None:
+    job = server.solve(X, Y, loss="squared", penalties=[9, 0.5, 0.1], validation=(X, 1.9 * X[:, 0]))
+
+    path = job.path()
+
+    assert (path.penalties, path.chosen) == ([9, 0.5, 0.1], 1)
+    assert job.path_point(1).coefficients == pytest.approx([1.9], rel=1e-3)
+
+
 def test_a_query_of_many_points_goes_in_pieces(server: Client) -> None:
     job = server.solve({"a": [0, 10], "b": [0, 0]}, kind="neighbors")
     points = np.linspace(0, 9, 10_001)

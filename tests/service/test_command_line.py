@@ -55,6 +55,7 @@ def test_submit_prints_a_summary_and_can_save_the_solution(optserve: Command) ->
         (("--method", "gd", "--max-iterations", "0"), 3, "iteration_limit"),
         (("--l2", "-1"), 1, "problem.l2"),
         (("--C", "1"), 1, "1 / (C * rows)"),
+        (("--output", "none/w.json"), 1, "no such folder"),
         (("--max-iteration", "1"), 1, "did you mean --max-iterations"),
         (("--l2",), 1, "--l2 needs a value"),
         (("other.csv",), 1, "give one file"),
@@ -159,6 +160,28 @@ def test_a_model_is_graded_used_and_exported(optserve: Command) -> None:
     )
     assert Path("p.parquet").read_bytes().startswith(b"PAR1")
     assert '"x"' in optserve("export", id, "--format", "sql").stdout
+
+
+def test_a_path_is_cross_validated_and_plotted(optserve: Command) -> None:
+    Path("held.csv").write_text("y,x\n4,2.5\n7,3.5\n")
+
+    folded = optserve("submit", "b.csv", *FIT, "--folds", "2", "--points", "5", "--output", "cv.svg")
+    held = optserve("submit", "--path", "b.csv", *FIT, "--validation", "held.csv", "--json")
+
+    assert re.search(r"path +optimal; .* of 5 \(best by 2-fold loss\)", folded.stdout)
+    assert "<svg" in Path("cv.svg").read_text()
+    assert (held.exit_code, json.loads(held.stdout)["result"]["path"]["chosen_by"]) == (0, "validation")
+
+
+def test_a_batch_with_a_group_that_fails_says_so(optserve: Command) -> None:
+    Path("g.csv").write_text("g,x,y\na,1,0\na,2,1\nb,1,1\nb,2,1\n")
+    fit = "--group-by g --target y --loss logistic --l2 1 --output m.parquet"
+
+    done = optserve("batch", "g.csv", *fit.split())
+
+    assert done.exit_code == 3
+    assert re.search(r"2 groups.*\n +b +failed", done.stdout)
+    assert Path("m.parquet").read_bytes().startswith(b"PAR1")
 
 
 def test_neighbours_are_found_for_a_file_of_points(optserve: Command) -> None:
