@@ -81,7 +81,7 @@ def flag(name: str) -> str:
 
 def solvers(texts: Sequence[str], form: Form) -> list[Json]:
     """From `gd,fista:restart=false:seed=2`, or from JSON. `form` is that of a job."""
-    found = []
+    found: list[Json] = []
     for text in texts:
         if isinstance(parsed := _literal(text), dict | list):
             found += parsed if isinstance(parsed, list) else [parsed]

@@ -170,7 +170,7 @@ class Session:
             return
         is_remote = output is not None and output.startswith("s3://")
         fields = {"format": "parquet" if str(output).lower().endswith(".parquet") else "csv", **fields}
-        prediction = job.predict_file(dataset, **fields, **({"url": output} if is_remote else {})).attend()
+        prediction = job.predict_file(dataset, **fields | {"url": output if is_remote else None}).attend()
         for line in summaries.warned(prediction.warnings):
             terminal.note(line)
         if output is None:

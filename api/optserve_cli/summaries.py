@@ -143,7 +143,7 @@ def of_jobs(jobs: Iterable[Job]) -> list[str]:
     )
 
 
-def _job_row(job: Job) -> tuple[str, ...]:
+def _job_row(job: Job) -> tuple[object, ...]:
     result, latest = job.result, job.json["result"] or job.progress or {}
     return (
         job.id,

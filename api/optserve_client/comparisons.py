@@ -41,8 +41,18 @@ class Comparison(Work):
         """Whether every run has."""
         return all(run.outcome in ("optimal", "stationary") for run in self.runs)
 
-    def read_part(self, part: str, **query: Any) -> list[Json]:
-        """The items of `curves`, `ranking` or `profile`, such as ("ranking", by="passes")."""
+    def curves(self) -> list[Json]:
+        """One for each of `runs`, along every axis."""
+        return self._items("curves")
+
+    def ranked(self, by: str, accuracy: float | None = None) -> list[Json]:
+        """Like `ranking`, by another cost, such as "passes", or to another accuracy."""
+        return self._items("ranking", by=by, accuracy=accuracy)
+
+    def profile(self, by: str = "seconds", accuracy: float | None = None) -> list[Json]:
+        return self._items("profile", by=by, accuracy=accuracy)
+
+    def _items(self, part: str, **query: Any) -> list[Json]:
         items: list[Json] = self._call("GET", f"/{part}", query=query)["items"]
         return items
 
@@ -53,11 +63,21 @@ class Comparison(Work):
         return self._connection.download(self.wait()._route(f"/{part}"), to, format=format, **query)
 
 
+class Verdict(Reply):
+    """The true gap is from `least_gap` to `gap`."""
+
+    objective: float
+    lower_bound: float | None
+    gap: float | None
+    least_gap: float | None
+    message: str
+    warnings: list[str]
+
+
 class Grade(Resource):
     route = "/v1/grades"
     _shown = ("id", "state", "result")
 
     @property
-    def result(self) -> Any:
-        """Its `objective`, `lower_bound` and `gap`, once it has ended."""
-        return self.json["result"] and Reply(self.json["result"])
+    def result(self) -> Verdict:
+        return Verdict(self.wait().json["result"])

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from optserve_client.errors import InvalidInput
 
@@ -124,7 +124,7 @@ def _opened(data: Any) -> Iterator[IO[bytes]]:
     elif isinstance(data, io.IOBase):
         # It is read more than once, and may be a pipe.
         with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as copy:
-            shutil.copyfileobj(data, copy)
+            shutil.copyfileobj(cast("IO[bytes]", data), copy)
             yield copy
     else:
         try:

@@ -69,7 +69,7 @@ class Job(Work):
     @property
     def result(self) -> Result | None:
         """None until the job has ended, and if it failed or was cancelled before it began."""
-        return self.json["result"] and Result(self.json["result"])  # type: ignore[no-any-return]
+        return Result(self.json["result"]) if self.json["result"] else None
 
     @property
     def converged(self) -> bool:

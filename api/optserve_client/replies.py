@@ -81,7 +81,7 @@ class Resource(Reply):
     """Something on the server that ends sooner or later."""
 
     route: ClassVar[str]
-    _shown = ("id", "state")
+    _shown: ClassVar[tuple[str, ...]] = ("id", "state")
 
     id: str
     state: str

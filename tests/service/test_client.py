@@ -131,6 +131,15 @@ def test_a_path_is_chosen_from_by_arrays_that_are_held_out(server: Client) -> No
     assert job.path_point(1).coefficients == pytest.approx([1.9], rel=1e-3)
 
 
+def test_several_datasets_are_compared(server: Client) -> None:
+    several = [(X, Y), (pd.DataFrame({"x": [1, 2, 4, 9]}), Y)]
+
+    comparison = server.compare(datasets=several, loss="squared", solvers=["gd", {"method": "agd"}])
+
+    assert len(comparison.runs) == len(comparison.curves()) == len(comparison.ranked("passes")) == 4
+    assert [line["shares"][-1] for line in comparison.profile("iterations")] == [1, 1]
+
+
 def test_a_query_of_many_points_goes_in_pieces(server: Client) -> None:
     job = server.solve({"a": [0, 10], "b": [0, 0]}, kind="neighbors")
     points = np.linspace(0, 9, 10_001)

@@ -1,7 +1,7 @@
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Row
 
 from optserve.results import Outcome
 from optserve_api.common import Moment
@@ -140,7 +140,7 @@ class Metric(BaseModel):
     gap: float | None = Field(description="Against the best lower bound that the job has proven so far.")
 
 
-def metric_item(row: Row[Any], lower_bound: float | None) -> dict[str, Any]:
+def metric_item(row: Sequence[Any], lower_bound: float | None) -> dict[str, Any]:
     """A `Metric` as plain data: they come by the thousand, and a model takes several times as long."""
     iteration, seconds, objective, scale, counters = row[1:6]
     gap = trace.gap_of(objective, scale, lower_bound)
