@@ -1,4 +1,4 @@
-"""The commands that talk to a server. They load `session`, which does the work, only when they run."""
+"""The commands that talk to a server. Each loads what it needs when it runs, so that --help is quick."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -66,8 +66,12 @@ def submit(
 
     The exit code is 0 if the job converged, 3 if it stopped short, and 1 if it could not run.
     """
+    from optserve_cli import fitting
+
     with _session(url, home, as_json) as session:
-        session.submit(words, session.extras(labels, webhook), key, wait, output or [], validate_only)
+        fitting.submit(
+            session, words, fitting.extras(labels, webhook), key, wait, output or [], validate_only
+        )
 
 
 @app.command(context_settings=OPEN)
@@ -98,8 +102,10 @@ def compare(
 
     It takes the options of `submit`. The exit code is 0 if every run converged, and 3 if one did not.
     """
+    from optserve_cli import fitting
+
     with _session(url, home, as_json) as session:
-        session.compare(words, methods or [], session.extras(None, webhook), key, wait, output or [])
+        fitting.compare(session, words, methods or [], fitting.extras(None, webhook), key, wait, output or [])
 
 
 @app.command(context_settings=OPEN)
@@ -121,8 +127,10 @@ def batch(
 
     It takes the options of `submit`. The exit code is 0 if every group converged, and 3 if one did not.
     """
+    from optserve_cli import fitting
+
     with _session(url, home, as_json) as session:
-        session.batch(words, session.extras(labels, webhook), key, wait, output or [])
+        fitting.batch(session, words, fitting.extras(labels, webhook), key, wait, output or [])
 
 
 @app.command()
@@ -141,9 +149,13 @@ def jobs(
     home: Home = None,
 ) -> None:
     """List jobs, newest first."""
+    from optserve_cli import fitting
+
     problem = {"dataset": dataset, "kind": kind, "loss": loss}
     with _session(url, home, as_json) as session:
-        session.jobs(limit, state=state, outcome=outcome, method=method, pool=pool, label=labels, **problem)
+        fitting.jobs(
+            session, limit, state=state, outcome=outcome, method=method, pool=pool, label=labels, **problem
+        )
 
 
 @app.command()
@@ -158,22 +170,28 @@ def watch(
 
     The exit code is that of `submit`. Ctrl-C leaves it running.
     """
+    from optserve_cli import fitting
+
     with _session(url, home, as_json) as session:
-        session.watch(id, output or [])
+        fitting.watch(session, id, output or [])
 
 
 @app.command()
 def cancel(ids: list[str], as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
     """Stop jobs, comparisons or batches. They keep what they had reached."""
+    from optserve_cli import fitting
+
     with _session(url, home, as_json) as session:
-        session.cancel(ids)
+        fitting.cancel(session, ids)
 
 
 @app.command(context_settings=OPEN)
 def upload(words: Words, as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
     """Upload a file, and see how it was read."""
+    from optserve_cli import looking
+
     with _session(url, home, as_json) as session:
-        session.upload(words)
+        looking.upload(session, words)
 
 
 @app.command(context_settings=OPEN)
@@ -194,8 +212,10 @@ def predict(
 
     --keep copies columns to the output, and --iteration chooses a stored iterate.
     """
+    from optserve_cli import using
+
     with _session(url, home, as_json) as session:
-        session.predict(job, words, output)
+        using.predict(session, job, words, output)
 
 
 @app.command()
@@ -210,8 +230,10 @@ def export(
     home: Home = None,
 ) -> None:
     """Write a job's model as JSON, SQL or Parquet."""
+    from optserve_cli import using
+
     with _session(url, home) as session:
-        session.export(job, format, output, iteration)
+        using.export(session, job, format, output, iteration)
 
 
 @app.command(context_settings=OPEN)
@@ -227,8 +249,10 @@ def grade(
     \b
       optserve grade a9a.gz --loss logistic --l2 1e-4 --solution theirs.json
     """
+    from optserve_cli import using
+
     with _session(url, home, as_json) as session:
-        session.grade(words, solution)
+        using.grade(session, words, solution)
 
 
 @app.command(context_settings=OPEN)
@@ -245,8 +269,10 @@ def query(
     The job is of the kind neighbors, and the file has the points. It prints CSV, with a line for each
     neighbour of each point; both are counted from 0.
     """
+    from optserve_cli import using
+
     with _session(url, home, as_json) as session:
-        session.query(job, words, k)
+        using.query(session, job, words, k)
 
 
 @app.command()
@@ -256,5 +282,7 @@ def options(
     home: Home = None,
 ) -> None:
     """List the options that the server takes."""
+    from optserve_cli import looking
+
     with _session(url, home) as session:
-        session.options(name)
+        looking.list_options(session, name)

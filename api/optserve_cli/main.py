@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from optserve_cli import commands
+from optserve_cli import commands, terminal
 from optserve_cli.commands import Home
 
 app = typer.Typer(
@@ -122,7 +122,7 @@ def list_keys(home: Home = None) -> None:
         for key in keys.list_all(open_database(home)):
             created = datetime.fromtimestamp(key.created_at, UTC)
             state = "revoked" if key.revoked_at else "active"
-            typer.echo(f"{key.id}  {created:%Y-%m-%d %H:%M}  {state:7}  {key.name}")
+            terminal.say(f"{key.id}  {created:%Y-%m-%d %H:%M}  {state:7}  {key.name}")
 
 
 @keys_app.command("revoke")

@@ -32,6 +32,13 @@ class Options:
             else:
                 self.sources.append(word)
 
+    @property
+    def source(self) -> str:
+        if len(self.sources) != 1:
+            found = f", not {len(self.sources)}: {' '.join(self.sources)}" if self.sources else ""
+            raise InvalidInput(f"give one file{found}")
+        return self.sources[0]
+
     def read(self) -> Json:
         return _values(self._reading, self._read, ())
 
