@@ -12,13 +12,7 @@ from typing import Any
 from optserve_cli import options, summaries, terminal
 from optserve_cli.progress import Bar
 from optserve_cli.session import Session, columns
-from optserve_client import (
-    Batch,
-    Comparison,
-    InvalidInput,
-    Job,
-    NotFound,
-)
+from optserve_client import Batch, Comparison, InvalidInput, Job, NotFound
 from optserve_client.connection import Json
 
 NOT_CONVERGED = 3
@@ -76,7 +70,7 @@ def compare(
         names = [Path(source).name for source in given.sources]
         names = names if len(set(names)) == len(names) else given.sources
         labelled = [
-            each if name == each.id else {"dataset": each, "label": name}
+            each if name == each.id else {"dataset": each, "label": terminal.safe(name)}
             for each, name in zip(datasets, names, strict=True)
         ]
         fields = {"datasets": labelled, **given.fields(columns(*datasets))}

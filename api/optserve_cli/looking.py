@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from optserve_cli import options, summaries, terminal
 from optserve_cli.options import Options
 from optserve_cli.session import Session
-from optserve_client import (
-    Dataset,
-    InvalidInput,
-    Job,
-)
+from optserve_client import Dataset, InvalidInput, Job
 from optserve_client.fields import Form
 
 

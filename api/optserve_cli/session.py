@@ -8,12 +8,7 @@ from typing import NoReturn, Self
 from optserve_cli import summaries, terminal
 from optserve_cli.options import Options
 from optserve_cli.progress import Bar
-from optserve_client import (
-    Client,
-    Dataset,
-    Failed,
-    OptserveError,
-)
+from optserve_client import Client, Dataset, Failed, OptserveError
 from optserve_client.connection import Json
 
 COULD_NOT_RUN, INTERRUPTED = 1, 130

@@ -8,12 +8,7 @@ from pathlib import Path
 from optserve_cli import summaries, terminal
 from optserve_cli.options import Options
 from optserve_cli.session import Session, columns
-from optserve_client import (
-    Dataset,
-    Grade,
-    InvalidInput,
-    Prediction,
-)
+from optserve_client import Dataset, Grade, InvalidInput, Prediction
 from optserve_client.fields import Form
 
 

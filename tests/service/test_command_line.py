@@ -145,6 +145,16 @@ def test_compare_ranks_and_saves(optserve: Command) -> None:
     assert [run["job"] for run in json.loads(existing.stdout)["runs"]] == ids
 
 
+def test_a_repeated_command_with_a_key_makes_nothing_new(optserve: Command) -> None:
+    Path("once.csv").write_text(f"{TABLE_B}6,31\n")
+    words = "compare", "once.csv", *FIT, "--methods", "gd", "--idempotency-key", "once", "--json"
+
+    first, second = (json.loads(optserve(*words).stdout) for _ in range(2))
+
+    assert first["state"] == "finished"
+    assert first == second
+
+
 def test_a_model_is_graded_used_and_exported(optserve: Command) -> None:
     id = json.loads(optserve("submit", "b.csv", *FIT, "--json", "--output", "w.json").stdout)["id"]
     Path("new.csv").write_text("name,x\na,10\nb,0\n")
