@@ -73,7 +73,11 @@ class Job(Work):
 
     @property
     def converged(self) -> bool:
-        return self.result is not None and self.result.converged
+        """With a path, every one of its fits must have too."""
+        if (result := self.result) is None:
+            return False
+        path = result.json.get("path")
+        return result.converged and (path is None or path["outcome"] == "optimal")
 
     def events(self, after: str | None = None) -> Iterator[Event]:
         """Its progress as it happens, from the start or after the event with this id."""

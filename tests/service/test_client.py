@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from select import select
 
@@ -81,7 +82,7 @@ def relay(embedded: Stack) -> Iterator[Relay]:
         (X.tolist(), pd.Series(Y, dtype=object)),
         (sparse.coo_array(X), np.array(Y)),
         (pd.DataFrame(COLUMNS, index=[7, 1, 9, 3]), "y"),
-        (pd.DataFrame(X), Y),
+        (pd.DataFrame(X, columns=[7]), Y),
         (pd.DataFrame(COLUMNS), pd.DataFrame(COLUMNS)["y"]),
         (pl.DataFrame({"y": COLUMNS["x"]}), pl.Series(Y)),
         (pa.table(COLUMNS), "y"),
@@ -97,7 +98,7 @@ def test_every_kind_of_data_gives_the_same_fit(server: Client, data: object, y: 
     assert (*solution.coefficients, solution.intercept) == pytest.approx((2.3, -1))
 
 
-@pytest.mark.parametrize("wrap", [np.array, pd.DataFrame])
+@pytest.mark.parametrize("wrap", [np.array, partial(pd.DataFrame, columns=["x"])], ids=["matrix", "frame"])
 def test_weights_may_be_an_array(server: Client, wrap) -> None:
     data, weights = wrap([*X, [50]]), [3, 1, 2, 1, 0]
 
