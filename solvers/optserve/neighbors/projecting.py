@@ -66,11 +66,8 @@ def _nanoseconds(frame: Frame, boxes: int, scored: float, measured: float) -> fl
     Like `optserve.costs`, these are fixed, and only their ratios matter.
     """
     width = len(frame.center)
-    mapping: float = 0.05 * (frame.basis.size + frame.outline.size) + 3 * width + 1000
+    mapping = 0.05 * (frame.basis.size + frame.outline.size) + 3 * width + 1000
+    boxing = boxes * (0.15 * frame.outline.shape[1] + 4)
     scoring = scored * (frame.width * (0.05 if frame.absolute else 0.011) + 0.2)
-    return (
-        mapping
-        + boxes * (0.15 * frame.outline.shape[1] + 4)
-        + scoring
-        + max(measured - _TRIAL_K, 0) * (0.6 * width + 80)
-    )
+    measuring = max(measured - _TRIAL_K, 0) * (0.6 * width + 80)
+    return float(mapping + boxing + scoring + measuring)
