@@ -57,7 +57,7 @@ def assert_fits_a_phone(page: Page) -> None:
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: list[int], tmp_path: Path) -> None:
+def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: list[int]) -> None:
     page, fetched = stranger, []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto("/datasets")
@@ -236,6 +236,42 @@ def test_a_ball_in_the_plane_is_animated(page: Page, stack: Stack, dataset: Json
     assert_only_text(page)
     with page.expect_response(lambda reply: reply.url.endswith("/points?iteration=1")):
         button(page, "Play").click()
+
+
+def test_a_path_is_plotted_with_its_folds(page: Page, dataset: Json) -> None:
+    page.goto(f"/jobs/new?dataset={dataset['id']}")
+    page.get_by_label("Regularisation path").check()
+    expect(card(page, "As code")).to_contain_text('"path": {}')
+    page.get_by_label("Points", exact=True).fill("5")
+    page.get_by_label("Folds", exact=True).fill("2")
+    button(page, "Submit the job").click()
+    assert drawn(page, "Cross-validation", "data.at(-1).y.length") == 5
+    expect(card(page, "Regularisation path").locator(".legend")).to_contain_text(FEATURE)
+    assert_only_text(page)
+
+
+def test_a_batch_names_the_groups_that_failed(page: Page, stack: Stack) -> None:
+    rows = [f"{group},{x},{y}" for group, ys in (("a", "0101"), (FEATURE, "1111")) for x, y in enumerate(ys)]
+    shops = stack.client.upload("\n".join(["shop,x,sold", *rows]))
+    page.goto(f"/batches/new?dataset={shops['id']}")
+    page.get_by_label("Group by").select_option("shop")
+    page.get_by_label("l2 penalty").fill("1")
+    button(page, "Fit every group").click()
+    expect(card(page, "Groups to look at").get_by_role("cell").first).to_have_text(FEATURE)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download Parquet").click()
+    assert Path(download.value.path()).read_bytes().startswith(b"PAR1")
+
+
+def test_an_index_answers_a_query(page: Page, stack: Stack) -> None:
+    sites = stack.client.upload(npz(X=np.array([[0.0, 0], [3, 4], [1, 0]])))
+    page.goto(f"/jobs/{stack.client.submit(sites, {'kind': 'neighbors'})['id']}")
+    page.get_by_label("k", exact=True).fill("1")
+    page.get_by_label("Coordinates").fill("3, 2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("table", name="Nearest neighbours").get_by_role("cell")).to_have_text(
+        ["1", "1", "2"]
+    )
 
 
 def test_failures_say_what_went_wrong(page: Page, stack: Stack, refusals: list[int]) -> None:

@@ -75,13 +75,19 @@ async function arrive() {
   const ticket = new URLSearchParams(location.hash.slice(1)).get("ticket");
   if (ticket === null) return location.pathname + location.search === shown || show();
   history.replaceState(null, "", location.pathname + location.search);
-  const refused = await signIn(ticket).then(() => false, () => true);
+  const refused = await signIn(ticket).then(
+    () => false,
+    () => true,
+  );
   return show({ notice: refused && "That link has been used, or is over an hour old. Sign in with a key." });
 }
 
 document.addEventListener("click", (event) => {
   const modified = event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
-  const row = event.target.closest("input, label, button, .pick") || !getSelection().isCollapsed ? null : event.target.closest("tr");
+  const row =
+    event.target.closest("input, label, button, .pick") || !getSelection().isCollapsed
+      ? null
+      : event.target.closest("tr");
   const link = event.target.closest("a") ?? row?.querySelector("a.main");
   if (modified || !link || link.origin !== location.origin || link.target) return;
   event.preventDefault();

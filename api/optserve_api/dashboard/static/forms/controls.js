@@ -6,7 +6,10 @@ import { select } from "../parts/controls.js";
 
 /** The forms that a value may take, other than null. */
 export const options = (rule) =>
-  (rule.anyOf && !rule.type ? rule.anyOf.flatMap(options) : [rule.type].flat().map((type) => ({ ...rule, type }))).filter(({ type }) => type !== "null");
+  (rule.anyOf && !rule.type
+    ? rule.anyOf.flatMap(options)
+    : [rule.type].flat().map((type) => ({ ...rule, type }))
+  ).filter(({ type }) => type !== "null");
 
 const types = (rule) => [...new Set(options(rule).map(({ type }) => type))].sort().join(" ");
 const isColumn = (rule) => types(rule) === "integer string";
@@ -20,10 +23,16 @@ function parse(given, rule) {
   const list = options(rule).find(({ type }) => type === "array");
   if (types(rule) === "object" && !text.startsWith("{")) {
     const pairs = text.split(",").map((pair) => pair.split(/=(.*)/, 2).map((part) => part.trim()));
-    return Object.fromEntries(pairs.map(([name, value = ""]) => [name, parse(value, options(rule)[0].additionalProperties ?? {})]));
+    return Object.fromEntries(
+      pairs.map(([name, value = ""]) => [name, parse(value, options(rule)[0].additionalProperties ?? {})]),
+    );
   }
   if (list && !/^[[{]/.test(text) && (types(rule) === "array" || text.includes(","))) {
-    return text.split(",").map((part) => part.trim()).filter(Boolean).map((part) => parse(part, list.items ?? {}));
+    return text
+      .split(",")
+      .map((part) => part.trim())
+      .filter(Boolean)
+      .map((part) => parse(part, list.items ?? {}));
   }
   if (text && Number.isFinite(Number(text))) return Number(text);
   try {
@@ -42,7 +51,14 @@ function text(attributes, rule, value, set) {
   const hint = types(rule) === "object" ? "name=value, …" : types(rule) === "array" ? "a, b, …" : "default";
   const placeholder = write(rule.default ?? hint).replace(/^\[(.*)\]$/, "$1");
   const oninput = ({ target }) => set(target.value ? parse(target.value, rule) : undefined);
-  return h("input.input", { ...attributes, value: write(value), placeholder, autocomplete: "off", spellcheck: "false", oninput });
+  return h("input.input", {
+    ...attributes,
+    value: write(value),
+    placeholder,
+    autocomplete: "off",
+    spellcheck: "false",
+    oninput,
+  });
 }
 
 function choice(attributes, rule, values, value, set, unset) {
@@ -66,9 +82,19 @@ function several(attributes, columns, value, set) {
     set(chosen.size ? [...chosen] : undefined);
   }
 
-  const box = (name) => h("label.check", h("input", { type: "checkbox", checked: chosen.has(name), onchange: ({ target }) => tick(name, target.checked) }), name);
+  const box = (name) =>
+    h(
+      "label.check",
+      h("input", { type: "checkbox", checked: chosen.has(name), onchange: ({ target }) => tick(name, target.checked) }),
+      name,
+    );
   summarise();
-  return h("details", { ontoggle: () => boxes.firstChild || fill(boxes, [...new Set([...columns, ...chosen])].map(box)) }, summary, boxes);
+  return h(
+    "details",
+    { ontoggle: () => boxes.firstChild || fill(boxes, [...new Set([...columns, ...chosen])].map(box)) },
+    summary,
+    boxes,
+  );
 }
 
 /** `columns` are the names of the dataset's, if it is a table. */
@@ -80,7 +106,9 @@ export function control(attributes, rule, value, set, columns = []) {
   if (rule.choices) return select(attributes, rule.choices, value, set);
   if (columns.length && isColumn(rule)) return choice(attributes, rule, columns, value, set, "none");
   if (columns.length && (isColumns(rule) || rule.ofColumns)) return several(attributes, columns, value, set);
-  const listed = options(rule).map((option) => (option.type === "boolean" ? [true, false] : (option.enum ?? rule.enum)));
+  const listed = options(rule).map((option) =>
+    option.type === "boolean" ? [true, false] : (option.enum ?? rule.enum),
+  );
   if (listed.every(Boolean)) return choice(attributes, rule, listed.flat(), value, set, "default");
   return text(attributes, rule, value, set);
 }

@@ -1,18 +1,22 @@
 // A form can begin from the request of an earlier job or comparison.
 
 import { get } from "../lib/api.js";
-import { omit, sectionOf } from "./fields.js";
+import { omit, pick, sectionOf } from "./fields.js";
 
 /** A copy without what is null or the default, such as a stored request has filled in. */
 export function stated(object, ...schemas) {
   const rules = Object.assign({}, ...schemas.map((schema) => schema?.properties));
-  const differs = ([name, value]) => name in rules && value !== null && JSON.stringify(value) !== JSON.stringify(rules[name].default ?? {});
+  const differs = ([name, value]) =>
+    name in rules && value !== null && JSON.stringify(value) !== JSON.stringify(rules[name].default ?? {});
   return Object.fromEntries(Object.entries(object).filter(differs));
 }
 
 function solverOf({ solver }, known) {
   const start = solver.start?.job ? solver.start : null; // Values that were given are not in the reply.
-  return { method: solver.method, ...stated({ ...solver, start }, known.schema("SolverSpec"), known.methods.get(solver.method)?.settings) };
+  return {
+    method: solver.method,
+    ...stated({ ...solver, start }, known.schema("SolverSpec"), known.methods.get(solver.method)?.settings),
+  };
 }
 
 /** A comparison's solvers, from the first job of each. */
@@ -33,10 +37,13 @@ export async function copied(query, known, schema) {
   if (!noun) return {};
   const source = await get(`/v1/${noun}s/${encodeURIComponent(query.get(noun))}`);
   const { properties } = schema;
+  // A form that takes no path begins at the penalty that the path chose.
+  const problem = { ...source.problem, ...(!properties.path && pick(source.result?.path ?? {}, ["l1", "l2"])) };
   const one = (solver) => (properties.solvers ? { solvers: [solver] } : { solver });
   return {
     ...stated(source, { properties: omit(properties, ["webhook", "datasets", "accuracies"]) }),
-    problem: stated(source.problem, sectionOf(properties.problem), known.kinds.get(source.problem.kind).fields),
+    problem: stated(problem, sectionOf(properties.problem), known.kinds.get(problem.kind).fields),
+    ...(source.path && properties.path && { path: stated(source.path, sectionOf(properties.path)) }),
     stop: stated(source.stop, sectionOf(properties.stop)),
     ...(noun === "job" ? one(solverOf(source, known)) : await contenders(source, known)),
   };

@@ -7,8 +7,10 @@ import { control, isSwitch, options } from "./controls.js";
 /** A description, in which `code` stands between backticks. */
 const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
-export const pick = (rules, names) => Object.fromEntries(names.filter((name) => name in rules).map((name) => [name, rules[name]]));
-export const omit = (rules, names) => Object.fromEntries(Object.entries(rules).filter(([name]) => !names.includes(name)));
+export const pick = (rules, names) =>
+  Object.fromEntries(names.filter((name) => name in rules).map((name) => [name, rules[name]]));
+export const omit = (rules, names) =>
+  Object.fromEntries(Object.entries(rules).filter(([name]) => !names.includes(name)));
 
 /** Drops the fields that are no longer on offer. */
 export function keepOnly(object, names) {
@@ -44,12 +46,17 @@ export function field(place, name, rule) {
   return h(".field", h("label", { for: id }, label), input, help);
 }
 
-export const fields = (place, rules) => h(".fields", Object.entries(rules).map(([name, rule]) => field(place, name, rule)));
+export const fields = (place, rules) =>
+  h(
+    ".fields",
+    Object.entries(rules).map(([name, rule]) => field(place, name, rule)),
+  );
 
 /** A box to tick, which then shows fields of its own. */
 function optionalSection(place, schema, value, set, attributes, label, help) {
   const inner = h("div");
-  const draw = (object) => fill(inner, object && fields({ ...place, object, changed: () => set(object) }, schema.properties));
+  const draw = (object) =>
+    fill(inner, object && fields({ ...place, object, changed: () => set(object) }, schema.properties));
 
   function onchange({ target }) {
     const object = target.checked ? {} : undefined;
@@ -58,5 +65,10 @@ function optionalSection(place, schema, value, set, attributes, label, help) {
   }
 
   draw(value);
-  return h(".field.wide", h("label.check", h("input", { ...attributes, type: "checkbox", checked: Boolean(value), onchange }), label), help, inner);
+  return h(
+    ".field.wide",
+    h("label.check", h("input", { ...attributes, type: "checkbox", checked: Boolean(value), onchange }), label),
+    help,
+    inner,
+  );
 }

@@ -11,7 +11,7 @@ const FIRST_SHOWN = 4; // Of a kind's own fields.
 export function guess({ state, table, vectors, classes }) {
   if (state === "ready" && !table.length && !vectors.length) return { kind: "enclosing_ball" };
   const last = table.at(-1);
-  const count = last ? last.distinct ?? last.levels : classes;
+  const count = last ? (last.distinct ?? last.levels) : classes;
   const loss = count === 2 ? "logistic" : last?.type === "text" ? "softmax" : "squared";
   return { loss, ...(last && { target: last.name }) };
 }
@@ -31,8 +31,14 @@ export function problemFields(known, schema, place) {
   const kind = () => known.kinds.get(problem.kind ?? schema.properties.kind.default);
 
   function draw(focused) {
-    const { summary, fields: { properties, required = [] }, target } = kind();
-    const others = [...known.losses.keys()].flatMap(lossSettings).filter((name) => !lossSettings(problem.loss).includes(name));
+    const {
+      summary,
+      fields: { properties, required = [] },
+      target,
+    } = kind();
+    const others = [...known.losses.keys()]
+      .flatMap(lossSettings)
+      .filter((name) => !lossSettings(problem.loss).includes(name));
     const rules = structuredClone(properties.loss ? omit(properties, others) : properties);
     for (const name of required.filter((name) => rules[name].enum)) {
       rules[name].needed = true;
@@ -45,14 +51,23 @@ export function problemFields(known, schema, place) {
     const first = {
       kind: { choices, description: summary },
       ...pick(rules, ["loss"]),
-      ...(target && place.columns.length > 0 && { target: { ...shared.target, description: "The column to predict." } }),
+      ...(target &&
+        place.columns.length > 0 && { target: { ...shared.target, description: "The column to predict." } }),
       ...pick(rules, Object.keys(rules).slice(0, FIRST_SHOWN + lossSettings(problem.loss).length)),
     };
     const rest = omit({ ...rules, ...shared }, Object.keys(first));
-    const roles = pick(rest, Object.keys(rest).filter((name) => namesColumns(rest[name])));
+    const roles = pick(
+      rest,
+      Object.keys(rest).filter((name) => namesColumns(rest[name])),
+    );
     const fold = (title, some) => Object.keys(some).length > 0 && more(title, hasAny(problem, some), fields(own, some));
     keepOnly(problem, Object.keys({ ...first, ...rest }));
-    fill(element, fields(own, first), fold("Roles of columns", roles), fold("More about the problem", omit(rest, Object.keys(roles))));
+    fill(
+      element,
+      fields(own, first),
+      fold("Roles of columns", roles),
+      fold("More about the problem", omit(rest, Object.keys(roles))),
+    );
     element.querySelector(`[data-field="problem.${focused}"]`)?.focus();
   }
 

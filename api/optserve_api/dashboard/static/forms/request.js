@@ -29,20 +29,25 @@ export async function requestForm(view, route) {
   const spec = { dataset: null, problem: null, ...(await copied(view.query, known, schema)) };
   const datasets = recent.items.filter(({ state }) => state !== "failed");
   const wanted = view.query.get("dataset") ?? spec.dataset;
-  if (wanted && !datasets.some(({ id }) => id === wanted)) datasets.unshift(await get(`/v1/datasets/${encodeURIComponent(wanted)}`));
+  if (wanted && !datasets.some(({ id }) => id === wanted))
+    datasets.unshift(await get(`/v1/datasets/${encodeURIComponent(wanted)}`));
   const top = heading(title, { within: route.section, about: route.about });
   if (!datasets.length) {
     const upload = h("a.button.primary", { href: "/datasets" }, "Upload a file");
-    return [top, h("section.card", blank("First, some data", `A ${route.noun} needs a dataset, and there is none yet.`, upload))];
+    return [
+      top,
+      h("section.card", blank("First, some data", `A ${route.noun} needs a dataset, and there is none yet.`, upload)),
+    ];
   }
 
   const [cards, answer, code] = [h(".stack"), h(".stack", { "aria-live": "polite" }), snippets({ ...route, path })];
   const button = h("button.button.primary.whole", route.verb);
-  const body = () => Object.fromEntries(Object.entries(spec).filter(([, value]) => JSON.stringify(value) !== "{}"));
+  const body = () => (Object.keys(spec.stop).length ? spec : omit(spec, ["stop"]));
   let [own, chosen] = [null, spec.dataset];
 
   function blame(error) {
-    for (const input of cards.querySelectorAll("[data-field]")) input.ariaInvalid = input.dataset.field === error?.field ? "true" : null;
+    for (const input of cards.querySelectorAll("[data-field]"))
+      input.ariaInvalid = input.dataset.field === error?.field ? "true" : null;
     const input = cards.querySelector("[aria-invalid]");
     for (let fold = input?.closest(".more"); fold; fold = fold.parentElement.closest(".more")) fold.open = true;
     fill(answer, error && notice("bad", null, error.message));
@@ -52,11 +57,17 @@ export async function requestForm(view, route) {
   const check = latest(async () => {
     await pause(TYPING_SECONDS);
     const complete = (schema.required ?? []).every((name) => spec[name]);
-    if (view.signal.aborted || !complete || !known.parameters(path).some(({ name }) => name === "validate_only")) return blame(null);
+    if (view.signal.aborted || !complete || !known.parameters(path).some(({ name }) => name === "validate_only"))
+      return blame(null);
     try {
       const plan = await post(path, { query: { validate_only: true }, body: body(), signal: view.signal });
       blame(null);
-      const start = plan.method && [`It starts with `, h("b", plan.method), ". ", plan.reason && `${format.sentence(plan.reason).replace(/\.$/, "")}.`];
+      const start = plan.method && [
+        `It starts with `,
+        h("b", plan.method),
+        ". ",
+        plan.reason && `${format.sentence(plan.reason).replace(/\.$/, "")}.`,
+      ];
       fill(answer, notice("good", "Ready.", start), warnings(plan.warnings));
     } catch (error) {
       blame(error);
@@ -81,16 +92,34 @@ export async function requestForm(view, route) {
     own = route.own({ known, schema, spec, place, root, datasets });
 
     const rest = omit(schema.properties, ["dataset", "problem", "stop", ...own.names]);
-    const shape = dataset.state === "ready" ? `${format.plural(dataset.rows, "row")}, ${format.plural(dataset.columns, "column")}.` : "It is still being read.";
+    const shape =
+      dataset.state === "ready"
+        ? `${format.plural(dataset.rows, "row")}, ${format.plural(dataset.columns, "column")}.`
+        : "It is still being read.";
     const rule = { choices: datasets.map((each) => [each.id, titleOf(each)]), description: shape };
-    const picker = { object: { dataset: id }, changed: () => choose(picker.object.dataset).then(() => cards.querySelector("select").focus(), blame) };
+    const picker = {
+      object: { dataset: id },
+      changed: () => choose(picker.object.dataset).then(() => cards.querySelector("select").focus(), blame),
+    };
     const chooser = fields(picker, { dataset: rule });
     chooser.classList.add("pair");
-    fill(cards,
-      card("Problem", {}, chooser, problemFields(known, sectionOf(schema.properties.problem), place(spec.problem, "problem"))),
+    fill(
+      cards,
+      card(
+        "Problem",
+        {},
+        chooser,
+        problemFields(known, sectionOf(schema.properties.problem), place(spec.problem, "problem")),
+      ),
       own.elements,
-      card("When to stop", {}, fields(stop, pick(stopRules, LIMITS)), more("If the problem is not convex", false, fields(stop, omit(stopRules, LIMITS)))),
-      Object.keys(rest).length > 0 && h("section.card", more("More options", hasAny(spec, rest), fields(root, rest))));
+      card(
+        "When to stop",
+        {},
+        fields(stop, pick(stopRules, LIMITS)),
+        more("If the problem is not convex", false, fields(stop, omit(stopRules, LIMITS))),
+      ),
+      Object.keys(rest).length > 0 && h("section.card", more("More options", hasAny(spec, rest), fields(root, rest))),
+    );
     changed();
   }
 
@@ -107,5 +136,13 @@ export async function requestForm(view, route) {
   }
 
   await choose(wanted ?? datasets[0].id);
-  return [top, h("form.split.form", { onsubmit, novalidate: true }, cards, h(".stack.sticky", h("section.card", answer, button), code.element))];
+  return [
+    top,
+    h(
+      "form.split.form",
+      { onsubmit, novalidate: true },
+      cards,
+      h(".stack.sticky", h("section.card", answer, button), code.element),
+    ),
+  ];
 }

@@ -7,7 +7,11 @@ import { card } from "../parts/layout.js";
 const WIDTH = 44;
 
 /** A string in JSON's notation, which is Python's too. Characters that a terminal would act on are escaped. */
-const quoted = (text) => JSON.stringify(text).replace(/[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+const quoted = (text) =>
+  JSON.stringify(text).replace(
+    /[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g,
+    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 
 const JSON_WORDS = { true: "true", false: "false", null: "null" };
 const PYTHON_WORDS = { true: "True", false: "False", null: "None" };
@@ -17,7 +21,9 @@ function literal(value, words, indent, step) {
   if (value === null || typeof value !== "object") return words[value] ?? String(value);
   const inner = (part) => literal(part, words, indent + step, step);
   const [open, close] = Array.isArray(value) ? "[]" : "{}";
-  const parts = Array.isArray(value) ? value.map(inner) : Object.entries(value).map(([name, part]) => `${quoted(name)}: ${inner(part)}`);
+  const parts = Array.isArray(value)
+    ? value.map(inner)
+    : Object.entries(value).map(([name, part]) => `${quoted(name)}: ${inner(part)}`);
   const line = `${open}${parts.join(", ")}${close}`;
   if (line.length + indent.length <= WIDTH - 8) return line;
   return `${open}\n${parts.map((part) => indent + step + part).join(",\n")}\n${indent}${close}`;
@@ -57,15 +63,27 @@ export function snippets(route) {
   }
 
   // Browsers offer the clipboard only over HTTPS and on localhost.
-  const copy = action("Copy", async () => {
-    getSelection().selectAllChildren(code);
-    await navigator.clipboard?.writeText(code.textContent);
-    fill(copy, navigator.clipboard ? "Copied" : "Selected");
-  }, ".small");
+  const copy = action(
+    "Copy",
+    async () => {
+      getSelection().selectAllChildren(code);
+      await navigator.clipboard?.writeText(code.textContent);
+      fill(copy, navigator.clipboard ? "Copied" : "Selected");
+    },
+    ".small",
+  );
 
-  const languages = segments("Language", [[curl, "curl"], [python, "Python"]], write, (chosen) => {
-    write = chosen;
-    show();
-  });
+  const languages = segments(
+    "Language",
+    [
+      [curl, "curl"],
+      [python, "Python"],
+    ],
+    write,
+    (chosen) => {
+      write = chosen;
+      show();
+    },
+  );
   return { element: card("As code", { tools: [languages, copy] }, code), show };
 }

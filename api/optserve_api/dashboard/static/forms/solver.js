@@ -12,7 +12,11 @@ export function takes(method, problem) {
   const given = { kind: "linear", ...problem };
   return method.problems.some(({ penalties, bounds, ...variant }) => {
     const same = Object.entries(variant).every(([name, value]) => (given[name] ?? value) === value);
-    return same && (penalties.includes(penalty) || !(given.l1 > 0 || given.l2 > 0 || given.kind === "linear")) && (bounds || !bounded);
+    return (
+      same &&
+      (penalties.includes(penalty) || !(given.l1 > 0 || given.l2 > 0 || given.kind === "linear")) &&
+      (bounds || !bounded)
+    );
   });
 }
 
@@ -29,13 +33,20 @@ export function solverFields(known, schema, place, problem) {
   }
 
   function choices() {
-    const suited = [...known.methods.values()].filter((method) => takes(method, problem)).map(({ name }) => [name, name]);
-    return suited.some(([name]) => name === solver.method) ? suited : [[solver.method, `${solver.method} (not for this problem)`], ...suited];
+    const suited = [...known.methods.values()]
+      .filter((method) => takes(method, problem))
+      .map(({ name }) => [name, name]);
+    return suited.some(([name]) => name === solver.method)
+      ? suited
+      : [[solver.method, `${solver.method} (not for this problem)`], ...suited];
   }
 
   function draw() {
     const { summary, settings } = known.methods.get((solver.method ??= "auto"));
-    const first = { method: { choices: (offered = choices()), description: summary }, ...pick(schema.properties, ["label"]) };
+    const first = {
+      method: { choices: (offered = choices()), description: summary },
+      ...pick(schema.properties, ["label"]),
+    };
     const rest = { ...settings.properties, ...omit(schema.properties, Object.keys(first)) };
     keepOnly(solver, Object.keys({ ...first, ...rest }));
     const open = element.querySelector("details")?.open ?? hasAny(solver, rest);
@@ -49,6 +60,11 @@ export function solverFields(known, schema, place, problem) {
 
 /** The card of a form that has one solver. */
 export function oneSolver({ known, schema, spec, place }) {
-  const { element, redraw } = solverFields(known, schema.properties.solver, place((spec.solver ??= {}), "solver"), spec.problem);
+  const { element, redraw } = solverFields(
+    known,
+    schema.properties.solver,
+    place((spec.solver ??= {}), "solver"),
+    spec.problem,
+  );
   return { names: ["solver"], elements: card("Solver", {}, element), redraw };
 }

@@ -1,8 +1,19 @@
 // Numbers, times and names as people read them.
 
 const NONE = "–";
-const MARKS = { __proto__: null, ",": "comma", ".": "point", ";": "semicolon", "\t": "tab", " ": "space", '"': "quote" };
-const known = (format) => (value, ...rest) => (value === null || value === undefined ? NONE : format(value, ...rest));
+const MARKS = {
+  __proto__: null,
+  ",": "comma",
+  ".": "point",
+  ";": "semicolon",
+  "\t": "tab",
+  " ": "space",
+  '"': "quote",
+};
+const known =
+  (format) =>
+  (value, ...rest) =>
+    value === null || value === undefined ? NONE : format(value, ...rest);
 const minus = (text) => text.replaceAll("-", "−");
 const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
 
@@ -49,5 +60,10 @@ export const value = known((given) => {
   if (typeof given === "string") return MARKS[given] ?? given;
   const parts = Array.isArray(given) ? given : Object.entries(given).filter(([, part]) => part !== null);
   const show = Array.isArray(given) ? value : ([name, part]) => `${name}: ${value(part)}`;
-  return parts.slice(0, 12).map((part) => show(part)).join(", ") + (parts.length > 12 ? ", …" : "");
+  return (
+    parts
+      .slice(0, 12)
+      .map((part) => show(part))
+      .join(", ") + (parts.length > 12 ? ", …" : "")
+  );
 });

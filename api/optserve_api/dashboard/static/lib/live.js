@@ -10,7 +10,7 @@ export const hasEnded = ({ state }) => !["queued", "running", "parsing"].include
 /** Calls `step` again and again until it gives true. It rests in a hidden tab and outlasts an outage. */
 export async function repeat(view, seconds, step) {
   const banner = document.getElementById("offline");
-  for (let done = false; !done; ) {
+  for (let done = false; !done;) {
     await pause(banner.hidden ? seconds : RETRY_SECONDS);
     while (document.hidden) await new Promise((wake) => addEventListener("visibilitychange", wake, { once: true }));
     if (view.signal.aborted) return;

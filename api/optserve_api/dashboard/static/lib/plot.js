@@ -51,7 +51,10 @@ export function axis(title, more = {}) {
 
 /** A logarithmic axis for these values. It has ticks between the powers of ten only if those are too few. */
 export function logAxis(title, values, more = {}) {
-  const logs = values.filter((value) => value > 0).map(Math.log10).sort((a, b) => a - b);
+  const logs = values
+    .filter((value) => value > 0)
+    .map(Math.log10)
+    .sort((a, b) => a - b);
   const decades = logs.at(-1) - logs[0];
   const ticks = decades > 2 ? { minexponent: 0, dtick: Math.ceil(decades / 9) } : { minorloglabels: "complete" };
   return axis(title, { type: "log", ...ticks, ...more });
@@ -75,19 +78,40 @@ export function curve(name, x, y, index = 0, more = {}) {
   const [color, dash] = [seriesPaint(index), ["solid", "dash", "dot"][Math.floor(index / SERIES) % 3]];
   const mode = x.length > 40 ? "lines" : "lines+markers";
   const hovertemplate = "<b>%{y:.4~g}</b> at %{x:.4~g}<extra>%{fullData.name}</extra>";
-  return { name: plain(name), x, y, mode, line: { color, dash, width: 2 }, marker: { size: 5 }, hovertemplate, ...more };
+  return {
+    name: plain(name),
+    x,
+    y,
+    mode,
+    line: { color, dash, width: 2 },
+    marker: { size: 5 },
+    hovertemplate,
+    ...more,
+  };
 }
 
-/** A labelled line across the plot, at `{ x }` or at `{ y }`. */
-export function rule(text, { x, y }, textposition = "start") {
-  const across = x === undefined ? { xref: "paper", x0: 0, x1: 1, y0: y, y1: y } : { yref: "paper", y0: 0, y1: 1, x0: x, x1: x };
-  const label = { text: plain(text), textposition, yanchor: "bottom", padding: 4, font: { size: 11, color: paint("soft") } };
+/** A labelled line across the plot, at `{ x }` or at `{ y }`, with its label to the left or the right. */
+export function rule(text, { x, y }, side = "left") {
+  const across =
+    x === undefined ? { xref: "paper", x0: 0, x1: 1, y0: y, y1: y } : { yref: "paper", y0: 0, y1: 1, x0: x, x1: x };
+  const place =
+    x === undefined
+      ? { textposition: side === "left" ? "start" : "end" }
+      : { textposition: "end", xanchor: side === "left" ? "right" : "left" };
+  const label = {
+    text: plain(text),
+    ...place,
+    textangle: 0,
+    yanchor: "bottom",
+    padding: 4,
+    font: { size: 11, color: paint("soft") },
+  };
   return { type: "line", ...across, line: { color: paint("soft"), width: 1, dash: "dot" }, label };
 }
 
 function frame() {
   return {
-    margin: { l: 8, r: 12, t: 8, b: 8 },
+    margin: { l: 8, r: 12, t: 20, b: 8 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: paint("sans"), size: 12, color: paint("soft") },

@@ -34,21 +34,33 @@ const REMARKS = [
 
 function remarks({ result, state }) {
   if (result?.remarks.length) {
-    return card("Groups to look at", { about: "Failures first. The file has every group.", flush: true }, table("Remarks", REMARKS, result.remarks));
+    return card(
+      "Groups to look at",
+      { about: "Failures first. The file has every group.", flush: true },
+      table("Remarks", REMARKS, result.remarks),
+    );
   }
-  const [title, text] = result ? ["Nothing to look at", "No group failed or gave a warning."] : ["No models", `The batch is ${state}.`];
+  const [title, text] = result
+    ? ["Nothing to look at", "No group failed or gave a warning."]
+    : ["No models", `The batch is ${state}.`];
   return h("section.card", blank(title, text));
 }
 
 function body(batch, known) {
   const { error, progress, result } = batch;
-  const counts = result && Object.entries(result.counts).map(([outcome, count]) => [format.words(outcome), format.count(count)]);
+  const counts =
+    result && Object.entries(result.counts).map(([outcome, count]) => [format.words(outcome), format.count(count)]);
   return [
     error && notice("bad", "The batch could not run.", format.sentence(error)),
     !hasEnded(batch) && tally(progress, "group"),
     result?.converged && notice("good", "Every group is proven optimal."),
     warnings(result?.warnings),
-    result && figures([["Groups", format.count(result.groups)], ...counts, ["Solve time", format.seconds(result.timings.solve)]]),
+    result &&
+      figures([
+        ["Groups", format.count(result.groups)],
+        ...counts,
+        ["Solve time", format.seconds(result.timings.solve)],
+      ]),
     h(".split", remarks(batch), h(".stack", result && timings(result.timings), request(batch, known))),
   ];
 }

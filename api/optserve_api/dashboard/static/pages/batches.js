@@ -7,7 +7,14 @@ import { listing } from "../parts/listing.js";
 import { blank } from "../parts/states.js";
 
 const COLUMNS = [
-  ["Batch", (batch) => [h("a.main", { href: `/batches/${batch.id}` }, titleOf(batch)), h("small", `by ${batch.group_by} `, tags(batch.labels))], ".text"],
+  [
+    "Batch",
+    (batch) => [
+      h("a.main", { href: `/batches/${batch.id}` }, titleOf(batch)),
+      h("small", `by ${batch.group_by} `, tags(batch.labels)),
+    ],
+    ".text",
+  ],
   ["Status", status],
   ["Groups", (batch) => format.count(batch.result?.groups ?? batch.progress?.total), ".number"],
   ["Failed", (batch) => format.count(batch.result && (batch.result.counts.failed ?? 0)), ".number.optional"],
@@ -22,7 +29,12 @@ export default async function batchesPage(view) {
     path: "/v1/batches",
     columns: COLUMNS,
     prepare: (batches) => learnNames(batches.map((batch) => batch.dataset)),
-    empty: () => blank("No batches yet", "A batch fits one model for each value of a column, such as each shop, and gives them all in one file.", create("Fit by group")),
+    empty: () =>
+      blank(
+        "No batches yet",
+        "A batch fits one model for each value of a column, such as each shop, and gives them all in one file.",
+        create("Fit by group"),
+      ),
   });
   return [heading("Batches", { actions: create("New batch") }), list.element];
 }

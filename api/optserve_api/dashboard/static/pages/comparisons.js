@@ -13,7 +13,14 @@ const solvers = ({ labels }) => [
 ];
 
 const COLUMNS = [
-  ["Comparison", (each) => [h("a.main", { href: `/comparisons/${each.id}` }, comparisonTitle(each)), h("small", penalties(each.problem))], ".text"],
+  [
+    "Comparison",
+    (each) => [
+      h("a.main", { href: `/comparisons/${each.id}` }, comparisonTitle(each)),
+      h("small", penalties(each.problem)),
+    ],
+    ".text",
+  ],
   ["Solvers", solvers, ".text.optional"],
   ["Status", status],
   ["Tolerance", (each) => format.gap(each.tolerance), ".number.optional"],
@@ -23,7 +30,8 @@ const COLUMNS = [
 export default async function comparisonsPage(view) {
   view.title("Comparisons");
   const create = (text) => h("a.button.primary", { href: "/comparisons/new" }, text);
-  const text = "Which solver is best on your problem? Run several against one proven bound, or tick some jobs in the list of jobs.";
+  const text =
+    "Which solver is best on your problem? Run several against one proven bound, or tick some jobs in the list of jobs.";
   const empty = () => blank("No comparisons yet", text, create("Compare methods"));
   const list = await listing(view, { label: "Comparisons", path: "/v1/comparisons", columns: COLUMNS, empty });
   return [heading("Comparisons", { actions: create("New comparison") }), list.element];

@@ -18,7 +18,14 @@ const COLUMNS = [
 
 export default async function datasetsPage(view) {
   view.title("Datasets");
-  const empty = () => blank("No datasets yet", "A file is read once, and then serves any number of jobs. Its content decides the format.");
-  const [upload, list] = await Promise.all([uploader(view), listing(view, { label: "Datasets", path: "/v1/datasets", columns: COLUMNS, empty })]);
+  const empty = () =>
+    blank(
+      "No datasets yet",
+      "A file is read once, and then serves any number of jobs. Its content decides the format.",
+    );
+  const [upload, list] = await Promise.all([
+    uploader(view),
+    listing(view, { label: "Datasets", path: "/v1/datasets", columns: COLUMNS, empty }),
+  ]);
   return [heading("Datasets"), upload, list.element];
 }

@@ -26,22 +26,32 @@ function head(view, job) {
     actions: [
       again("comparisons", "Compare methods"),
       again("jobs", "Edit a copy"),
-      hasEnded(job) ? deleteButton(view, "jobs", "job", "Its solution, metrics and iterates go with it.") : cancelButton(`/v1/jobs/${job.id}`),
+      hasEnded(job)
+        ? deleteButton(view, "jobs", "job", "Its solution, metrics and iterates go with it.")
+        : cancelButton(`/v1/jobs/${job.id}`),
     ],
   });
 }
 
-/** The panels that follow the run. */
-function panels(view, { problem }) {
-  if (problem.kind === "neighbors") {
-    const [index, finder] = [solution(view, () => {}), neighbors(view)];
-    async function update(job) {
-      finder.hidden = !job.result?.converged;
-      if (!finder.hidden) await index.show(null);
-    }
-    return { elements: [index.element, finder], update };
+// Each of these gives the `elements` that show one sort of job, and `update`, which is given the job as it changes.
+
+function indexPanels(view) {
+  const [index, finder] = [solution(view), neighbors(view)];
+  async function update({ result }) {
+    finder.hidden = !result?.converged;
+    if (!finder.hidden) await index.show(null);
   }
-  const [scores, picture, path] = [heldOut(view), plane(view), regularisationPath(view)];
+  return { elements: [finder, index.element], update };
+}
+
+function pathPanels(view) {
+  const [path, refit] = [regularisationPath(view), solution(view)];
+  const update = (job) => job.result && Promise.all([path.update(job), refit.show(null)]);
+  return { elements: [path.element, refit.element], update };
+}
+
+function iteratePanels(view) {
+  const [scores, picture] = [heldOut(view), plane(view)];
   const curve = convergence(view, scores.show);
   const named = solution(view, ({ iteration, has_points }) => {
     if (!has_points) return;
@@ -53,11 +63,8 @@ function panels(view, { problem }) {
     return named.show(iteration);
   });
   curve.element.append(slider.element);
-
-  async function update(job) {
-    await Promise.all([path.update(job), curve.update(job), slider.update(job)]);
-  }
-  return { elements: [path.element, picture.element, curve.element, scores.element, named.element], update };
+  const update = (job) => Promise.all([curve.update(job), slider.update(job)]);
+  return { elements: [picture.element, curve.element, scores.element, named.element], update };
 }
 
 export default async function jobPage(view) {
@@ -66,7 +73,8 @@ export default async function jobPage(view) {
   await learnNames([first.dataset]);
   view.title(titleOf(first));
   const [top, news, numbers, side] = [h("div"), h(".stack", { role: "status" }), h(".stack"), h(".stack")];
-  const { elements, update } = panels(view, first);
+  const panels = first.path ? pathPanels : first.problem.kind === "neighbors" ? indexPanels : iteratePanels;
+  const { elements, update } = panels(view);
   const left = h(".stack", elements);
   const columns = h(".split", left, side);
 

@@ -32,19 +32,27 @@ async function choices(chosenDataset) {
 export default async function jobsPage(view) {
   view.title("Jobs");
   const offered = await choices(view.query.get("dataset"));
-  const filters = Object.fromEntries([...Object.keys(offered), "label"].map((name) => [name, view.query.get(name) ?? ""]));
+  const filters = Object.fromEntries(
+    [...Object.keys(offered), "label"].map((name) => [name, view.query.get(name) ?? ""]),
+  );
   const picked = new Set();
   const together = h("span");
 
   function pick(job, on) {
     if (on) picked.add(job.id);
     else picked.delete(job.id);
-    const compare = async () => view.go(`/comparisons/${(await post("/v1/comparisons", { body: { jobs: [...picked] } })).id}`);
+    const compare = async () =>
+      view.go(`/comparisons/${(await post("/v1/comparisons", { body: { jobs: [...picked] } })).id}`);
     fill(together, picked.size > 1 && action(`Compare ${plural(picked.size, "job")}`, compare));
   }
 
   const box = (job) =>
-    h("input", { type: "checkbox", "aria-label": `Select ${titleOf(job)}, ${job.id}`, checked: picked.has(job.id), onchange: (event) => pick(job, event.target.checked) });
+    h("input", {
+      type: "checkbox",
+      "aria-label": `Select ${titleOf(job)}, ${job.id}`,
+      checked: picked.has(job.id),
+      onchange: (event) => pick(job, event.target.checked),
+    });
 
   function filter(name, value) {
     filters[name] = value;
@@ -52,10 +60,21 @@ export default async function jobsPage(view) {
     list.restart();
   }
 
-  const bar = h("search.filters",
+  const bar = h(
+    "search.filters",
     Object.entries(offered).map(([name, options]) =>
-      select({ "aria-label": words(name) }, [["", `Any ${name}`], ...options], filters[name], (value) => filter(name, value))),
-    h("input.input", { type: "search", "aria-label": "Label", placeholder: "label=value", value: filters.label, oninput: (event) => filter("label", event.target.value) }));
+      select({ "aria-label": words(name) }, [["", `Any ${name}`], ...options], filters[name], (value) =>
+        filter(name, value),
+      ),
+    ),
+    h("input.input", {
+      type: "search",
+      "aria-label": "Label",
+      placeholder: "label=value",
+      value: filters.label,
+      oninput: (event) => filter("label", event.target.value),
+    }),
+  );
 
   const list = await listing(view, {
     label: "Jobs",
@@ -65,12 +84,21 @@ export default async function jobsPage(view) {
     prepare: (jobs) => learnNames(jobs.map((job) => job.dataset)),
     empty() {
       if (Object.values(filters).some(Boolean)) {
-        return blank("No job matches", "No job passes all of these filters.", h("a.button", { href: "/jobs" }, "Clear the filters"));
+        return blank(
+          "No job matches",
+          "No job passes all of these filters.",
+          h("a.button", { href: "/jobs" }, "Clear the filters"),
+        );
       }
       const first = offered.dataset.length ? ["/jobs/new", "Submit a job"] : ["/datasets", "Upload a file"];
-      const text = "Upload a file and choose a loss. The answer comes with a proof of how close it is to the best possible.";
+      const text =
+        "Upload a file and choose a loss. The answer comes with a proof of how close it is to the best possible.";
       return blank("No jobs yet", text, h("a.button.primary", { href: first[0] }, first[1]));
     },
   });
-  return [heading("Jobs", { actions: [together, h("a.button.primary", { href: "/jobs/new" }, "New job")] }), bar, list.element];
+  return [
+    heading("Jobs", { actions: [together, h("a.button.primary", { href: "/jobs/new" }, "New job")] }),
+    bar,
+    list.element,
+  ];
 }

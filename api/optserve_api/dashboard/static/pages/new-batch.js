@@ -16,7 +16,7 @@ const ROUTE = {
   noun: "batch",
   verb: "Fit every group",
   about: "One linear model for each value of a column. A group that cannot be fitted fails alone.",
-  call: "batch",
+  call: "submit_batch",
   shown: 'batch.download("models.parquet")',
   own: groups,
 };

@@ -19,11 +19,17 @@ function otherDatasets({ spec, root, datasets }) {
 
   function onchange() {
     const ticked = boxes.filter((box) => box.checked).map((box) => box.value);
-    Object.assign(spec, ticked.length ? { dataset: undefined, datasets: [own, ...ticked] } : { dataset: own, datasets: undefined });
+    Object.assign(
+      spec,
+      ticked.length ? { dataset: undefined, datasets: [own, ...ticked] } : { dataset: own, datasets: undefined },
+    );
     root.changed();
   }
 
-  const list = h(".picks", others.map((dataset, at) => h("label.check", boxes[at], titleOf(dataset))));
+  const list = h(
+    ".picks",
+    others.map((dataset, at) => h("label.check", boxes[at], titleOf(dataset))),
+  );
   return others.length > 0 && more("Also on other datasets, for a performance profile", false, list);
 }
 
@@ -56,21 +62,39 @@ function solvers(form) {
 
   function draw() {
     parts = spec.solvers.map((solver, at) => solverFields(known, entry, place(solver, `solvers.${at}`), spec.problem));
-    fill(list, parts.map(({ element }, at) => {
-      const title = `Solver ${at + 1}`;
-      const remover = parts.length > 1 && h("button.button.small", { type: "button", "aria-label": `Remove solver ${at + 1}`, onclick: () => remove(at) }, "Remove");
-      return h(".entry.stack", { role: "group", "aria-label": title }, h(".row.spread", h("h3", swatch(seriesColour(at)), title), remover), element);
-    }));
+    fill(
+      list,
+      parts.map(({ element }, at) => {
+        const title = `Solver ${at + 1}`;
+        const remover =
+          parts.length > 1 &&
+          h(
+            "button.button.small",
+            { type: "button", "aria-label": `Remove solver ${at + 1}`, onclick: () => remove(at) },
+            "Remove",
+          );
+        return h(
+          ".entry.stack",
+          { role: "group", "aria-label": title },
+          h(".row.spread", h("h3", swatch(seriesColour(at)), title), remover),
+          element,
+        );
+      }),
+    );
   }
 
   const adder = h("button.button", { type: "button", onclick: add }, "Add a solver");
   spec.solvers ??= [];
-  while (!spec.solvers.length || (spec.solvers.length < AT_FIRST && untried())) spec.solvers.push({ method: untried() });
+  while (!spec.solvers.length || (spec.solvers.length < AT_FIRST && untried()))
+    spec.solvers.push({ method: untried() });
   draw();
   const shared = pick(schema.properties, ["name", "seeds"]);
   return {
     names: ["solvers", "jobs", "datasets", ...Object.keys(shared)],
-    elements: [card("Solvers", { about: "They run one at a time, so that none slows another." }, list, h(".row", adder)), card("Runs", {}, fields(root, shared), otherDatasets(form))],
+    elements: [
+      card("Solvers", { about: "They run one at a time, so that none slows another." }, list, h(".row", adder)),
+      card("Runs", {}, fields(root, shared), otherDatasets(form)),
+    ],
     redraw: () => parts.forEach((part) => part.redraw()),
   };
 }

@@ -8,10 +8,21 @@ function solverAndTuning(form) {
   const { schema, spec, root, datasets } = form;
   const { names, elements, redraw } = oneSolver(form);
   const rules = pick(schema.properties, ["validation", "path"]);
-  const others = datasets.filter(({ id }) => id !== spec.dataset || id === spec.validation).map((each) => [each.id, titleOf(each)]);
-  rules.validation = { ...rules.validation, label: "Validation set", choices: [[undefined, "none"], ...others] };
+  const others = datasets
+    .filter(({ id }) => id !== spec.dataset || id === spec.validation)
+    .map((each) => [each.id, titleOf(each)]);
+  rules.validation = {
+    ...rules.validation,
+    label: "Validation set",
+    description: "Another dataset, on which the fit is scored.",
+    choices: [[undefined, "none"], ...others],
+  };
   rules.path = { ...rules.path, label: "Regularisation path, with cross-validation if you give folds" };
-  return { names: [...names, ...Object.keys(rules)], elements: [elements, card("Tuning", {}, fields(root, rules))], redraw };
+  return {
+    names: [...names, ...Object.keys(rules)],
+    elements: [elements, card("Tuning", {}, fields(root, rules))],
+    redraw,
+  };
 }
 
 const ROUTE = {

@@ -15,16 +15,23 @@ function poolCard(pool) {
   ];
   const advice = ["Start one with ", h("code", `optserve worker --pool ${pool.name}`), "."];
   const stuck = pool.queued > 0 && !pool.slots;
-  return card(pool.name, { tools: badge(pool.slots ? "up" : stuck ? "no_workers" : "idle"), flush: true },
+  return card(
+    pool.name,
+    { tools: badge(pool.slots ? "up" : stuck ? "no_workers" : "idle"), flush: true },
     figures([
-      ["Queued", jobs("queued"), pool.queued ? `the oldest for ${format.seconds(Math.round(pool.longest_wait))}` : "nothing waits"],
+      [
+        "Queued",
+        jobs("queued"),
+        pool.queued ? `the oldest for ${format.seconds(Math.round(pool.longest_wait))}` : "nothing waits",
+      ],
       ["Running", jobs("running")],
       ["Workers", format.count(pool.workers.length)],
       [unit, format.count(pool.slots)],
     ]),
     pool.workers.length
       ? table(`Workers of ${pool.name}`, columns, pool.workers)
-      : h("footer", notice(stuck ? "warn" : "quiet", "No worker is up.", advice)));
+      : h("footer", notice(stuck ? "warn" : "quiet", "No worker is up.", advice)),
+  );
 }
 
 export default async function poolsPage(view) {

@@ -11,7 +11,14 @@ export async function signIn(secret) {
 
 export default function signInPage(view) {
   view.title("Sign in");
-  const key = h("input.input", { id: "key", type: "password", required: true, autofocus: true, pattern: "[ -~]+", autocomplete: "current-password" });
+  const key = h("input.input", {
+    id: "key",
+    type: "password",
+    required: true,
+    autofocus: true,
+    pattern: "[ -~]+",
+    autocomplete: "current-password",
+  });
   const message = h(".stack", view.notice && notice("warn", null, view.notice));
 
   async function onsubmit(event) {
@@ -25,11 +32,23 @@ export default function signInPage(view) {
     }
   }
 
-  return h("form.card.gate", { onsubmit },
+  return h(
+    "form.card.gate",
+    { onsubmit },
     h("img", { src: "/static/icon.svg", alt: "", width: 40, height: 40 }),
     h("div", h("h1", "Sign in to optserve"), h("p.soft", "Upload a problem, get a proven optimum back.")),
     message,
     h(".field", h("label", { for: "key" }, "API key"), key),
     h("button.button.primary", "Sign in"),
-    h("p", h("small", h("code", "optserve serve"), " prints a link that signs you in, and keeps its key in ", h("code", "~/.optserve/api-key"), ".")));
+    h(
+      "p",
+      h(
+        "small",
+        h("code", "optserve serve"),
+        " prints a link that signs you in, and keeps its key in ",
+        h("code", "~/.optserve/api-key"),
+        ".",
+      ),
+    ),
+  );
 }

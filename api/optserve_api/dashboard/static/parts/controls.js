@@ -6,7 +6,8 @@ import { sentence } from "../lib/format.js";
 
 /** Resolves to whether `action` was chosen. Without one, the dialog only informs. */
 function ask(title, text, action) {
-  const button = (label, answer, classes = "") => h(`button.button${classes}`, { onclick: () => dialog.close(answer) }, label);
+  const button = (label, answer, classes = "") =>
+    h(`button.button${classes}`, { onclick: () => dialog.close(answer) }, label);
   const buttons = h(".row", button(action ? "Keep" : "Close", ""), action && button(action, "yes", ".bad"));
   const dialog = h("dialog.card", { "aria-label": title }, h("h2", title), h("p.soft", text), buttons);
   document.body.append(dialog);
@@ -39,20 +40,35 @@ export function action(label, task, classes = "") {
 export const cancelButton = (path) => action("Cancel", () => post(`${path}/cancel`), ".bad");
 
 export const deleteButton = (view, section, noun, consequence) =>
-  action("Delete", async () => {
-    if (!(await ask(`Delete this ${noun}?`, `${consequence} This cannot be undone.`, "Delete"))) return;
-    await remove(`/v1/${section}/${view.id}`);
-    view.go(`/${section}`);
-  }, ".bad");
+  action(
+    "Delete",
+    async () => {
+      if (!(await ask(`Delete this ${noun}?`, `${consequence} This cannot be undone.`, "Delete"))) return;
+      await remove(`/v1/${section}/${view.id}`);
+      view.go(`/${section}`);
+    },
+    ".bad",
+  );
 
 /** `query` is a function, so that it has the choices of the moment. */
-export const downloadButton = (label, path, query, name) => action(label, () => download(path, query(), name), ".small");
+export const downloadButton = (label, path, query, name) =>
+  action(label, () => download(path, query(), name), ".small");
 
 /** A few choices side by side, each `[value, text]`. They are radio buttons, so the arrow keys move among them.
  *  The label must be the only one of its kind on the page. */
 export function segments(label, choices, chosen, choose) {
   const option = ([value, text]) =>
-    h("label", h("input", { type: "radio", name: label, "aria-label": text, checked: value === chosen, onchange: () => choose(value) }), text);
+    h(
+      "label",
+      h("input", {
+        type: "radio",
+        name: label,
+        "aria-label": text,
+        checked: value === chosen,
+        onchange: () => choose(value),
+      }),
+      text,
+    );
   return h(".segments", { role: "radiogroup", "aria-label": label }, choices.map(option));
 }
 

@@ -24,7 +24,13 @@ export function convergence(view, seen) {
     const [x, y] = [chosen.x, measure()];
     const height = (metric) => (y === "gap" && metric.gap !== null ? Math.max(metric.gap, ROUNDING) : metric[y]);
     const logarithmic = y === "gap" || spansDecades(metrics.map(height));
-    const traces = [curve(AXES[x].toLowerCase(), metrics.map((metric) => metric[x]), metrics.map(height))];
+    const traces = [
+      curve(
+        AXES[x].toLowerCase(),
+        metrics.map((metric) => metric[x]),
+        metrics.map(height),
+      ),
+    ];
     const mark = metrics.findLast((metric) => marked !== null && metric.iteration <= marked);
     if (mark) {
       const marker = { size: 11, color: paint("card"), line: { color: paint("accent"), width: 2.5 } };
@@ -44,14 +50,21 @@ export function convergence(view, seen) {
 
   async function update(now) {
     job = now;
-    const { items } = await get(`/v1/jobs/${job.id}/metrics`, { query: { max_points: MOST_POINTS }, signal: view.signal });
+    const { items } = await get(`/v1/jobs/${job.id}/metrics`, {
+      query: { max_points: MOST_POINTS },
+      signal: view.signal,
+    });
     metrics = items.map((metric) => ({ ...metric, iterations: metric.iteration }));
     seen(metrics);
     if (!metrics.length) {
-      if (job.progress?.total) return chart.say("The refit is drawn here, once the path has been traced.");
-      return chart.say(job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.");
+      return chart.say(
+        job.state === "queued" ? "Waiting for a worker…" : "Starting. A method's first run compiles its kernels.",
+      );
     }
-    const measures = [["gap", "Gap"], ["objective", "Objective"]];
+    const measures = [
+      ["gap", "Gap"],
+      ["objective", "Objective"],
+    ];
     const moving = Object.entries(AXES).filter(([name]) => name === chosen.x || metrics.at(-1)[name] > 0);
     refill(upright, has("gap") && segments("Vertical axis", measures, measure(), choose("y")));
     refill(across, moving.length > 1 && segments("Horizontal axis", moving, chosen.x, choose("x")));

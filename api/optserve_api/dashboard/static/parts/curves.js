@@ -13,7 +13,13 @@ export function legend(labels, hidden, changed) {
     if (!hidden.delete(label)) hidden.add(label);
     changed();
   }
-  const button = (label, at) => h("button", { type: "button", "aria-pressed": String(!hidden.has(label)), onclick: () => toggle(label) }, swatch(seriesColour(at)), label);
+  const button = (label, at) =>
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(!hidden.has(label)), onclick: () => toggle(label) },
+      swatch(seriesColour(at)),
+      label,
+    );
   return labels.map(button);
 }
 
@@ -23,13 +29,22 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
     const own = curves.filter((each) => each.label === label && each[by].length && !hidden.has(label));
     own.sort((a, b) => a[by].at(-1) - b[by].at(-1));
     const faint = { opacity: 0.28, mode: "lines", hoverinfo: "skip", hovertemplate: null };
-    return own.map((each, at) => curve(label, each[by], each[y], index, at === Math.floor(own.length / 2) ? {} : faint));
+    return own.map((each, at) =>
+      curve(label, each[by], each[y], index, at === Math.floor(own.length / 2) ? {} : faint),
+    );
   });
-  const [heights, title] = [traces.flatMap((trace) => trace.y), y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`];
+  const [heights, title] = [
+    traces.flatMap((trace) => trace.y),
+    y === "objective" ? MEASURES[y] : `${MEASURES[y]}, proven`,
+  ];
   const layout = {
-    xaxis: costAxis(by, traces.flatMap((trace) => trace.x), logX),
+    xaxis: costAxis(
+      by,
+      traces.flatMap((trace) => trace.x),
+      logX,
+    ),
     yaxis: y !== "objective" || spansDecades(heights) ? logAxis(title, heights) : axis(title),
-    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy }, "end")] : [],
+    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy }, "right")] : [],
     uirevision: [by, y, logX].join(),
   };
   return { traces, layout };
@@ -37,11 +52,22 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
 
 export function profileFigure({ by, items, datasets }, labels, hidden) {
   const right = 1.5 * Math.max(2, ...items.map(({ ratios }) => ratios.at(-1)));
-  const traces = items.filter(({ label }) => !hidden.has(label)).map(({ label, ratios, shares }) => {
-    const hovertemplate = "<b>%{y:.0%}</b> within %{x:.3~g}×<extra>%{fullData.name}</extra>";
-    const steps = curve(label, [...ratios, right], [...shares, shares.at(-1)], labels.indexOf(label), { mode: "lines", hovertemplate });
-    return { ...steps, line: { ...steps.line, shape: "hv" } };
+  const traces = items
+    .filter(({ label }) => !hidden.has(label))
+    .map(({ label, ratios, shares }) => {
+      const hovertemplate = "<b>%{y:.0%}</b> within %{x:.3~g}×<extra>%{fullData.name}</extra>";
+      const steps = curve(label, [...ratios, right], [...shares, shares.at(-1)], labels.indexOf(label), {
+        mode: "lines",
+        hovertemplate,
+      });
+      return { ...steps, line: { ...steps.line, shape: "hv" } };
+    });
+  const xaxis = logAxis(`${AXES[by]}, as a multiple of the best solver's`, [1, right], {
+    ticksuffix: "×",
+    tickformat: "~g",
   });
-  const xaxis = logAxis(`${AXES[by]}, as a multiple of the best solver's`, [1, right], { ticksuffix: "×", tickformat: "~g" });
-  return { traces, layout: { xaxis, yaxis: axis(`Share of ${datasets} datasets`, { range: [-0.03, 1.03], tickformat: ".0%" }) } };
+  return {
+    traces,
+    layout: { xaxis, yaxis: axis(`Share of ${datasets} datasets`, { range: [-0.03, 1.03], tickformat: ".0%" }) },
+  };
 }

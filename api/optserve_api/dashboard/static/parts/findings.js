@@ -13,19 +13,44 @@ import { conclusion, effortTable, rankingTable } from "./ranking.js";
 function exporter(path, id, chosen, several) {
   const words = {};
   const input = (name, label) =>
-    h(".field", h("label", { for: name }, label), h("input.input", { id: name, maxlength: 255, placeholder: "default", oninput: ({ target }) => (words[name] = target.value) }));
+    h(
+      ".field",
+      h("label", { for: name }, label),
+      h("input.input", {
+        id: name,
+        maxlength: 255,
+        placeholder: "default",
+        oninput: ({ target }) => (words[name] = target.value),
+      }),
+    );
   const file = (label, part, format, query = () => ({})) =>
-    downloadButton(label, `${path}/${part}`, () => ({ format, ...query() }), `${id}${part === "export" ? "" : `-${part}`}.${format}`);
+    downloadButton(
+      label,
+      `${path}/${part}`,
+      () => ({ format, ...query() }),
+      `${id}${part === "export" ? "" : `-${part}`}.${format}`,
+    );
   const ranked = () => ({ by: chosen.by, accuracy: chosen.accuracy });
-  return card("Export", { about: "Plots are saved along the axes chosen above, and styled for a paper." },
+  return card(
+    "Export",
+    { about: "Plots are saved along the axes chosen above, and styled for a paper." },
     h(".fields", input("title", "Title"), input("x_label", "Horizontal label"), input("y_label", "Vertical label")),
-    h(".row",
-      file("Curves as SVG", "curves", "svg", () => ({ ...words, by: chosen.by, y: chosen.y, log_x: chosen.logX, dataset: chosen.dataset })),
+    h(
+      ".row",
+      file("Curves as SVG", "curves", "svg", () => ({
+        ...words,
+        by: chosen.by,
+        y: chosen.y,
+        log_x: chosen.logX,
+        dataset: chosen.dataset,
+      })),
       several && file("Profile as SVG", "profile", "svg", () => ({ ...words, ...ranked() })),
       file("Ranking as CSV", "ranking", "csv", ranked),
       file("Curves as CSV", "curves", "csv"),
       file("Runs as CSV", "export", "csv"),
-      file("Everything as JSON", "export", "json")));
+      file("Everything as JSON", "export", "json"),
+    ),
+  );
 }
 
 export function findings(view, { id, labels, datasets, accuracies, tolerance }) {
@@ -47,10 +72,18 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     chosen.y = proven() ? chosen.measure : "objective";
     // Until the user chooses, the axis is logarithmic if the quick runs would otherwise be crushed against its start.
     chosen.logX = logarithmic.checked = chosen.scale ?? spansDecades(own.map((curve) => curve[chosen.by].at(-1)));
-    refill(measures, proven() && segments("Vertical axis", Object.entries(MEASURES), chosen.measure, choose("measure")));
+    refill(
+      measures,
+      proven() && segments("Vertical axis", Object.entries(MEASURES), chosen.measure, choose("measure")),
+    );
     for (const key of keys) refill(key, legend(labels, chosen.hidden, drawPlots));
     if (own.length) chart.draw(() => curvesFigure(own, labels, chosen));
-    else chart.say(hasEnded(comparison) ? "No run left a curve." : "Waiting for the first run. A method's first run compiles its kernels, which is not timed.");
+    else
+      chart.say(
+        hasEnded(comparison)
+          ? "No run left a curve."
+          : "Waiting for the first run. A method's first run compiles its kernels, which is not timed.",
+      );
     if (profile) profileChart.draw(() => profileFigure(profile, labels, chosen.hidden));
   }
 
@@ -58,10 +91,21 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
 
   const draw = latest(async () => {
     const options = { query: { by: chosen.by, accuracy: chosen.accuracy }, signal: view.signal };
-    const [all, steps] = await Promise.all([get(`${path}/ranking`, options), several && get(`${path}/profile`, options)]);
+    const [all, steps] = await Promise.all([
+      get(`${path}/ranking`, options),
+      several && get(`${path}/profile`, options),
+    ]);
     const own = { ...all, items: all.items.filter(({ dataset }) => dataset === chosen.dataset) };
     profile = steps;
-    refill(axes, segments("Cost", comparison.axes.map((name) => [name, AXES[name]]), chosen.by, choose("by")));
+    refill(
+      axes,
+      segments(
+        "Cost",
+        comparison.axes.map((name) => [name, AXES[name]]),
+        chosen.by,
+        choose("by"),
+      ),
+    );
     refill(verdict, comparison.state === "finished" && conclusion(own, proven(), several && chosen.dataset));
     refill(ranking, rankingTable(own, colourOf, jobOf));
     effortCard.hidden = !proven();
@@ -81,21 +125,60 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
   }
 
   const labelled = (text, control) => h("label.row", h("span.soft", text), control);
-  const bar = h(".row.spread.toolbar",
+  const bar = h(
+    ".row.spread.toolbar",
     h(".row", h("span.soft", "Cost in"), axes),
-    h(".row.spread",
-      several && labelled("Dataset", select({}, datasets.map(({ name }) => [name, name]), chosen.dataset, choose("dataset"))),
-      labelled("Rank at a gap of", select({}, accuracies.map((each) => [each, format.gap(each)]), tolerance, choose("accuracy")))));
+    h(
+      ".row.spread",
+      several &&
+        labelled(
+          "Dataset",
+          select(
+            {},
+            datasets.map(({ name }) => [name, name]),
+            chosen.dataset,
+            choose("dataset"),
+          ),
+        ),
+      labelled(
+        "Rank at a gap of",
+        select(
+          {},
+          accuracies.map((each) => [each, format.gap(each)]),
+          tolerance,
+          choose("accuracy"),
+        ),
+      ),
+    ),
+  );
   const logarithmic = h("input", { type: "checkbox", onchange: () => choose("scale")(logarithmic.checked) });
-  const effortCard = card("What each accuracy cost", { about: "The median over seeds. The least of each column is marked.", flush: true }, efforts);
+  const effortCard = card(
+    "What each accuracy cost",
+    { about: "The median over seeds. The least of each column is marked.", flush: true },
+    efforts,
+  );
 
   const elements = [
     verdict,
     bar,
-    card("Convergence", { about: "Against the best lower bound that any solve has proven.", tools: [h("label.check.soft", logarithmic, "Log cost"), measures] }, chart.element, keys[0]),
+    card(
+      "Convergence",
+      {
+        about: "Against the best lower bound that any solve has proven.",
+        tools: [h("label.check.soft", logarithmic, "Log cost"), measures],
+      },
+      chart.element,
+      keys[0],
+    ),
     card("Ranking", { flush: true }, ranking),
     effortCard,
-    several && card("Performance profile", { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." }, profileChart.element, keys[1]),
+    several &&
+      card(
+        "Performance profile",
+        { about: "On what share of the datasets each solver is within a factor of the best. Higher is better." },
+        profileChart.element,
+        keys[1],
+      ),
     exporter(path, id, chosen, several),
   ];
   return { elements, update };

@@ -6,13 +6,17 @@ import * as format from "../lib/format.js";
 import { badge, tags, when } from "./layout.js";
 
 const problemName = ({ kind, loss }) => (loss ? format.words(loss) : kind === "mlp" ? "MLP" : format.words(kind));
-export const titleOf = ({ problem, dataset, path }) => `${problemName(problem)}${path ? " path" : ""} on ${nameOf(dataset)}`;
+export const titleOf = ({ problem, dataset, path }) =>
+  `${problemName(problem)}${path ? " path" : ""} on ${nameOf(dataset)}`;
 
 export const comparisonTitle = ({ name, problem, datasets }) =>
   name ?? `${problemName(problem)} on ${datasets.length > 1 ? `${datasets.length} datasets` : datasets[0].name}`;
 
 export const penalties = (problem) =>
-  ["l2", "l1"].filter((name) => problem[name]).map((name) => `${name} = ${format.number(problem[name])}`).join(", ");
+  ["l2", "l1"]
+    .filter((name) => problem[name])
+    .map((name) => `${name} = ${format.number(problem[name])}`)
+    .join(", ");
 
 /** The latest figures of a job. */
 export const standing = (job) => job.result ?? job.progress ?? {};
@@ -29,7 +33,15 @@ export function methodOf(job) {
 }
 
 export const JOB_COLUMNS = [
-  ["Job", (job) => [h("a.main", { href: `/jobs/${job.id}` }, titleOf(job)), h("small.narrow", methodOf(job)), h("small", penalties(job.problem), " ", job.comparison && h("span.tag", "in a comparison"), tags(job.labels))], ".text"],
+  [
+    "Job",
+    (job) => [
+      h("a.main", { href: `/jobs/${job.id}` }, titleOf(job)),
+      h("small.narrow", methodOf(job)),
+      h("small", penalties(job.problem), " ", job.comparison && h("span.tag", "in a comparison"), tags(job.labels)),
+    ],
+    ".text",
+  ],
   ["Method", methodOf, ".optional"],
   ["Status", status],
   ["Gap", (job) => format.gap(standing(job).gap), ".number"],

@@ -5,7 +5,8 @@ import * as format from "../lib/format.js";
 
 /** `within` is the section that the page belongs to, and `id` that of the thing shown. */
 export function heading(title, { within, id, status, about, actions } = {}) {
-  const crumbs = within && h(".crumbs", h("a", { href: `/${within}` }, format.words(within)), id && [" / ", h("code", id)]);
+  const crumbs =
+    within && h(".crumbs", h("a", { href: `/${within}` }, format.words(within)), id && [" / ", h("code", id)]);
   const text = h("div", crumbs, h(".row", h("h1", title), status), about && h("p.soft", about));
   return h("header.heading", text, actions && h(".row", actions));
 }
@@ -13,15 +14,29 @@ export function heading(title, { within, id, status, about, actions } = {}) {
 /** A `flush` card has no padding, for a table. */
 export function card(title, { about, tools, flush } = {}, ...body) {
   const text = h("div", h("h2", title), about && h("small", about));
-  return h(`section.card${flush ? ".flush" : ""}`, { "aria-label": title }, h("header.row.spread", text, tools && h(".row", tools)), body);
+  return h(
+    `section.card${flush ? ".flush" : ""}`,
+    { "aria-label": title },
+    h("header.row.spread", text, tools && h(".row", tools)),
+    body,
+  );
 }
 
 /** Large numbers side by side, each `[name, value, remark]`. */
 export const figures = (items) =>
-  h("dl.figures", items.filter(Boolean).map(([name, value, remark]) => h("div", h("dt", name), h("dd", value, remark && h("small", remark)))));
+  h(
+    "dl.figures",
+    items
+      .filter(Boolean)
+      .map(([name, value, remark]) => h("div", h("dt", name), h("dd", value, remark && h("small", remark)))),
+  );
 
 /** A list of `[name, value]`. */
-export const facts = (items) => h("dl.facts", items.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]));
+export const facts = (items) =>
+  h(
+    "dl.facts",
+    items.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 
 /** The fields of a reply that hold something, as items for `facts`. */
 export const entries = (object) =>
@@ -29,7 +44,11 @@ export const entries = (object) =>
     .map(([name, value]) => [fieldName(name), format.value(value ?? "")])
     .filter(([, text]) => text !== "");
 
-export const fieldName = (name) => format.words(name).replace(/^L([12])$/, "l$1 penalty").replace(/^L([12]) /, "l$1 ");
+export const fieldName = (name) =>
+  format
+    .words(name)
+    .replace(/^L([12])$/, "l$1 penalty")
+    .replace(/^L([12]) /, "l$1 ");
 
 export const swatch = (colour) => h("span.swatch", { style: { "--colour": colour } });
 
@@ -50,7 +69,14 @@ export const badge = (word) => h(`span.badge.${toneOf(word)}`, format.words(word
 /** Each column is `[title, item => content, classes]`. */
 export function table(label, columns, items) {
   const shown = columns.filter(Boolean);
-  const head = h("tr", shown.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title)));
-  const row = (item, at) => h("tr", shown.map(([, cell, classes = ""]) => h(`td${classes}`, cell(item, at))));
+  const head = h(
+    "tr",
+    shown.map(([title, , classes = ""]) => h(`th${classes}`, { scope: "col" }, title)),
+  );
+  const row = (item, at) =>
+    h(
+      "tr",
+      shown.map(([, cell, classes = ""]) => h(`td${classes}`, cell(item, at))),
+    );
   return h(".scroll", h("table", { "aria-label": label }, h("thead", head), h("tbody", items.map(row))));
 }

@@ -19,9 +19,15 @@ export async function listing(view, { label, path, columns, empty, query = () =>
     await prepare((items = page.items));
     const turner = (text, usable, turn) =>
       h("button.button.small", { disabled: !usable, "data-next": page.next, onclick: () => restart(turn()) }, text);
-    const pager = h("footer.row.spread", h("small", `Page ${cursors.length + 1}`), h(".row",
-      turner("Previous", cursors.length, () => cursors.slice(0, -1)),
-      turner("Next", page.next, () => [...cursors, page.next])));
+    const pager = h(
+      "footer.row.spread",
+      h("small", `Page ${cursors.length + 1}`),
+      h(
+        ".row",
+        turner("Previous", cursors.length, () => cursors.slice(0, -1)),
+        turner("Next", page.next, () => [...cursors, page.next]),
+      ),
+    );
     refill(element, items.length ? table(label, columns, items) : empty(), (page.next || cursors.length > 0) && pager);
   });
 

@@ -13,9 +13,14 @@ export function neighbors(view) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    const coordinates = point.value.split(/[\s,;[\]]+/).filter(Boolean).map(Number);
+    const coordinates = point.value
+      .split(/[\s,;[\]]+/)
+      .filter(Boolean)
+      .map(Number);
     try {
-      const { indices, distances } = await post(`/v1/jobs/${view.id}/query`, { body: { points: [coordinates], k: k.valueAsNumber } });
+      const { indices, distances } = await post(`/v1/jobs/${view.id}/query`, {
+        body: { points: [coordinates], k: k.valueAsNumber },
+      });
       const columns = [
         ["Rank", (_, at) => at + 1],
         ["Row", String, ".number"],
@@ -27,10 +32,16 @@ export function neighbors(view) {
     }
   }
 
-  return card("Find neighbours", { about: "Exact, for any k. Rows count from 0." },
-    h("form.inline", { onsubmit },
+  return card(
+    "Find neighbours",
+    { about: "Exact, for any k. Rows count from 0." },
+    h(
+      "form.inline",
+      { onsubmit },
       h(".field", h("label", { for: "point" }, "Coordinates"), point),
       h(".field.short", h("label", { for: "k" }, "k"), k),
-      h("button.button.primary", "Find")),
-    answer);
+      h("button.button.primary", "Find"),
+    ),
+    answer,
+  );
 }

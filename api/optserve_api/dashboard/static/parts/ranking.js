@@ -5,7 +5,13 @@ import * as format from "../lib/format.js";
 import { badge, swatch, table } from "./layout.js";
 import { notice } from "./states.js";
 
-const UNITS = { iterations: "iteration", passes: "data pass", prox_calls: "prox call", entries_read: "entry read", rounds: "round" };
+const UNITS = {
+  iterations: "iteration",
+  passes: "data pass",
+  prox_calls: "prox call",
+  entries_read: "entry read",
+  rounds: "round",
+};
 const MANY = { passes: "data passes", entries_read: "entries read" };
 const MOST_ACCURACIES = 6;
 
@@ -17,7 +23,10 @@ export function conclusion({ by, accuracy, items }, proven, place) {
   const [first, second] = items;
   const goal = proven ? `a proven gap of ${format.gap(accuracy)}` : "a stationary point";
   if (first.cost.median === null) {
-    const nearest = first.gap.median !== null && [h("b", first.label), ` came nearest, to ${format.gap(first.gap.median)}.`];
+    const nearest = first.gap.median !== null && [
+      h("b", first.label),
+      ` came nearest, to ${format.gap(first.gap.median)}.`,
+    ];
     return notice("warn", `No solver reached ${goal}${place ? ` on ${place}` : ""}.`, nearest);
   }
   const spent = by === "seconds" ? cost(by, first.cost.median) : format.plural(first.cost.median, UNITS[by], MANY[by]);
@@ -25,8 +34,12 @@ export function conclusion({ by, accuracy, items }, proven, place) {
   let rest = "";
   if (second?.cost.median === null) rest = " No other solver got there.";
   else if (overlaps) rest = [" It is too close to call against ", h("b", second.label), "."];
-  else if (second && first.cost.median > 0) rest = [" Next is ", h("b", second.label), `, at ${times(second.cost.median, first.cost.median)} the cost.`];
-  return notice("good", `${first.label} ranks first${place ? ` on ${place}` : ""}.`, [`It reaches ${goal} in ${spent}.`, rest]);
+  else if (second && first.cost.median > 0)
+    rest = [" Next is ", h("b", second.label), `, at ${times(second.cost.median, first.cost.median)} the cost.`];
+  return notice("good", `${first.label} ranks first${place ? ` on ${place}` : ""}.`, [
+    `It reaches ${goal} in ${spent}.`,
+    rest,
+  ]);
 }
 
 export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
@@ -42,22 +55,38 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
   }
 
   const bar = ({ label, cost: { median } }) =>
-    median !== null && h("div", h("i", { style: { width: `max(3px, ${(100 * median) / (most || 1)}%)`, "--colour": colourOf(label) } }));
+    median !== null &&
+    h("div", h("i", { style: { width: `max(3px, ${(100 * median) / (most || 1)}%)`, "--colour": colourOf(label) } }));
   const reasons = ({ outcomes }) =>
-    Object.entries(outcomes).map(([outcome, count], _, all) => h("div", badge(outcome), all.length > 1 && h("span.soft", ` × ${count}`)));
-  const name = ({ label, outcomes }) => [swatch(colourOf(label)), h("a.main", { href: `/jobs/${jobOf(label)}` }, label), h(".narrow", reasons({ outcomes }))];
+    Object.entries(outcomes).map(([outcome, count], _, all) =>
+      h("div", badge(outcome), all.length > 1 && h("span.soft", ` × ${count}`)),
+    );
+  const name = ({ label, outcomes }) => [
+    swatch(colourOf(label)),
+    h("a.main", { href: `/jobs/${jobOf(label)}` }, label),
+    h(".narrow", reasons({ outcomes })),
+  ];
 
-  return table("Ranking", [
-    ["#", (item) => item.rank, ".rank"],
-    ["Solver", name, ".text"],
-    [`${seeded ? "Median to" : "To"} ${proven ? format.gap(accuracy) : "stationary"}`, spent, ".number"],
-    costs.length > 0 && [h("span.unseen", "Cost"), bar, ".track.plain.optional"],
-    least > 0 && costs.length > 0 && ["Against best", ({ cost: { median } }) => (median === null ? "–" : times(median, least)), ".number.optional"],
-    proven
-      ? ["Final gap", (item) => format.gap(item.gap.median), ".number.optional"]
-      : ["Objective", (item) => format.number(item.objective.median, 6), ".number"],
-    ["Why it stopped", reasons, ".optional"],
-  ], items);
+  return table(
+    "Ranking",
+    [
+      ["#", (item) => item.rank, ".rank"],
+      ["Solver", name, ".text"],
+      [`${seeded ? "Median to" : "To"} ${proven ? format.gap(accuracy) : "stationary"}`, spent, ".number"],
+      costs.length > 0 && [h("span.unseen", "Cost"), bar, ".track.plain.optional"],
+      least > 0 &&
+        costs.length > 0 && [
+          "Against best",
+          ({ cost: { median } }) => (median === null ? "–" : times(median, least)),
+          ".number.optional",
+        ],
+      proven
+        ? ["Final gap", (item) => format.gap(item.gap.median), ".number.optional"]
+        : ["Objective", (item) => format.number(item.objective.median, 6), ".number"],
+      ["Why it stopped", reasons, ".optional"],
+    ],
+    items,
+  );
 }
 
 /** What each accuracy cost each solver, with the best of each column marked. */
@@ -73,5 +102,9 @@ export function effortTable({ by, items }, tolerance, colourOf) {
   }
 
   const shown = all.filter((_, at) => (all.length - 1 - at) % stride === 0);
-  return table("Cost of each accuracy", [["Solver", ({ label }) => [swatch(colourOf(label)), label], ".text"], ...shown.map(column)], items);
+  return table(
+    "Cost of each accuracy",
+    [["Solver", ({ label }) => [swatch(colourOf(label)), label], ".text"], ...shown.map(column)],
+    items,
+  );
 }

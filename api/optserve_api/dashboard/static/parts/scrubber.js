@@ -42,9 +42,16 @@ export function scrubber(view, show) {
     const stride = Math.ceil(last / MOST_FRAMES);
     moved = true;
     button.textContent = "Pause";
-    for (let at = slider.valueAsNumber < last ? slider.valueAsNumber : 0; playing === turn && !view.signal.aborted; at += stride) {
+    for (
+      let at = slider.valueAsNumber < last ? slider.valueAsNumber : 0;
+      playing === turn && !view.signal.aborted;
+      at += stride
+    ) {
       slider.value = at;
-      await Promise.all([draw().catch(view.fail), pause(Math.min((PLAY_SECONDS * stride) / last, LONGEST_FRAME_SECONDS))]);
+      await Promise.all([
+        draw().catch(view.fail),
+        pause(Math.min((PLAY_SECONDS * stride) / last, LONGEST_FRAME_SECONDS)),
+      ]);
       if (at >= last && playing === turn) stop();
     }
   }

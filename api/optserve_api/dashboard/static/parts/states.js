@@ -3,7 +3,8 @@
 import { h } from "../lib/dom.js";
 import { count, plural, sentence } from "../lib/format.js";
 
-export const loading = () => h(".stack", { role: "status", "aria-label": "Loading" }, h(".bone"), h(".bone"), h(".bone"));
+export const loading = () =>
+  h(".stack", { role: "status", "aria-label": "Loading" }, h(".bone"), h(".bone"), h(".bone"));
 
 export const blank = (title, text, ...actions) =>
   h(".blank", h("h2", title), h("p", text), actions.length > 0 && h(".row", actions));
@@ -17,7 +18,11 @@ export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note
 export function tally(progress, noun) {
   if (!progress?.total) return notice("busy", "Starting.");
   const bar = h("progress", { value: progress.done, max: progress.total, "aria-label": "Done so far" });
-  return h(".notice.busy.row.spread", h("strong", `${count(progress.done)} of ${plural(progress.total, noun)} done.`), bar);
+  return h(
+    ".notice.busy.row.spread",
+    h("strong", `${count(progress.done)} of ${plural(progress.total, noun)} done.`),
+    bar,
+  );
 }
 
 export function failure(error, section, retry) {

@@ -17,8 +17,12 @@ export function timings({ queue, load, compile, solve, certificate = 0, communic
     ["Standard errors", standard_errors, 5],
   ].filter(([, seconds]) => seconds > 0);
   const total = parts.reduce((sum, [, seconds]) => sum + seconds, 0);
-  const share = ([name, seconds, colour]) => h("span", { title: name, style: { flex: `${seconds / total} 0 2px`, "--colour": seriesColour(colour) } });
-  return card("Where the time went", { tools: h("span.soft", format.seconds(total)) },
+  const share = ([name, seconds, colour]) =>
+    h("span", { title: name, style: { flex: `${seconds / total} 0 2px`, "--colour": seriesColour(colour) } });
+  return card(
+    "Where the time went",
+    { tools: h("span.soft", format.seconds(total)) },
     h(".shares", { "aria-hidden": "true" }, parts.map(share)),
-    facts(parts.map(([name, seconds, colour]) => [[swatch(seriesColour(colour)), name], format.seconds(seconds)])));
+    facts(parts.map(([name, seconds, colour]) => [[swatch(seriesColour(colour)), name], format.seconds(seconds)])),
+  );
 }

@@ -17,9 +17,19 @@ export async function overrides(options, columns = []) {
   const place = { object: options, columns, changed() {} };
   const rules = (await catalog()).parameters("/v1/datasets").filter(({ name }) => name !== "name");
   const ready = (await recentDatasets()).items.filter(({ state }) => state === "ready");
-  const like = { label: "Read it like", choices: [[undefined, "no other"], ...ready.map((each) => [each.id, titleOf(each)])] };
-  const rule = ({ name, schema }) => ({ ...schema, ofColumns: name.endsWith("_columns"), ...(name === "like" && like) });
-  return h(".fields", rules.map((parameter) => field(place, parameter.name, rule(parameter))));
+  const like = {
+    label: "Read it like",
+    choices: [[undefined, "no other"], ...ready.map((each) => [each.id, titleOf(each)])],
+  };
+  const rule = ({ name, schema }) => ({
+    ...schema,
+    ofColumns: name.endsWith("_columns"),
+    ...(name === "like" && like),
+  });
+  return h(
+    ".fields",
+    rules.map((parameter) => field(place, parameter.name, rule(parameter))),
+  );
 }
 
 /** `send` takes a file or its address on S3, and shows its progress or the refusal in `element`. */
@@ -31,7 +41,9 @@ export function sender(view, options) {
     const linked = typeof file === "string";
     fill(element, !linked && h(".row.spread", h("span", `Sending ${file.name}, ${bytes(file.size)}`), bar));
     try {
-      const { id } = await (linked ? post("/v1/datasets", { query: options, body: { url: file } }) : upload(file, options, (share) => (bar.value = share)));
+      const { id } = await (linked
+        ? post("/v1/datasets", { query: options, body: { url: file } })
+        : upload(file, options, (share) => (bar.value = share)));
       Object.assign(sent, { id, file });
       if (!view.signal.aborted) view.go(`/datasets/${id}`);
     } catch (error) {
@@ -54,8 +66,13 @@ export function dropZone(send, title, text) {
     zone.classList.toggle("over", on);
     if (event.dataTransfer.files.length && event.type === "drop") send(event.dataTransfer.files[0]);
   };
-  const zone = h("label.drop", { ondragover: over(true), ondragleave: over(false), ondrop: over(false) },
-    h("input.unseen", { type: "file", onchange: chosen }), h("strong", title), h("small", text));
+  const zone = h(
+    "label.drop",
+    { ondragover: over(true), ondragleave: over(false), ondrop: over(false) },
+    h("input.unseen", { type: "file", onchange: chosen }),
+    h("strong", title),
+    h("small", text),
+  );
   return zone;
 }
 
@@ -70,9 +87,12 @@ export async function uploader(view) {
     send(url.value.trim());
   }
 
-  return h("section.card", { "aria-label": "Upload" },
+  return h(
+    "section.card",
+    { "aria-label": "Upload" },
     dropZone(send, "Drop a file here, or choose one", formats),
     element,
     more("Or read it from S3", false, h("form.inline", { onsubmit }, url, h("button.button", "Read"))),
-    more("Say how to read it", false, await overrides(options)));
+    more("Say how to read it", false, await overrides(options)),
+  );
 }

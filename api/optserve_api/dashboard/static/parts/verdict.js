@@ -14,20 +14,34 @@ const HEADLINES = {
 
 // What the objective and the lower bound are, with a remark, where they have names of their own.
 const ENDS = {
-  enclosing_ball: [["Radius", "of a ball that holds every point"], ["Lower bound", "no smaller ball does"]],
-  max_margin: [["Upper bound", "no margin is wider"], ["Margin", "the widest that was found"]],
-  game: [["Value at most", "the column player's guarantee"], ["Value at least", "the row player's guarantee"]],
+  enclosing_ball: [
+    ["Radius", "of a ball that holds every point"],
+    ["Lower bound", "no smaller ball does"],
+  ],
+  max_margin: [
+    ["Upper bound", "no margin is wider"],
+    ["Margin", "the widest that was found"],
+  ],
+  game: [
+    ["Value at most", "the column player's guarantee"],
+    ["Value at least", "the row player's guarantee"],
+  ],
 };
 
-export function verdict({ state, error, waiting, progress, result, attempt }) {
-  const outcome = result && notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", format.sentence(result.message));
+export function verdict({ problem, state, error, waiting, progress, result, attempt }) {
+  const outcome =
+    result &&
+    notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", format.sentence(result.message));
   return [
     error && notice("bad", "The job could not run.", format.sentence(error)),
     state === "running" && progress?.total > 0 && tally(progress, "fit"),
     waiting && notice("warn", "Waiting for nodes.", format.sentence(waiting)),
     state === "cancelled" && !result && notice("quiet", "Cancelled", "before it had stored an iterate."),
-    attempt > 1 && notice("quiet", `Attempt ${attempt}.`, "An earlier one was cut short, and the job went back to the queue."),
-    outcome,
+    attempt > 1 &&
+      notice("quiet", `Attempt ${attempt}.`, "An earlier one was cut short, and the job went back to the queue."),
+    problem.kind === "neighbors" && result?.converged
+      ? notice("good", "The index is ready.", "Its answers are exact.")
+      : outcome,
     warnings(result?.warnings),
   ];
 }
