@@ -31,6 +31,7 @@ class DatasetReply(BaseModel):
     reading: dict[str, Any] | None = Field(None, description="How the file was read: format, index_base, ...")
     table: list[Column] = Field([], description="The columns, if the file is a table. Empty in a listing.")
     vectors: list[str] = Field([], description="What a matrix has beside it, such as y.")
+    classes: int | None = Field(None, description="How many distinct values that y has, if they are few.")
     warnings: list[str] = []
 
     @classmethod
