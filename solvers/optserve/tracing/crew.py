@@ -1,6 +1,7 @@
 """Runs independent fits on threads, while the caller's thread reports and watches the limits."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -42,20 +43,22 @@ class Crew:
         self.cores = threads.CORES if cores is None else spec.whole("threads", cores, least=1)
         self.clock, self.max_seconds = Clock(), spec.Stop(max_seconds=max_seconds).max_seconds or math.inf
         self._cancelled, self._progress = cancelled, progress
+        self._caller = threading.get_ident()
         self.stop = np.zeros(1, np.int64)  # Kernels read it.
         self.ending: Outcome | None = None
 
     def stopped(self) -> bool:
+        """Whether a limit has been reached. Only the caller's thread looks, and the others learn from it."""
+        if threading.get_ident() == self._caller:
+            self._look()
         return bool(self.stop[0])
 
-    def look(self) -> bool:
-        """On the caller's thread: tell the fits to stop if a limit has been reached, and say if one has."""
+    def _look(self) -> None:
         if not self.ending and self._cancelled and self._cancelled():
             self.ending = "cancelled"
         if not self.ending and self.clock() >= self.max_seconds:
             self.ending = "time_limit"
         self.stop[0] = self.ending is not None
-        return self.stopped()
 
     def map(self, task: Callable[[T], R], items: Sequence[T], done: Callable[[], int], total: int) -> list[R]:
         """Each task must itself return early once `stopped`. `done` counts fits, of `total`."""
@@ -65,7 +68,7 @@ class Crew:
             with threads.limit(self.cores // workers), np.errstate(all="ignore"):
                 return task(item)
 
-        self.look()
+        self._look()
         with ThreadPoolExecutor(workers, "optserve") as pool:
             futures = waiting = [pool.submit(run, item) for item in items]
             try:
@@ -76,7 +79,7 @@ class Crew:
                     if self._progress:
                         self._progress(Tally(done(), total, self.clock()))
                     if waiting := list(left):
-                        self.look()
+                        self._look()
             except BaseException:
                 self.stop[0] = 1
                 raise

@@ -30,8 +30,8 @@ from optserve.tracing.crew import Crew
 Penalised = LinearProblem | SoftmaxProblem
 
 _MOST_COPIED = 2**28  # Entries, over all the threads: the kernel reads a copy of the data by columns.
-_MOST_BUILT_DENSE = 1500
-_MOST_BUILT_SPARSE = 400
+_MOST_BUILT = 1200
+_MOST_REBUILT = 150  # On wide sparse data, a Hessian that changes soon costs more than sweeps.
 _MOST_FAILURES = 4
 _ROOM = 2**22  # For the coefficients of one call of the kernel.
 
@@ -193,7 +193,8 @@ class _Compiled:
     @classmethod
     def of(cls, problem: Penalised, fitter: Fitter, l1s: Array, sharing: int) -> Self | None:
         matrix = problem.design.matrix
-        most = _MOST_BUILT_DENSE if matrix.row_length >= matrix.width else _MOST_BUILT_SPARSE
+        is_wide_sparse = matrix.row_length < matrix.width > len(matrix)
+        most = _MOST_REBUILT if is_wide_sparse and not problem.quadratic else _MOST_BUILT
         job, entries = fitter.job(most), len(matrix) * matrix.row_length
         # With no l1 every variable is in play, and on so many the driver has better methods than sweeps.
         if (

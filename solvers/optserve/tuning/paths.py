@@ -72,7 +72,7 @@ def path(
             scores = monitor and monitor.along(trace.coefficients, trace.intercepts)
     chosen, chosen_by = _choice(settings, len(trace), cv, scores)
     spent, chosen_model = crew.clock(), replace(model, l2=l2s[chosen], l1=l1s[chosen])
-    compiling, late = crew.clock.compiling, crew.look()
+    compiling, late = crew.clock.compiling, crew.stopped()
     refit = solve(
         matrix,
         y,
@@ -150,7 +150,7 @@ def _told(found: PathResult, settings: PathSettings, planned: int, tolerance: fl
     best = cv.best if cv else at
     if found.chosen_by != "last" and 0 < best == planned - 1 and found.penalties[best]:
         warnings.append(
-            "The least penalty scored best, so a still smaller one may do better; lower min_ratio."
+            "The least penalty scored best, so a smaller one may do better; extend the path."
         )
     how = {
         "last": "the last",

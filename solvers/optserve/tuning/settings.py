@@ -134,9 +134,9 @@ def _least_zeroing(problem: Penalised, fitter: Fitter) -> float:
     # The other variables must be fitted first, unless the start is known to be the best constant.
     if problem.quadratic and penalised[: problem.width].all():
         return steepest(start) * (1 + 1e-12)
-    exact = replace(fitter, method=Auto(), stop=Stop(1e-9, None))
+    exact = replace(fitter, method=Auto(), stop=Stop(1e-11, None))
     null, x = exact.drive(problem.penalised(0.0, _SWAMPING * steepest(start) or 1.0))
-    top = steepest(np.where(penalised, start, x)) * (1 + 1e-6)
+    top = steepest(np.where(penalised, start, x)) * (1 + (1e-5 if null.iterations else 1e-9))
     # At a kink the gradient is only one of many slopes, and may put the threshold too low.
     for _ in range(0 if problem.loss.smooth else 20):
         if exact.drive(problem.penalised(0.0, top))[0].objective >= null.objective * (1 - 1e-7):
