@@ -88,7 +88,7 @@ class Features(Sequence[str]):
 
     def check(self, field: str, names: Sequence[str]) -> None:
         """Refuse a name that no feature, term or column has."""
-        for at in np.flatnonzero(self.locate(names) < 0):
+        for at in np.flatnonzero(self.locate(names) < 0).tolist():
             if not any(names[at] in members for members in self._members):
                 close = get_close_matches(names[at][:200], self[:2000], n=1)
                 hint = f"; did you mean {close[0]!r}?" if close else ""

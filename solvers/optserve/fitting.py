@@ -60,7 +60,7 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     """
     design, model, others = prepared(source, kind, keywords)
     own = {item.name: getattr(model, item.name) for item in fields(model)}
-    rows = {"weights": design.weights, "offset": design.offset, "names": design.names}
+    rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
     result = solve(design.X, design.y, kind=kind, **rows, **own, **others)
     result = replace(result, warnings=[*design.warnings, *result.warnings])
     return Fit(**vars(result), model=model, encoder=design.encoder, data=design.counts)

@@ -77,7 +77,8 @@ class Assembly:
             self.positions = range(description.columns)  # Encoding makes a copy, so this one is spared.
         self.required = np.array(selection.required, np.intp)
         self.sources: dict[str, Source | None] = {role: getattr(selection, role) for role in ROW_ROLES}
-        self._names = {role: self._name(source) for role, source in self.sources.items()}
+        target, weights, offset, exposure = map(self._name, self.sources.values())
+        self._names = target, weights, offset, exposure
 
     def complete(self, blocks: Iterable[Any]) -> tuple[NDArray[np.bool_] | None, Counts]:
         """Which rows to keep (None for all), given their required columns, and the counts of the others."""
@@ -109,14 +110,12 @@ class Assembly:
         with comm.agreeing():
             if not len(rows):
                 raise InputError("there are too few rows to give each fit or node one", field="dataset")
-            offset = logged(offset, exposure, self._names["exposure"], rows)
+            offset = logged(offset, exposure, self._names[-1], rows)
         description, selection = self._description, self._selection
         warnings = [*description.warnings, *selection.warnings]
         if selection.terms is None:
             columns = description.first_index, description.columns, is_indexed(description)
-            encoder: Encoder = MatrixEncoder(
-                *self._names.values(), *columns, selection.listed, selection.left_out
-            )
+            encoder: Encoder = MatrixEncoder(*self._names, *columns, selection.listed, selection.left_out)
             own = Counts(len(rows))
         else:
             assert isinstance(X, np.ndarray)
@@ -141,7 +140,7 @@ class Assembly:
         learner = Learner(cells, self._roles, comm, some, Inputs({}, booleans, gaps))
         terms = learner.terms(self._selection.terms or ())
         warnings += learner.warnings
-        return TableEncoder(*self._names.values(), learner.inputs, learner.references, terms)  # type: ignore[call-arg]
+        return TableEncoder(*self._names, learner.inputs, learner.references, terms)
 
     def _name(self, source: Source | None) -> str | None:
         if isinstance(source, int):

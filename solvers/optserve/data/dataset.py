@@ -122,4 +122,4 @@ class Dataset:
     def _vector(self, source: Source, rows: Rows) -> NDArray[Any]:
         if isinstance(source, int):
             return column(self._matrix, source, rows)
-        return self._arrays[source][as_index(rows)]
+        return np.asarray(self._arrays[source][as_index(rows)])

@@ -245,11 +245,18 @@ def _of_table(claims: "_Claims", roles: Roles, chosen: Selection) -> Selection:
     features, slots = table.size(terms)
     classes = columns[chosen.target].levels or None if isinstance(chosen.target, int) else chosen.classes
     is_sparse = any(piece.is_categorical for term in terms for piece in term)
-    size = rows, features, rows * slots, "sparse" if is_sparse else "dense"
-    vectors = chosen.weights, chosen.offset, chosen.exposure
-    return Selection(
-        *size, chosen.target, classes, *vectors, listed, chosen.left_out, terms, required, warnings
-    )  # type: ignore[arg-type]
+    return replace(
+        chosen,
+        rows=rows,
+        columns=features,
+        entries=rows * slots,
+        storage="sparse" if is_sparse else "dense",
+        classes=classes,
+        listed=listed,
+        terms=terms,
+        required=required,
+        warnings=warnings,
+    )
 
 
 def _terms(claims: "_Claims", roles: Roles, table: Table, names: list[str]) -> tuple[Asked, tuple[str, ...]]:

@@ -18,7 +18,7 @@ _count, _count_conjugate = Poisson.derivatives, Poisson.conjugate
 class Binomial(Logistic):
     """log(1 + exp(z)) - y z, for y from 0 to 1. It is asked for as `logistic`."""
 
-    target = "numbers"
+    target = "numbers"  # type: ignore[assignment]
 
     @staticmethod
     def derivatives(y: float, z: float) -> tuple[float, float, float]:
@@ -43,4 +43,4 @@ class Binomial(Logistic):
         return (y < 0) | (y > 1), "from 0 to 1"
 
     def falling_side(self, y: Array) -> Array:
-        return (y == 1) - 1.0 * (y == 0)
+        return np.where(y == 1, 1.0, np.where(y == 0, -1.0, 0.0))

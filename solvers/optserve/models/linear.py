@@ -189,7 +189,7 @@ class LinearModel(Model):
         comm: Comm | None = None,
     ) -> Problem:
         build = softmax_problem if self.target == "classes" else linear_problem
-        model = self.on(Features.of(names and names.features, matrix.width))
+        model = self.on(Features.of(names.features if names else None, matrix.width))
         return build(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
 
     def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:

@@ -98,4 +98,4 @@ def absorbing(penalty: Penalty, width: int, size: int) -> Array:
     """For each variable, the l2 that makes up for an error in its gradient. It is never quite 0."""
     ridge = np.full(size, penalty.least_l2)
     ridge[:width] = penalty.ridge
-    return np.maximum(ridge, 1e-300)
+    return ridge.clip(min=1e-300)

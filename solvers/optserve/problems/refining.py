@@ -78,7 +78,7 @@ def _is_worth_it(problem: Linear) -> bool:
 def _reach(problem: Linear, point: Point) -> Array:
     """How far a unit of each variable moves a predictor, beside the residuals if those have units."""
     columns = problem.design.columns
-    entries = np.append(np.sqrt(columns.squares * columns.peaks), 1.0)
+    entries: Array = np.append(np.sqrt(columns.squares * columns.peaks), 1.0)
     if isinstance(problem, SoftmaxProblem):
         return entries[: problem.height].repeat(problem.classes)
     unit = math.sqrt(2 * problem.scale(point.objective)) if problem.loss.of_residual else 1.0

@@ -40,7 +40,7 @@ def described(problem: Linear, result: Result, x: Array, weights: Any, errors: b
     deviance, null = (2 * total * max(each, 0.0) for each in (loss, _null_loss(problem)))
     result = replace(result, deviance=_finite(deviance), null_deviance=_finite(null))
     is_free = not (problem.penalty.l2 or problem.penalty.l1 or problem.box)
-    if errors is False or not is_free or result.outcome != "optimal":
+    if errors is False or not (is_free and problem.size) or result.outcome != "optimal":
         return result
     if problem.size > MOST_VARIABLES or not (errors or _is_cheap(problem, result)):
         if errors is None and not _is_of_table(problem):
@@ -63,6 +63,10 @@ def _is_cheap(problem: Linear, result: Result) -> bool:
     gram = problem.rows * costs.gram_row(problem.size, outputs * length, outputs * problem.width)
     solve = result.counters["passes"] * outputs * costs.one_pass(problem.rows, length, problem.width)
     allowed = _FOR_ARRAYS if problem.names.features is None else _FOR_NAMED
+    # Each variable that the rows cannot determine takes a pass of its own.
+    gram += max(problem.size - problem.rows, 0) * (
+        costs.one_pass(problem.rows, length, problem.width) + problem.size**2 / 2
+    )
     return gram + 4 * costs.factor(problem.size) <= max(_SHARE * solve, allowed)
 
 
@@ -91,7 +95,8 @@ def _null_loss(problem: Linear) -> float:
 def _with_errors(problem: Linear, result: Result, x: Array, total: float) -> Result:
     """They are the roots of the diagonal of dispersion * (X' W X)^-1, with W the expected information."""
     # Each row is one of the user's coefficients, or the intercept, in the solver's variables.
-    contrasts = np.eye(problem.width + problem.design.intercept)
+    height = problem.width + problem.design.intercept
+    contrasts: Array = np.eye(height)
     contrasts[problem.width :, : problem.width] = -problem.design.columns.means
     pearson = 0.0
     if isinstance(problem, SoftmaxProblem):
@@ -115,14 +120,14 @@ def _with_errors(problem: Linear, result: Result, x: Array, total: float) -> Res
     dispersion, warnings = 1.0, result.warnings
     if problem.loss.has_dispersion:
         dispersion = pearson / (problem.rows - rank) if problem.rows > rank else math.nan
-    errors = np.sqrt(dispersion / total * variances).reshape(problem.width + problem.design.intercept, -1)
+    errors = np.sqrt(dispersion / total * variances).reshape(height, -1)
     if len(aliased := np.flatnonzero(np.isnan(variances).reshape(errors.shape)[: problem.width].any(axis=1))):
         features = Features.of(problem.names.features, problem.width)
         why = (
             "the data cannot tell these features from combinations of the others, so their coefficients are "
         )
         why += "one choice of many and have no standard errors"
-        warnings = [*warnings, f"{why}: {listing([features[at] for at in aliased])}"]
+        warnings = [*warnings, f"{why}: {listing([features[at] for at in aliased.tolist()])}"]
     table = np.where(np.isfinite(errors), errors, None)  # type: ignore[call-overload]
     table = table[:, 0] if isinstance(problem, LinearProblem) else table
     parts = {"standard_errors": table[: problem.width].T.tolist()}

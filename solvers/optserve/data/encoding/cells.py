@@ -80,7 +80,7 @@ class Cells:
                 True,
                 [function(levels[at] if at < len(levels) else None) for at in new.tolist()],
             )
-        return table.take(codes)
+        return np.asarray(table.take(codes))
 
     def numbers(self, name: str) -> Array:
         if name not in self.levels:

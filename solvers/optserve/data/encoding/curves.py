@@ -33,7 +33,7 @@ def learn(piece: Piece, x: Array) -> Curves:
 
 
 def _polynomial(piece: Piece, x: Array, degree: int) -> Curves:
-    from formulaic.transforms import poly
+    from formulaic.transforms import poly  # type: ignore[import-untyped]
 
     basis = partial(poly, degree=degree, _state={})
     basis(x)

@@ -41,10 +41,10 @@ _ALIASES = {
     "min": "minimum",
     "max": "maximum",
 }
-_OPERATORS = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
-}
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+}  # fmt: skip
 _QUOTED = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|\^""")
 _STAND_IN = re.compile(r"_quoted_(\d+)_")
 
@@ -75,7 +75,7 @@ class Formula:
 @lru_cache(maxsize=64)
 def parse(text: str, others: tuple[str, ...] = ()) -> Formula:
     """`others` are the columns that a dot stands for."""
-    from formulaic.errors import FormulaicError
+    from formulaic.errors import FormulaicError  # type: ignore[import-untyped]
 
     if len(text) > MOST_CHARACTERS:
         raise _fault(f"has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}")
@@ -118,8 +118,8 @@ class _Reader:
         self._names: list[str] = []
 
     def formula(self, text: str, others: Sequence[str]) -> Formula:
-        from formulaic import Formula as Expanded
-        from formulaic.parser import DefaultFormulaParser
+        from formulaic import Formula as Expanded  # type: ignore[import-untyped]
+        from formulaic.parser import DefaultFormulaParser  # type: ignore[import-untyped]
 
         text = _QUOTED.sub(self._set_aside, text)
         parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
