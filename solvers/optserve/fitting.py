@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from optserve import catalog, spec
+from optserve import catalog, spec, threads
 from optserve.results import Result
 from optserve.solving import solve
 
@@ -58,7 +58,9 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     The keywords are the columns' roles and the reading options, as `data.read` takes them, and those of
     `solve`. So `weights`, `offset` and `exposure` name columns.
     """
-    design, model, others = prepared(source, kind, keywords)
+    count = keywords.get("threads")
+    with threads.limit(count if count is None else spec.whole("threads", count, least=1)):
+        design, model, others = prepared(source, kind, keywords)
     own = {item.name: getattr(model, item.name) for item in fields(model)}
     rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
     result = solve(design.X, design.y, kind=kind, **rows, **own, **others)

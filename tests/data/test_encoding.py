@@ -13,8 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import optserve
+from optserve import threads
 from optserve.comm import Comm
-from optserve.data import Dataset, Design, Encoder, Roles, ingest
+from optserve.data import Dataset, Design, Encoder, Roles, ingest, load
+from optserve.data.encoding import encoder as encoding
 from optserve.data.ranges import Ranges
 from optserve.data.shards import shard
 from optserve.errors import InputError
@@ -226,3 +228,22 @@ def test_the_model_does_not_depend_on_how_the_table_was_saved(tmp_path: Path) ->
         other = optserve.fit(path, target="y", loss="squared")
         assert other.features == first.features == ["x", "k=b", "k=(missing)", "on"]
         assert_allclose(other.coefficients, first.coefficients)
+
+
+def test_blocks_and_threads_change_nothing(monkeypatch: pytest.MonkeyPatch) -> None:
+    rng = np.random.default_rng(2)
+    frame = pd.DataFrame({"x": rng.random(200), "k": rng.choice(list("abcdefgh"), 200)})
+    table, roles = (
+        load(frame.mask(rng.random((200, 2)) < 0.1).assign(y=1)),
+        Roles(formula="y ~ k * x + log(x)"),
+    )
+    whole = table.design(roles)
+    for module, name in (
+        (encoding, "_LEAST_ROWS"),
+        (encoding, "_CACHED_CELLS"),
+        (threads, "WORK_PER_THREAD"),
+    ):
+        monkeypatch.setattr(module, name, 7)
+    with threads.limit(3):
+        parts = table.design(roles)
+    assert (dense(parts).tolist(), parts.counts) == (dense(whole).tolist(), whole.counts)

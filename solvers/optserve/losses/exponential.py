@@ -25,7 +25,7 @@ class LogLink(Loss):
         return y < 0, "0 or more"
 
     def falling_side(self, y: Array) -> Array:
-        return np.where(y == 0, -1.0, 0.0)
+        return np.asarray(0.0 - (y == 0))
 
 
 class Poisson(LogLink):

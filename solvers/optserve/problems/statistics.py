@@ -75,20 +75,18 @@ def _null_loss(problem: Linear) -> float:
     if isinstance(problem, SoftmaxProblem) or problem.targets.offset is None or not problem.design.intercept:
         return problem.null_objective
     targets, offset = problem.targets, problem.targets.offset
-
-    def slope(level: float) -> float:
-        return problem.mean(pointwise.slopes(problem.loop, frozen(targets.y), offset + level))
-
-    level, move = float(problem.start()[-1]), 0.1
-    last = slope(level)
-    for _ in range(100):  # The secant method, in steps too short to overflow.
-        level += move
-        now = slope(level)
-        move = min(max(-now * move / (now - last), -1.0), 1.0) if now != last else -float(np.sign(now))
-        last = now
-        if not abs(move) > 1e-6:
+    level = float(problem.start()[-1])
+    for _ in range(100):
+        z = offset + level
+        slope = problem.mean(pointwise.slopes(problem.loop, frozen(targets.y), z))
+        move = -slope / (problem.mean(problem.loss.information(z)) or 1.0)
+        if problem.loss.link_name == "log":
+            level += math.log(max(1 + move, 1e-300))  # Exact, since the level only scales the means.
             break
-    at_level = pointwise.total_loss(problem.loop, *targets.arguments(), level + move)
+        level += min(max(move, -1.0), 1.0)
+        if not abs(move) > 1e-4:
+            break
+    at_level = pointwise.total_loss(problem.loop, *targets.arguments(), level)
     return min(problem.design.total(at_level) / problem.total_weight, problem.null_objective)
 
 

@@ -24,6 +24,11 @@ def as_number(cell: object, gaps: Sequence[str] = MISSING_WORDS) -> float | None
     return float(word) if _NUMERAL.fullmatch(word) else TRUTH_WORDS.get(word)
 
 
+def column_sums(values: Array) -> Array:
+    """NaN for a column with a gap. A product with ones would leave BLAS's threads spinning into the solve."""
+    return np.asarray(np.einsum("ij->j", values))
+
+
 @dataclass(frozen=True)
 class Cells:
     """NaN is a gap. A column that has `levels` holds their positions."""
@@ -71,15 +76,16 @@ class Cells:
     def mapped(self, name: str, function: Callable[[Any], float], dtype: type) -> NDArray[Any]:
         """A function of each row's level, or of None for a gap. It is called once for each that occurs."""
         levels, codes = self.levels[name], self.codes(name)
-        if (name, dtype) not in self._tables:
-            self._tables[name, dtype] = np.zeros(len(levels) + 1, np.bool_), np.empty(len(levels) + 1, dtype)
-        known, table = self._tables[name, dtype]
+        if (tables := self._tables.get((name, dtype))) is None:
+            tables = self._tables[name, dtype] = (
+                np.zeros(len(levels) + 1, np.bool_),
+                np.empty(len(levels) + 1, dtype),
+            )
+        known, table = tables
         if len(new := codes[~known.take(codes)]):
             new = np.unique(new)
-            known[new], table[new] = (
-                True,
-                [function(levels[at] if at < len(levels) else None) for at in new.tolist()],
-            )
+            table[new] = [function(levels[at] if at < len(levels) else None) for at in new.tolist()]
+            known[new] = True  # Last, since other threads read these.
         return np.asarray(table.take(codes))
 
     def numbers(self, name: str) -> Array:

@@ -4,18 +4,19 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
+from operator import add
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve import spec
+from optserve import spec, threads
 from optserve.arrays import Array
 from optserve.data.design import Design, Matrix, Rows, logged
 from optserve.data.encoding import sql
-from optserve.data.encoding.cells import Cells
+from optserve.data.encoding.cells import Cells, column_sums
 from optserve.data.encoding.counts import Counts
 from optserve.data.encoding.factors import KINDS, UNSEEN, Categorical, Factor, Levels, label
 from optserve.data.encoding.inputs import Inputs
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 Unseen = Literal["zero", "refuse"]
 UNSEEN_RULES = ("zero", "refuse")
 
-_LEAST_ROWS, _CACHED_CELLS = 4096, 2**16  # Of the blocks in which rows are encoded.
+_LEAST_ROWS, _CACHED_CELLS = 4096, 2**17  # Of the blocks in which rows are encoded.
 
 
 @dataclass(frozen=True)
@@ -198,31 +199,43 @@ class TableEncoder(Encoder):
 
     def matrix(self, cells: Cells, refuse: bool = False) -> tuple[Matrix, Counts]:
         """Sparse if any factor is categorical."""
-        counts, slots = Counts(len(cells)), len(self._usual)
+        slots = len(self._usual)
         if len(self._plain) == len(self.terms):
+            counts = Counts(len(cells))
             return self._filled(cells, counts.filled), counts
         _check_entries(len(cells) * slots)
         data, indices = np.empty((len(cells), slots)), np.empty((len(cells), slots), np.int32)
         step = max(_LEAST_ROWS, _CACHED_CELLS // max(slots, 1))
-        for block in (slice(first, first + step) for first in range(0, len(cells), step)):
-            self._write(cells.take(block), data[block], indices[block], counts, refuse)
+
+        def part(start: int, stop: int) -> Counts:
+            counts = Counts(stop - start)
+            for block in (slice(first, min(first + step, stop)) for first in range(start, stop, step)):
+                values, features = self._by_slot(cells.take(block), counts, refuse)
+                data[block] = values.T
+                if self._categorical:
+                    indices[block] = features.T
+            return counts
+
+        # Threads pay only on whole blocks, in which NumPy lets go of the interpreter for long enough.
+        counts = reduce(add, threads.split(part, len(cells), 10 * data.size * (len(cells) > 4 * step)))
         return _compressed(data, indices, self._starts[-1]) if self._categorical else data, counts
 
-    def _write(
-        self, cells: Cells, data: Array, indices: NDArray[np.int32], counts: Counts, refuse: bool
-    ) -> None:
-        """Every row has the same slots, and a term's are 0 in a row whose levels have no feature."""
-        data[:, list(self._plain)] = self._filled(cells, counts.filled)
+    def _by_slot(self, cells: Cells, counts: Counts, refuse: bool) -> tuple[Array, NDArray[np.int32]]:
+        """Each slot's value and feature in each row. The value is 0 if the row's levels have no feature."""
+        values, features = (
+            np.empty((len(self._usual), len(cells))),
+            self._usual[:, None].repeat(len(cells), 1),
+        )
+        values[list(self._plain)] = self._filled(cells, counts.filled).T
         codes = {factor.name: self._codes(factor, cells, counts, refuse) for factor in self._categorical}
-        if codes:
-            indices[:] = self._usual
         for term, own in self._slotted:
+            if term.plain is None:
+                values[own] = np.transpose(term.values(cells, self.reading))
             if term.categorical:
-                places = term.places([codes[factor.name] for factor in term.categorical])[:, None]
-                data[:, own] = term.values(cells, self.reading) * (places >= 0)
-                indices[:, own] = np.maximum(places, 0) * term.slots + self._usual[own]
-            elif term.plain is None:
-                data[:, own] = term.values(cells, self.reading)
+                places = term.places([codes[factor.name] for factor in term.categorical])
+                values[own] *= places >= 0
+                features[own] += np.maximum(places, 0) * term.slots
+        return values, features
 
     def _given(self, columns: Mapping[str, Any], count: int, refuse: bool) -> tuple[Matrix, Counts]:
         self._require([name for name in self.inputs if name not in columns])
@@ -236,7 +249,7 @@ class TableEncoder(Encoder):
         """The plain terms' columns. The gaps of every numeric column are counted."""
         names = list(self._plain.values())
         X = cells.matrix(names)
-        gappy = np.flatnonzero(np.isnan(np.ones(len(X)) @ X))
+        gappy = np.flatnonzero(np.isnan(column_sums(X)))
         X = X.copy() if len(gappy) and X is cells.values else X
         for at in gappy:
             gaps = np.isnan(X[:, at])

@@ -12,7 +12,7 @@ from optserve.arrays import Array
 from optserve.comm import Comm
 from optserve.data import layout
 from optserve.data.encoding import curves, expressions
-from optserve.data.encoding.cells import Cells
+from optserve.data.encoding.cells import Cells, column_sums
 from optserve.data.encoding.factors import (
     MISSING_LABEL,
     UNSEEN,
@@ -61,7 +61,7 @@ class Learner:
     @cached_property
     def _sums(self) -> Array:
         """Of each column; NaN if it has a gap."""
-        return np.ones(len(self.cells)) @ self.cells.values
+        return column_sums(self.cells.values)
 
     def _learn_means(self, names: list[str]) -> None:
         cells = self.cells

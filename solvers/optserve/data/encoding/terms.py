@@ -79,7 +79,7 @@ class Term:
         """Which of the kept cells each row is in, or -1, given the codes of its categorical factors."""
         keys = cell_keys(self.categorical, codes)
         if self._table is not None:
-            return self._table[keys]
+            return self._table.take(keys)
         own = np.append(self.keys, -2).astype(np.intp)
         nearest = np.searchsorted(own[:-1], keys)
         return np.where(own[nearest] == keys, nearest, UNSEEN)
