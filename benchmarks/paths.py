@@ -91,7 +91,7 @@ def glum(X: Any, y: np.ndarray, loss: str, l1s: np.ndarray, tolerance: float) ->
 
     family, y = ("normal", y) if loss == "squared" else ("binomial", (y + 1) / 2)
     settings = {"l1_ratio": 1, "gradient_tol": tolerance, "max_iter": 1000}
-    model = GeneralizedLinearRegressor(family=family, alpha_search=True, alpha=l1s, **settings).fit(X, y)
+    model = GeneralizedLinearRegressor(family=family, alpha_search=True, alpha=l1s.tolist(), **settings).fit(X, y)
     return model.coef_path_, model.intercept_path_
 
 
