@@ -57,6 +57,11 @@ def arrays_prefix(id: str, attempt: int) -> str:
     return f"{prefix(id)}/arrays-{attempt}"
 
 
+def read_options(options: dict[str, Any]) -> data.ReadOptions:
+    """An upload's options, but for those that name other datasets."""
+    return data.ReadOptions(**{name: value for name, value in options.items() if name not in ("like", "y")})
+
+
 async def upload(
     store: Store,
     chunks: AsyncIterator[bytes],
@@ -65,7 +70,7 @@ async def upload(
     idempotency_key: str | None,
 ) -> Dataset:
     """Store a file and queue its parsing. The row comes last, so it never points at nothing."""
-    await asyncio.to_thread(_check_like, store, options)
+    await asyncio.to_thread(_check_others, store, options)
     id, digest, size = rows.new_id("ds"), hashlib.sha256(), 0
 
     async def measured() -> AsyncIterator[bytes]:
@@ -87,14 +92,16 @@ async def upload(
 def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency_key: str | None) -> Dataset:
     """Queue the fetching and parsing of what is at an address on S3."""
     s3.check(store.settings, url, "read")
-    _check_like(store, options)
+    _check_others(store, options)
     content = {"name": name or url.rstrip("/").rpartition("/")[2][:255], "url": url, "options": options}
     return _register(store, rows.new_id("ds"), content, Idempotency.of(idempotency_key, content))
 
 
-def _check_like(store: Store, options: dict[str, Any]) -> None:
+def _check_others(store: Store, options: dict[str, Any]) -> None:
     if "like" in options:
         usable(store, options["like"], "like")
+    if "y" in options and not usable(store, options["y"], "y").ended:
+        raise Conflict(f"dataset {options['y']} is still being parsed; wait for it with `Prefer: wait`")
 
 
 def _register(store: Store, id: str, content: dict[str, Any], once: Idempotency | None) -> Dataset:

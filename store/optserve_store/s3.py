@@ -115,7 +115,7 @@ def _objects(bucket: S3Store, key: str, is_folder: bool) -> dict[str, Any]:
         # Some tools mark a folder with an empty object.
         if not is_folder and (found := obstore.head(bucket, key))["size"]:
             return {"": found}
-    objects = {}
+    objects: dict[str, Any] = {}
     for page in obstore.list(bucket, key or None):
         objects |= {each["path"].removeprefix(key).lstrip("/"): each for each in page if each["size"]}
         Limits().check("parts", len(objects), "the folder")

@@ -112,3 +112,12 @@ def test_a_libsvm_test_file_takes_the_base_and_at_least_the_width() -> None:
     assert matrix(stored("1 1:2\n", like=training)) == [[0, 2, 0, 0]]
     assert matrix(stored("1\n", like=training)) == [[0, 0, 0, 0]]
     assert stored("1 5:2\n", like=training).description.columns == 6
+
+
+def test_a_matrix_takes_its_target_from_another_file() -> None:
+    X = npy(np.eye(2))
+
+    assert stored(X, y=stored("pet\ncat\ndog\n")).design(Roles()).y.tolist() == ["cat", "dog"]
+    assert "2 rows by 1 column, not 3 by 1" in refusal(X, y=stored(npy([1, 2, 3])))
+    assert "no value in 1 rows" in refusal(X, y=stored("y\n1\nNA\n"))
+    assert "no target of its own" in refusal("1 1:1\n", y=stored(npy([1])))

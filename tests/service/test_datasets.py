@@ -210,3 +210,10 @@ def test_sparse_parquet_is_fitted_by_the_names_of_its_columns(client: Client) ->
 
     assert dataset["vectors"] == ["sold", "n"]
     assert solution == pytest.approx([0.9090909, 0.6666667, 1.151515], 1e-4)
+
+
+def test_a_matrix_and_its_target_may_be_two_files(client: Client) -> None:
+    header = "%%MatrixMarket matrix array real general\n4 1\n"
+    dataset = client.upload(header + "1\n2\n3\n4\n", y=client.upload(header + "2\n3\n5\n9\n")["id"])
+
+    assert fit(client, dataset, {"loss": "squared"})[1] == pytest.approx([2.3, -1], 1e-4)

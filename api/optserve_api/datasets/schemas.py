@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from optserve.data import Column, Description, ReadOptions
 from optserve_api.common import Id, Moment
-from optserve_store.datasets import Dataset
+from optserve_store.datasets import Dataset, read_options
 from optserve_store.tables import State
 
 DatasetState = Literal["parsing", "ready", "failed"]
@@ -47,7 +47,7 @@ class DatasetReply(BaseModel):
 
 async def _overrides(**given: Any) -> dict[str, Any]:
     chosen = {name: value for name, value in given.items() if value is not None}
-    ReadOptions(**{name: value for name, value in chosen.items() if name != "like"})
+    read_options(chosen)
     return chosen
 
 
@@ -60,12 +60,14 @@ def _parameter(name: str, hint: Any) -> Parameter:
 
 
 _Like = Annotated[Id | None, Query(description="A training dataset, for a test file to be read like it.")]
+_Y = Annotated[Id | None, Query(description="A ready dataset of one column: the target of this matrix.")]
 
 # One query parameter for each field of ReadOptions, so that a new option needs no change here.
 _hints = get_type_hints(ReadOptions)
 _overrides.__signature__ = Signature(  # type: ignore[attr-defined]
     [
         Parameter("like", Parameter.KEYWORD_ONLY, default=None, annotation=_Like),
+        Parameter("y", Parameter.KEYWORD_ONLY, default=None, annotation=_Y),
         *(_parameter(option.name, _hints[option.name]) for option in fields(ReadOptions)),
     ]
 )

@@ -41,7 +41,8 @@ Keys = NDArray[np.uint64]
 
 @formula
 def _pair_at(at: int) -> int:
-    return byte_at(at) << 8 | byte_at(at + 1)
+    pair: int = byte_at(at) << 8 | byte_at(at + 1)
+    return pair
 
 
 @formula

@@ -17,6 +17,7 @@ from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
 from optserve.data.parts import Parts
 from optserve.data.roles import Roles
+from optserve.errors import InputError
 
 # Each module has `read(parts, folder) -> Description`. It is imported only when its format turns up.
 _MODULES = {"mtx": "matrix_market"}
@@ -33,12 +34,13 @@ def ingest(
     options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
     limits: Limits = Limits(),  # noqa: B008 (frozen)
     like: Description | None = None,
+    y: Dataset | None = None,
 ) -> Description:
     """Parse a file, a folder of parts or a data frame into the empty `folder`, which a failure leaves empty.
 
     The content decides the compression and the format. `name`, the user's name for the file, only
     settles whether lines with no separator but spaces are faulty LIBSVM or a table. `like` is the
-    description of the training file, if this is its test file.
+    description of the training file, if this is its test file. `y` is one column: a matrix's target.
     """
     if any(folder.iterdir()):
         raise FileExistsError(f"{folder} is not empty")
@@ -46,6 +48,10 @@ def ingest(
         with _as_path(source, folder) as path:
             parts = Parts(path, folder, options.like(like) if like else options, limits, like)
             description = _parse(parts, folder, name or path.name)
+        if y is not None:
+            description = _with_target(description, y, folder)
+        if "y" in description.vectors:
+            description = replace(description, classes=_count_classes(folder))
         layout.write_manifest(folder, description)
     except BaseException:
         for path in folder.iterdir():
@@ -74,8 +80,24 @@ def _parse(parts: Parts, folder: Path, name: str) -> Description:
         description: Description = reader.read(parts, folder)
     if len(parts.names) > 1:
         reading["parts"] = len(parts.names)
-    classes = _count_classes(folder) if "y" in description.vectors else None
-    return replace(description, reading=reading | description.reading, classes=classes)
+    return replace(description, reading=reading | description.reading)
+
+
+def _with_target(matrix: Description, y: Dataset, folder: Path) -> Description:
+    if matrix.table or "y" in matrix.vectors:
+        raise InputError("y is for a matrix with no target of its own; a table's is a column", field="y")
+    rows, columns = y.description.rows, y.description.columns
+    if (rows, columns) != (matrix.rows, 1):
+        raise InputError(
+            f"y must be {matrix.rows:,} rows by 1 column, not {rows:,} by {columns:,}", field="y"
+        )
+    values = y.targets(y.description.name(0), range(rows))[1]
+    if len(values) < rows:
+        raise InputError(f"y has no value in {rows - len(values):,} rows; fill them in", field="y")
+    if values.dtype.hasobject:
+        raise InputError("y holds text that is too long for labels", field="y")
+    np.save(layout.array_path(folder, "y"), values)
+    return replace(matrix, vectors=("y", *matrix.vectors))
 
 
 def _count_classes(folder: Path) -> int | None:
@@ -93,6 +115,7 @@ def load(
     source: Any,
     *,
     like: Dataset | Description | None = None,
+    y: Dataset | None = None,
     limits: Limits = Limits(),  # noqa: B008 (frozen)
     **options: Any,
 ) -> Dataset:
@@ -100,7 +123,7 @@ def load(
     like = like.description if isinstance(like, Dataset) else like
     # The maps outlive the files' names, so the folder can go at once.
     with TemporaryDirectory(prefix="optserve-", ignore_cleanup_errors=True) as folder:
-        ingest(source, Path(folder), options=ReadOptions(**options), limits=limits, like=like)
+        ingest(source, Path(folder), options=ReadOptions(**options), limits=limits, like=like, y=y)
         return Dataset.open(Path(folder))
 
 

@@ -41,13 +41,14 @@ def read(parts: Parts, folder: Path) -> Description:
 
 def _learn(keys: dict[str, bool], rows: Rows) -> None:
     """Note these rows' keys, and for each whether it has ever had a value."""
-    for key in dict.fromkeys(chain.from_iterable(rows)):
-        keys[key] = keys.get(key) or any(row.get(key) is not None for row in rows)
+    if new := [key for key in dict.fromkeys(chain.from_iterable(rows)) if not keys.get(key)]:
+        valued = {key for row in rows for key, value in row.items() if value is not None}
+        keys |= {key: key in valued for key in new}
 
 
 def _names(keys: dict[str, bool]) -> list[str]:
     """A null in place of an object is no column of its own."""
-    parents = {key[:at] for key in keys if "." in key for at, letter in enumerate(key) if letter == "."}
+    parents = {part for key in keys if "." in key for part in (key.partition(".")[0], key.rpartition(".")[0])}
     return [key for key, has_value in keys.items() if has_value or key not in parents]
 
 
@@ -103,7 +104,7 @@ def _object(line: str, number: int) -> dict[str, Any]:
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """With each object inside replaced by its fields, named as in `address.city`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{name}": inner for name, inner in _flat(value).items()}

@@ -77,7 +77,8 @@ class Levels:
     def commonest(self) -> dict[str, int]:
         counts = self._counts[: self.count]
         codes = np.argsort(-counts, kind="stable")[:COMMONEST].tolist()
-        found, first = {}, 0
+        found: dict[int, str] = {}
+        first = 0
         for ends, text in self.pieces():
             if len(found) == len(codes):
                 break

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import io, sparse
+from scipy import io
 
 from optserve.data import layout
 from optserve.data.description import Description
@@ -51,7 +51,7 @@ def read(parts: Parts, folder: Path) -> Description:
             stored.append(cells)
         description = Description(rows, columns, rows * columns, "dense")
     else:
-        description = write_rows([sparse.csr_array(matrix, dtype=np.float64)], columns, folder, limits)
+        description = write_rows([matrix.astype(np.float64).tocsr()], columns, folder, limits)
     return replace(description, first_index=1)
 
 

@@ -59,7 +59,7 @@ class ReadOptions:
     def like(self, training: Description) -> Self:
         """With what a test file cannot show taken from its training file. The readers take the rest."""
         taken = {name: training.reading.get(name) for name in ("missing_values", "index_base")}
-        return replace(self, **{name: value for name, value in taken.items() if getattr(self, name) is None})  # type: ignore[arg-type]
+        return replace(self, **{name: value for name, value in taken.items() if getattr(self, name) is None})
 
     def _require(self, field: str, holds: bool, wanted: str) -> None:
         value = getattr(self, field)

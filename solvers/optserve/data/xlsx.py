@@ -37,7 +37,9 @@ _ERRORS = {
     "Num": "#NUM!",
     "Ref": "#REF!",
 }
-_FILLED_CELL = re.compile(rb"""[<:]c\s(?:[^<>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*(?<!/)>""")
+_FILLED_CELL = re.compile(
+    rb"""<(?:\w+:)?c\s(?:[^<>]*?\s)??r=["']([A-Za-z]+)(\d{1,12})["'](?![^<>]{0,200}/>)"""
+)
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -100,7 +102,8 @@ def _check_size(archive: zipfile.ZipFile, limits: Limits) -> None:
     limits.check("decompressed_bytes", size)
     limits.check("workbook_bytes", size, "the workbook, unpacked,", advice)
     for entry in archive.infolist():
-        letters, height, text = set(), 0, b""
+        letters: set[bytes] = set()
+        height, text = 0, b""
         with archive.open(entry) as file:
             for block in iter(partial(file.read, BLOCK_BYTES), b""):
                 if cells := _FILLED_CELL.findall(text := text[-1024:] + block):

@@ -1,12 +1,14 @@
 """Parses a dataset's file, having fetched it if it is on the user's S3."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from optserve import InputError
-from optserve.data import Description, ReadOptions, ingest
+from optserve.data import Dataset, Description, ReadOptions, ingest
 from optserve_store import s3
 from optserve_store.blobs import Blobs
 from optserve_store.settings import MIB
@@ -24,44 +26,44 @@ class Parsing(Errand):
     name: str = ""
     options: ReadOptions = ReadOptions()
     like: Description | None = None
+    y: str | None = None  # The arrays of a dataset that is this one's target.
     most_bytes: int = 0
 
     def run(self, desk: Desk) -> Done:
-        values = self.store(desk.blobs, Path(desk.setup.cache))
+        values = self.store(desk.blobs, Path(desk.setup.cache), desk.shelf.open(self.y) if self.y else None)
         desk.shelf.open(self.arrays)
         return Done(values)
 
-    def store(self, blobs: Blobs, scratch: Path) -> dict[str, Any]:
+    def store(self, blobs: Blobs, scratch: Path, y: Dataset | None = None) -> dict[str, Any]:
         folder, values = blobs.path(self.arrays), {}
         folder.mkdir(parents=True)
+        read = partial(ingest, folder=folder, name=self.name, options=self.options, like=self.like, y=y)
         if self.source.startswith("s3://"):
             with TemporaryDirectory(dir=scratch) as copies:
                 fetched = s3.fetch(self.source, Path(copies, "source"), self.most_bytes)
-                description = self._ingest(fetched.path, folder)
+                description = read(fetched.path)
             values = {"size": fetched.size, "sha256": fetched.sha256}
         else:
             try:
                 (file,) = blobs.fetch(self.source).iterdir()
-                description = self._ingest_upload(file, folder)
+                description = _read_upload(file, read)
             finally:
                 blobs.evict(self.source)
         blobs.publish(self.arrays)
         return {"description": description.to_json(), **values}
 
-    def _ingest(self, source: Path, folder: Path) -> Description:
-        return ingest(source, folder, name=self.name, options=self.options, like=self.like)
 
-    def _ingest_upload(self, source: Path, folder: Path) -> Description:
-        """Of text that lost its line ends on the way, a reader can only describe the damage."""
-        with source.open("rb") as file:
-            head = file.read(MIB)
-        unbroken = bool(head) and not any(byte in head for byte in b"\n\r\0")
-        try:
-            description = self._ingest(source, folder)
-        except InputError as error:
-            if unbroken:
-                raise InputError(f"{error}; {NO_LINE_ENDS}") from None
-            raise
-        if unbroken and description.rows == 1 and description.reading["format"] != "jsonl":
-            return replace(description, warnings=(*description.warnings, NO_LINE_ENDS))
-        return description
+def _read_upload(source: Path, read: Callable[[Path], Description]) -> Description:
+    """Of text that lost its line ends on the way, a reader can only describe the damage."""
+    with source.open("rb") as file:
+        head = file.read(MIB)
+    unbroken = bool(head) and not any(byte in head for byte in b"\n\r\0")
+    try:
+        description = read(source)
+    except InputError as error:
+        if unbroken:
+            raise InputError(f"{error}; {NO_LINE_ENDS}") from None
+        raise
+    if unbroken and description.rows == 1 and description.reading["format"] != "jsonl":
+        return replace(description, warnings=(*description.warnings, NO_LINE_ENDS))
+    return description

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from optserve.data import FORMAT_VERSION, Description, ReadOptions
+from optserve.data import FORMAT_VERSION, Description
 from optserve_store import datasets, leases, s3, tables
 from optserve_store.tables import State
 from optserve_worker.child.parsing import Parsing
@@ -20,9 +20,10 @@ class ParseDataset(Task):
             s3.check(settings, dataset.url, "read")
         if dataset.like_id:
             like = Description.from_json(datasets.usable(self.store, dataset.like_id).description or {})
-        options = ReadOptions(**{name: value for name, value in dataset.options.items() if name != "like"})
+        y = datasets.usable(self.store, dataset.options["y"]).arrays if "y" in dataset.options else None
+        options = datasets.read_options(dataset.options)
         source = dataset.url or datasets.source_prefix(dataset.id)
-        return Parsing(source, self._arrays, dataset.name, options, like, settings.max_upload_bytes)
+        return Parsing(source, self._arrays, dataset.name, options, like, y, settings.max_upload_bytes)
 
     def finish(self, db: Connection, done: Done) -> None:
         overview = done.value["description"] | {"table": []}
