@@ -227,6 +227,34 @@ def test_the_code_that_a_form_shows_makes_the_same_job(
     assert found == [(TARGET, [FEATURE], False)] * 2
 
 
+def test_the_form_offers_whatever_the_catalog_lists(page: Page, stack: Stack, dataset: Json) -> None:
+    methods = stack.client.call("GET", "/v1/methods")
+    settings = {"properties": {"zeal": {"type": "number", "default": 1, "description": "How hard to try."}}}
+    methods["items"].append(methods["items"][0] | {"name": "plug-in", "settings": settings})
+    page.route("**/v1/methods", lambda route: route.fulfill(json=methods))
+    page.route("**/v1/jobs?validate_only=true", lambda route: route.fulfill(json={}))
+    page.goto(f"/jobs/new?dataset={dataset['id']}")
+    page.get_by_label("Method", exact=True).select_option("plug-in")
+    page.get_by_text("Settings of plug-in").click()
+    page.get_by_label("Zeal").fill("1e3")
+    expect(card(page, "As code")).to_contain_text('"zeal": 1000')
+
+    for kind in stack.client.call("GET", "/v1/kinds")["items"]:
+        page.get_by_label("Kind").select_option(label=kind["name"])
+        assert page.get_by_label("Target", exact=True).is_visible() == kind["target"]
+        offered = page.get_by_label("Method", exact=True).locator("option").all_text_contents()
+        assert ("site-lists" in offered) == (kind["name"] == "neighbors")
+
+
+def test_a_page_outlasts_an_outage(page: Page, refusals: list[int]) -> None:
+    page.goto("/pools")
+    expect(card(page, "cpu")).to_be_visible()
+    page.route("**/v1/pools", lambda route: route.fulfill(status=503), times=1)
+    expect(page.get_by_text("The server is not answering")).to_be_visible()
+    expect(page.get_by_text("The server is not answering")).to_be_hidden()
+    refusals.remove(503)
+
+
 def test_a_ball_in_the_plane_is_animated(page: Page, stack: Stack, dataset: Json) -> None:
     problem = {"kind": "enclosing_ball", "exclude": [TARGET]}
     job = stack.client.submit(dataset, problem, solver={"method": "frank-wolfe"}, stop={"max_iterations": 3})

@@ -18,9 +18,9 @@ const minus = (text) => text.replaceAll("-", "−");
 const digits = (value, most) => value.toLocaleString("en-US", { maximumSignificantDigits: most });
 
 export const count = known((value) => Math.round(value).toLocaleString("en-US"));
-export const plural = (value, noun, many = `${noun}s`) => `${count(value)} ${value === 1 ? noun : many}`;
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const power = known((value, places = 1) => minus(value.toExponential(places).replace(/\.?0*e\+?/, "e")));
-export const gap = known((value) => (value === 0 ? "0" : power(value)));
+export const gap = known((value) => (value === 0 || (value >= 0.995 && value < 100) ? digits(value, 2) : power(value)));
 
 export const number = known((value, most = 4) => {
   const size = Math.abs(value);

@@ -56,7 +56,7 @@ export function logAxis(title, values, more = {}) {
     .map(Math.log10)
     .sort((a, b) => a - b);
   const decades = logs.at(-1) - logs[0];
-  const ticks = decades > 2 ? { minexponent: 0, dtick: Math.ceil(decades / 9) } : { minorloglabels: "complete" };
+  const ticks = decades > 3 ? { minexponent: 0, dtick: Math.ceil(decades / 9) } : { tickformat: "~g" };
   return axis(title, { type: "log", ...ticks, ...more });
 }
 
@@ -90,13 +90,13 @@ export function curve(name, x, y, index = 0, more = {}) {
   };
 }
 
-/** A labelled line across the plot, at `{ x }` or at `{ y }`, with its label to the left or the right. */
+/** A labelled line across the plot, at `{ x }` or at `{ y }`. An upright one has its label on the given `side`. */
 export function rule(text, { x, y }, side = "left") {
   const across =
     x === undefined ? { xref: "paper", x0: 0, x1: 1, y0: y, y1: y } : { yref: "paper", y0: 0, y1: 1, x0: x, x1: x };
   const place =
     x === undefined
-      ? { textposition: side === "left" ? "start" : "end" }
+      ? { textposition: "start", xanchor: "left" }
       : { textposition: "end", xanchor: side === "left" ? "right" : "left" };
   const label = {
     text: plain(text),

@@ -81,7 +81,10 @@ export default async function jobsPage(view) {
     path: "/v1/jobs",
     query: () => filters,
     columns: [[h("span.unseen", "Select"), box, ".pick"], ...JOB_COLUMNS],
-    prepare: (jobs) => learnNames(jobs.map((job) => job.dataset)),
+    prepare(jobs) {
+      bar.hidden = !jobs.length && !Object.values(filters).some(Boolean);
+      return learnNames(jobs.map((job) => job.dataset));
+    },
     empty() {
       if (Object.values(filters).some(Boolean)) {
         return blank(

@@ -43,8 +43,11 @@ export function curvesFigure(curves, labels, { by, y, logX, hidden, accuracy }) 
       traces.flatMap((trace) => trace.x),
       logX,
     ),
-    yaxis: y !== "objective" || spansDecades(heights) ? logAxis(title, heights) : axis(title),
-    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy }, "right")] : [],
+    yaxis:
+      y !== "objective" || spansDecades(heights)
+        ? logAxis(title, y === "gap" ? [...heights, accuracy] : heights)
+        : axis(title),
+    shapes: y === "gap" && accuracy > 0 ? [rule(`ranked at ${format.gap(accuracy)}`, { y: accuracy })] : [],
     uirevision: [by, y, logX].join(),
   };
   return { traces, layout };

@@ -108,7 +108,7 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     );
     refill(verdict, comparison.state === "finished" && conclusion(own, proven(), several && chosen.dataset));
     refill(ranking, rankingTable(own, colourOf, jobOf));
-    effortCard.hidden = !proven();
+    effortCard.hidden = level.hidden = measured.hidden = !proven();
     refill(efforts, effortTable(own, chosen.accuracy, colourOf));
     drawPlots();
   });
@@ -124,33 +124,19 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     await draw();
   }
 
-  const labelled = (text, control) => h("label.row", h("span.soft", text), control);
+  function chooser(text, name, values, write = String) {
+    const choices = values.map((value) => [value, write(value)]);
+    return h("label.row", h("span.soft", text), select({}, choices, chosen[name], choose(name)));
+  }
+
+  const level = chooser("Rank at a gap of", "accuracy", accuracies, format.gap);
+  const names = datasets.map(({ name }) => name);
   const bar = h(
     ".row.spread.toolbar",
     h(".row", h("span.soft", "Cost in"), axes),
-    h(
-      ".row.spread",
-      several &&
-        labelled(
-          "Dataset",
-          select(
-            {},
-            datasets.map(({ name }) => [name, name]),
-            chosen.dataset,
-            choose("dataset"),
-          ),
-        ),
-      labelled(
-        "Rank at a gap of",
-        select(
-          {},
-          accuracies.map((each) => [each, format.gap(each)]),
-          tolerance,
-          choose("accuracy"),
-        ),
-      ),
-    ),
+    h(".row.spread", several && chooser("Dataset", "dataset", names), level),
   );
+  const measured = h("span", "Against the best lower bound that any solve has proven.");
   const logarithmic = h("input", { type: "checkbox", onchange: () => choose("scale")(logarithmic.checked) });
   const effortCard = card(
     "What each accuracy cost",
@@ -163,10 +149,7 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     bar,
     card(
       "Convergence",
-      {
-        about: "Against the best lower bound that any solve has proven.",
-        tools: [h("label.check.soft", logarithmic, "Log cost"), measures],
-      },
+      { about: measured, tools: [h("label.check.soft", logarithmic, "Log cost"), measures] },
       chart.element,
       keys[0],
     ),

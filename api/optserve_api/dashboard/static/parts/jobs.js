@@ -43,8 +43,11 @@ export const JOB_COLUMNS = [
     ".text",
   ],
   ["Method", methodOf, ".optional"],
-  ["Status", status],
-  ["Gap", (job) => format.gap(standing(job).gap), ".number"],
+  [
+    "Status",
+    (job) => [status(job), standing(job).gap > 0 && h("small.narrow", `gap ${format.gap(standing(job).gap)}`)],
+  ],
+  ["Gap", (job) => format.gap(standing(job).gap), ".number.optional"],
   ["Solve time", (job) => format.seconds(solveSeconds(job)), ".number.optional"],
   ["Submitted", (job) => when(job.created_at), ".number.optional"],
 ];

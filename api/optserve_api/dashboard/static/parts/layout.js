@@ -35,7 +35,7 @@ export const figures = (items) =>
 export const facts = (items) =>
   h(
     "dl.facts",
-    items.filter(Boolean).map(([name, value]) => [h("dt", name), h("dd", value)]),
+    items.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
   );
 
 /** The fields of a reply that hold something, as items for `facts`. */

@@ -6,13 +6,12 @@ import { badge, swatch, table } from "./layout.js";
 import { notice } from "./states.js";
 
 const UNITS = {
-  iterations: "iteration",
-  passes: "data pass",
-  prox_calls: "prox call",
-  entries_read: "entry read",
-  rounds: "round",
+  iterations: ["iteration", "iterations"],
+  passes: ["data pass", "data passes"],
+  prox_calls: ["prox call", "prox calls"],
+  entries_read: ["entry read", "entries read"],
+  rounds: ["round", "rounds"],
 };
-const MANY = { passes: "data passes", entries_read: "entries read" };
 const MOST_ACCURACIES = 6;
 
 const cost = (by, value) => (by === "seconds" ? format.seconds(value) : format.number(value, 3));
@@ -29,7 +28,10 @@ export function conclusion({ by, accuracy, items }, proven, place) {
     ];
     return notice("warn", `No solver reached ${goal}${place ? ` on ${place}` : ""}.`, nearest);
   }
-  const spent = by === "seconds" ? cost(by, first.cost.median) : format.plural(first.cost.median, UNITS[by], MANY[by]);
+  const spent =
+    by === "seconds"
+      ? cost(by, first.cost.median)
+      : `${cost(by, first.cost.median)} ${UNITS[by][first.cost.median === 1 ? 0 : 1]}`;
   const overlaps = second && second.cost.min !== null && second.cost.min <= (first.cost.max ?? Infinity);
   let rest = "";
   if (second?.cost.median === null) rest = " No other solver got there.";
@@ -50,7 +52,8 @@ export function rankingTable({ by, accuracy, items }, colourOf, jobOf) {
 
   function spent({ cost: { median, min, max }, runs, reached, outcomes }) {
     if (median === null && (outcomes.queued || outcomes.running)) return h("span.soft", "not yet known");
-    const spread = reached < runs ? `${reached} of ${runs} runs got there` : `${cost(by, min)} – ${cost(by, max)}`;
+    const range = min === max ? "with every seed" : `${cost(by, min)} – ${cost(by, max)}`;
+    const spread = reached < runs ? `${reached} of ${runs} runs got there` : range;
     return [median === null ? h("span.soft", "not reached") : h("b", cost(by, median)), runs > 1 && h("small", spread)];
   }
 

@@ -12,7 +12,7 @@ export const blank = (title, text, ...actions) =>
 export const notice = (tone, title, text) =>
   h(`p.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, title && h("strong", title, " "), text);
 
-export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note", sentence(text)));
+export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note:", sentence(text)));
 
 /** How far some work has come, if it has said. */
 export function tally(progress, noun) {
