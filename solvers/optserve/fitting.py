@@ -11,7 +11,7 @@ from optserve.results import Result
 from optserve.solving import solve
 
 if TYPE_CHECKING:
-    from optserve.data import Counts, Dataset, Design, Encoder, Roles
+    from optserve.data import Counts, Dataset, Encoder, Roles
     from optserve.models.base import Model
     from optserve.predicting.predictor import Predictions, Predictor
 
@@ -60,7 +60,8 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     """
     count = keywords.get("threads")
     with threads.limit(count if count is None else spec.whole("threads", count, least=1)):
-        design, model, others = prepared(source, kind, keywords)
+        dataset, roles, model, others = requested(source, kind, keywords)
+        design = dataset.design(roles)
     own = {item.name: getattr(model, item.name) for item in fields(model)}
     rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
     result = solve(design.X, design.y, kind=kind, **rows, **own, **others)
@@ -68,16 +69,10 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     return Fit(**vars(result), model=model, encoder=design.encoder, data=design.counts)
 
 
-def prepared(source: Any, kind: str, keywords: dict[str, Any]) -> tuple["Design", "Model", dict[str, Any]]:
-    """The design and the model that these keywords ask for, and the keywords that are left."""
-    dataset, roles, model, left = requested(source, kind, keywords)
-    return dataset.design(roles), model, left
-
-
 def requested(
     source: Any, kind: str, keywords: dict[str, Any]
 ) -> tuple["Dataset", "Roles", "Model", dict[str, Any]]:
-    """Like `prepared`, but with the design still to be made."""
+    """The dataset, the roles and the model that these keywords ask for, and the keywords that are left."""
     from optserve.data import Dataset, ReadOptions, Roles, load
     from optserve.data.encoding import formulas
     from optserve.data.roles import REQUESTED

@@ -94,7 +94,7 @@ def _with_errors(problem: Linear, result: Result, x: Array, total: float) -> Res
     """They are the roots of the diagonal of dispersion * (X' W X)^-1, with W the expected information."""
     # Each row is one of the user's coefficients, or the intercept, in the solver's variables.
     height = problem.width + problem.design.intercept
-    contrasts: Array = np.eye(height)
+    contrasts: Any = np.eye(height)
     contrasts[problem.width :, : problem.width] = -problem.design.columns.means
     pearson = 0.0
     if isinstance(problem, SoftmaxProblem):
