@@ -7,6 +7,7 @@ other many more: copies of a real job, written straight to the database. Their r
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import select
@@ -119,9 +120,21 @@ def time_reading(clients: Sequence[Client], firsts: Sequence[Job]) -> None:
         "jobs dataset=...",
         *(partial(c.call, "GET", "/v1/jobs", limit=PAGE, dataset=job.dataset) for c, job in pairs),
     )
-    for points in (100, 300):
-        reads = (partial(c.call, "GET", f"/v1/jobs/{job.id}/metrics", max_points=points) for c, job in pairs)
-        in_turns(f"metrics max_points={points}", *reads)
+
+    def plots(points: Callable[[], Iterator[int]]) -> Iterator[Callable[[], object]]:
+        for client, job in pairs:
+            path, sizes = f"/v1/jobs/{job.id}/metrics", points()
+            yield lambda client=client, path=path, sizes=sizes: client.call(
+                "GET", path, max_points=next(sizes)
+            )
+
+    # The server keeps its latest plots of ended jobs, so a first reading takes a new size each time.
+    for size in (100, 300):
+        in_turns(
+            f"metrics, first reading of about {size} points",
+            *plots(partial(itertools.count, size - REPEATS // 2)),
+        )
+    in_turns("metrics, the same 300 points again", *plots(partial(itertools.repeat, 300)))
 
 
 def listen(url: str, key: str, ids: Sequence[str], ready) -> None:

@@ -1,5 +1,6 @@
 """What a job produced: its solution, its metrics and its stored iterates."""
 
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request, Response
@@ -11,10 +12,12 @@ from optserve_api.jobs.schemas import Metric, Solution, metric_item
 from optserve_api.routing import resource
 from optserve_api.waiting import Wait
 from optserve_store import jobs, trace
+from optserve_store.store import Store
 
 router = resource("jobs")
 
 MOST_POINTS = 10_000
+MOST_POINTS_KEPT = 2000
 LAST_ITERATION = 2**62
 
 Limit = Annotated[int, Query(ge=1, le=MOST_POINTS)]
@@ -48,14 +51,26 @@ def list_metrics(
     after: After = -1,
 ) -> Response:
     """One item for each iteration, from 0. They can be read while the job runs."""
+    is_final_plot = job.ended and max_points is not None and max_points <= MOST_POINTS_KEPT
+    read = _kept_metrics if is_final_plot else _metrics
+    content = read(store, job.id, job.lower_bound, max_points, limit, after)
+    return Response(content, media_type="application/json")
+
+
+def _metrics(
+    store: Store, id: str, bound: float | None, max_points: int | None, limit: int, after: int
+) -> bytes:
     with store.database.read() as db:
         if max_points is None:
-            page = trace.metrics_page(db, job.id, limit, after)
+            page = trace.metrics_page(db, id, limit, after)
         else:
-            page = trace.thinned_metrics(db, job.id, min(max_points, MOST_POINTS), after)
-    bound = job.lower_bound
+            page = trace.thinned_metrics(db, id, min(max_points, MOST_POINTS), after)
     reply = {"items": [metric_item(row, bound) for row in page.items], "next": page.next}
-    return Response(to_json(reply, inf_nan_mode="null"), media_type="application/json")
+    return to_json(reply, inf_nan_mode="null")
+
+
+# The trace of a job that has ended never changes, and everyone who opens its page asks for the same points.
+_kept_metrics = lru_cache(maxsize=32)(_metrics)
 
 
 @router.get("/{id}/iterates")
