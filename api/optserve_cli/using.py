@@ -21,8 +21,9 @@ def predict(session: Session, id: str, words: Sequence[str], output: str | None)
         terminal.say_json(job.predict(dataset, **fields).json)
         return
     is_remote = output is not None and output.startswith("s3://")
-    fields = {"format": "parquet" if str(output).lower().endswith(".parquet") else "csv", **fields}
-    prediction = job.predict_file(dataset, **fields | {"url": output if is_remote else None}).attend()
+    format = "parquet" if str(output).lower().endswith(".parquet") else "csv"
+    fields = {"format": format, **fields, "url": output if is_remote else None}
+    prediction = job.predict_file(dataset, **fields).attend()
     for line in summaries.warned(prediction.warnings):
         terminal.note(line)
     if output is None:
