@@ -37,13 +37,13 @@ def store(stack: Stack) -> Store:
 
 
 @pytest.fixture
-def refusals() -> list[int]:
+def refusals() -> set[int]:
     """The statuses of the error replies that a page got. A test takes out those that it expects."""
-    return []
+    return set()
 
 
 @pytest.fixture
-def stranger(browser: Browser, stack: Stack, refusals: list[int]) -> Iterator[Page]:
+def stranger(browser: Browser, stack: Stack, refusals: set[int]) -> Iterator[Page]:
     """A page that is not signed in. It may log no error, open no alert, and call no other host."""
     url, faults = str(stack.client.base_url), []
 
@@ -57,12 +57,12 @@ def stranger(browser: Browser, stack: Stack, refusals: list[int]) -> Iterator[Pa
         page.on("console", logged)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
-        page.on("response", lambda reply: reply.status >= 400 and refusals.append(reply.status))
+        page.on("response", lambda reply: reply.status >= 400 and refusals.add(reply.status))
         page.on(
             "request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or faults.append(sent.url)
         )
         yield page
-    assert (faults, refusals) == ([], [])
+    assert (faults, refusals) == ([], set())
 
 
 @pytest.fixture

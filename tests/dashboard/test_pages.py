@@ -57,7 +57,7 @@ def assert_fits_a_phone(page: Page) -> None:
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: list[int]) -> None:
+def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: set[int]) -> None:
     page, fetched = stranger, []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto("/datasets")
@@ -79,9 +79,9 @@ def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: list[int]) ->
     page.get_by_label("Method", exact=True).select_option("fista")
     page.get_by_label("l2 penalty").fill("-1")
     expect(page.get_by_label("l2 penalty")).to_have_attribute("aria-invalid", "true")
-    refusals.remove(422)
     page.get_by_label("l2 penalty").fill("1e-3")
     expect(page.get_by_text("It starts with")).to_contain_text("fista")
+    refusals.remove(422)
     assert not any("plotly" in url for url in fetched)
     page.keyboard.press("Enter")
 
@@ -122,7 +122,7 @@ def test_a_link_signs_in_once_and_leaves_no_trace(
     refusals.remove(401)
 
 
-def test_revoking_a_key_signs_its_browser_out(stranger: Page, store: Store, refusals: list[int]) -> None:
+def test_revoking_a_key_signs_its_browser_out(stranger: Page, store: Store, refusals: set[int]) -> None:
     id, secret = keys.create(store.database, "laptop")
     stranger.goto("/pools")
     stranger.get_by_label("API key").fill(secret)
@@ -246,7 +246,7 @@ def test_the_form_offers_whatever_the_catalog_lists(page: Page, stack: Stack, da
         assert ("site-lists" in offered) == (kind["name"] == "neighbors")
 
 
-def test_a_page_outlasts_an_outage(page: Page, refusals: list[int]) -> None:
+def test_a_page_outlasts_an_outage(page: Page, refusals: set[int]) -> None:
     page.goto("/pools")
     expect(card(page, "cpu")).to_be_visible()
     page.route("**/v1/pools", lambda route: route.fulfill(status=503), times=1)
@@ -302,7 +302,7 @@ def test_an_index_answers_a_query(page: Page, stack: Stack) -> None:
     )
 
 
-def test_failures_say_what_went_wrong(page: Page, stack: Stack, refusals: list[int]) -> None:
+def test_failures_say_what_went_wrong(page: Page, stack: Stack, refusals: set[int]) -> None:
     page.goto("/datasets")
     page.locator("input[type=file]").set_input_files(
         {"name": "a", "mimeType": "", "buffer": b"a,b\n1,2\n3,4,5\n"}

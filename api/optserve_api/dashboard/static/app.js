@@ -96,6 +96,7 @@ document.addEventListener("click", (event) => {
 });
 
 document.getElementById("sign-out").addEventListener("click", async () => {
+  leaving.abort();
   await remove("/session").catch(() => {}); // With the server away, forgetting the token is all there is to do.
   forget();
   show();

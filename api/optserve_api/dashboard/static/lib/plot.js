@@ -56,7 +56,10 @@ export function logAxis(title, values, more = {}) {
     .map(Math.log10)
     .sort((a, b) => a - b);
   const decades = logs.at(-1) - logs[0];
-  const ticks = decades > 3 ? { minexponent: 0, dtick: Math.ceil(decades / 9) } : { tickformat: "~g" };
+  const ticks =
+    decades > 3
+      ? { minexponent: 0, dtick: Math.ceil(decades / 9) }
+      : { tickformat: "~g", ...(decades > 0.8 && { dtick: "D2" }) };
   return axis(title, { type: "log", ...ticks, ...more });
 }
 
