@@ -125,7 +125,7 @@ def solve(
         if isinstance(problem, Indexing):
             return replace(result, index=problem.index)
         if model is not None:
-            result = replace(result, features=names and names.features)
+            result = replace(result, features=names.features if names else None)
             result = model.described(problem, result, driver.now.best.x, weights)
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result
