@@ -152,7 +152,7 @@ def _fit_all(table: _Table, codes: NDArray[np.intp], fitter: Fitter, result: Bat
         return int(np.count_nonzero(result.outcomes))
 
     size = matrix.width + model.intercept
-    if size <= compiled.MOST_VARIABLES and (job := fitter.job(size)):
+    if 0 < size <= compiled.MOST_VARIABLES and (job := fitter.job(size)):
         counted = order if weights is None else order[weights[order] > 0]
         runs = list(compiled.runs(codes, counted, table.plain_groups(model, codes, counted), size))
         crew.map(

@@ -84,8 +84,7 @@ def fit(
     objectives, lower, steps, _ = group_kernels.fit_groups(
         rows, job, edges, scales, errors, units, x, slopes
     ).T
-    # Objectives near 0 need the floor that the driver puts under the gap's scale.
-    proven = (objectives > EPSILON * EPSILON) & (stored + abs(means) <= LARGEST).all(axis=1)
+    proven = (objectives > 0) & (stored + abs(means) <= LARGEST).all(axis=1)
     if not loss.attained:
         left = (objectives - lower).repeat(heights)
         pinned = separation.pinned_rows(loss.falling_side(own.y), abs(slopes) / shares, shares, left)

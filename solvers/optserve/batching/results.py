@@ -95,7 +95,9 @@ class BatchResult:
         figures |= {"class": self.classes * len(self)} if each > 1 and self.classes else {}
         figures["intercept"] = self.intercepts.ravel()
         figures |= zip(
-            (f"coef_{name}" for name in self.features), self.coefficients.reshape(-1, width).T, strict=True
+            (f"coef_{name}" for name in self.features),
+            self.coefficients.reshape(len(owners), width).T,
+            strict=True,
         )
         columns |= {name: pa.array(values, from_pandas=True) for name, values in figures.items()}
         title = "group" if self.group_by.casefold() in map(str.casefold, columns) else self.group_by

@@ -36,8 +36,8 @@ def copy_groups(span: Kernel, entry: Kernel) -> Kernel:
 def measure_groups(tables: Array, edges: Positions, shares: Array, width: int, intercept: int) -> Array:
     """With an intercept, centre the columns and fill in that of ones.
 
-    Returns, by group and column: what was subtracted; the root mean square of what is left; the variance; and
-    the size of a typical entry, as the least of the first few that differ from 0 (with an intercept, the first).
+    Returns, by group and column: what was subtracted; the root mean square of what is left; the variance;
+    and a typical entry's size, as the least of the first few distances from 0, or from the first entry.
     """
     found = np.zeros((4, len(edges) - 1, width))
     for g in range(len(edges) - 1):
@@ -86,7 +86,7 @@ def fit_groups(
     x: Array,
     slopes: Array,
 ) -> Array:
-    """Move each row of x to its group's minimiser, and return a `Trail`'s figures; NaN where nothing is proven.
+    """Move each row of x to its group's minimiser, and return a `Trail`'s figures; NaN where unproven.
 
     `scales` and `units` have the vectors of a `Scales` and a `Strengths` for each group.
     """

@@ -15,10 +15,22 @@ from numpy.typing import NDArray
 from optserve.arrays import Array, Indices
 from optserve.bare import bare_formula
 from optserve.jit import vector_formula, vector_kernel
-from optserve.methods.parts.lasso_kernels import Positions, Store, column_add, column_dot
+from optserve.methods.parts.lasso_kernels import Positions, Store
 from optserve.pointwise import Loop, run, total_slack
 from optserve.problems.bounds import Evidence, Scales, Strengths, proven
-from optserve.tracing.models import BUILT, FACTORED, Hessian, build, by_faces, by_sweeps, refine
+from optserve.tracing.models import (
+    BUILT,
+    FACTORED,
+    Model,
+    begin,
+    build,
+    by_faces,
+    by_sweeps,
+    model_at,
+    new_hessian,
+    refine,
+)
+from optserve.tracing.products import add_columns, pulls
 
 _MOST_STEPS = 60
 _FIRST_ROOM = 32
@@ -70,112 +82,111 @@ def follow(
 ) -> None:
     """Move x through the minimisers for `unit` times each l2 and l1, until one cannot be proven."""
     store, height, size = rows.store, len(rows.y), len(x)
-    width, most = size - job.intercept, min(size, job.most_built)
-    penalty = Strengths(np.zeros(size), np.zeros(size), unit.lower, unit.upper)
-    hessian = Hessian(
-        np.empty(height),
-        np.empty((most, most)),
-        np.empty(most),
-        np.empty((most, most)),
-        np.empty(most, np.int64),
-        np.zeros(2, np.int64),
+    most, penalty = (
+        min(size, job.most_built),
+        Strengths(np.zeros(size), np.zeros(size), unit.lower, unit.upper),
     )
-    now, trial, dual, v, earlier = _fit(height), _fit(height), np.empty(height), np.empty(size), x.copy()
-    members, held = np.empty(size, np.int64), np.zeros(size, np.bool_)
+    hessian, now, trial = new_hessian(height, most), _fit(height), _fit(height)
+    dual, v, earlier = np.empty(height), np.empty(size), x.copy()
+    every, members, held = np.arange(size), np.empty(size, np.int64), np.zeros(size, np.bool_)
     count, debt, length = _enlist(x, job.intercept, members, held), 0.0, 1.0
     _evaluate(rows, job, members[:count], x, now)
-    _pulls(store, now.slopes, v)
+    pulls(store, every, now.slopes, v)
     for k in range(len(l1s)):
-        for j in range(width):
+        for j in range(size - job.intercept):
             penalty.l2[j], penalty.l1[j] = l2s[k] * unit.l2[j], l1s[k] * unit.l1[j]
         if k and l2s[k] != l2s[k - 1]:
             hessian.counts[FACTORED] = 0
-        read = 0.0
         if count > most or (not job.quadratic and debt >= _price(store, height, members[:count])):
             count, hessian.counts[BUILT] = _enlist(x, job.intercept, members, held), 0
+        # An exact step on a quadratic gains nothing from a better start.
         guessed = k > 1 and (count > most or not job.quadratic)
         _extrapolate(x, earlier, penalty, _stride(l2s, l1s, k) if guessed else 0.0)
         if guessed:
             _evaluate(rows, job, members[:count], x, now)
         # The strong rule: a slope seldom grows faster than the threshold falls.
-        cut = max(2 - l1s[k - 1] / l1s[k], 0.8) if k and l1s[k] else 1.0
-        count, bound, objective = _admit(v, penalty.l1, min(cut, 1.0), members, count, held), 0.0, 0.0
-        known, slow = job.quadratic and not guessed, 0
+        cut = min(max(2 - l1s[k - 1] / l1s[k], 0.8), 1.0) if k and l1s[k] else 1.0
+        count, bound, slow, read = _admit(v, penalty.l1, cut, members, count, held), 0.0, 0, 0.0
+
         for step in range(_MOST_STEPS):
-            if job.stop[0]:
+            chosen, before = members[:count], now.sums[0] + _penalty(penalty, members[:count], x)
+            if job.stop[0] or not before < math.inf:
                 return
-            chosen = members[:count]
             price, entries = _price(store, height, chosen), _entries(store, chosen)
-            if count > most or not (job.quadratic or (debt < 2 * price and price > 1 and length == 1)):
-                hessian.counts[BUILT] = 0
-            if not hessian.counts[BUILT]:
-                debt, hessian.counts[FACTORED] = 0.0, 0
-                for i in range(height):
-                    hessian.curvatures[i] = now.curvatures[i]
-            start, goal, gradient, slope = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
-            ridge, terms = np.empty(count), (np.empty(count), np.empty(count), np.empty(count))
-            for a in range(count):
-                j = chosen[a]
-                start[a], goal[a], ridge[a] = x[j], x[j], penalty.l2[j]
-                terms[0][a], terms[1][a], terms[2][a] = penalty.l1[j], penalty.lower[j], penalty.upper[j]
-                slope[a] = (-v[j] if known else column_dot(store, j, now.slopes)) + ridge[a] * x[j]
-                gradient[a] = slope[a]
-            objective, known = now.sums[0] + _penalty(penalty, chosen, x), False
-            target = job.tolerance * objective
+            keeps = count <= most and (job.quadratic or (debt < 2 * price and price > 1 and length == 1))
+            if not (keeps and hessian.counts[BUILT]):
+                debt = 0.0
+                begin(hessian, now.curvatures)
+            if step or guessed or not job.quadratic:
+                pulls(store, chosen, now.slopes, v)
+            model, target = model_at(penalty, chosen, x, v), job.tolerance * before
             if count > most:
-                rough = step == 0 and not job.quadratic
-                accuracy = (0.05 * job.tolerance / (1 + slow), 0.05 * target, 1e-3 if rough else 0.0)
-                model = (ridge, slope, goal)
-                read += entries * by_sweeps(
-                    store, chosen, job.intercept, now.curvatures, model, terms, accuracy
-                )
+                rough = 1e-3 if step == 0 and not job.quadratic else 0.0
+                accuracy = (0.05 * job.tolerance / (1 + slow), 0.05 * target, rough)
+                read += entries * by_sweeps(store, chosen, job.intercept, now.curvatures, model, accuracy)
             else:
                 build(store, chosen, hessian)
-                enough = 0.0 if step else 0.01 * target
-                for a in range(job.intercept, count):
-                    enough = min(enough, 0.01 * target * ridge[a] / (hessian.diagonal[a] + ridge[a]))
-                by_faces(hessian, ridge, slope, goal, terms, objective, enough)
-            predicted = 0.0
-            for a in range(count):
-                predicted += gradient[a] * (goal[a] - start[a]) + terms[0][a] * (abs(goal[a]) - abs(start[a]))
-            length, before = 2.0, objective
-            while length == 2 or not objective <= before * (1 + 1e-12) + 1e-4 * length * predicted:
-                length /= 2
-                if length < 1e-9:
-                    return
-                for a in range(count):
-                    x[chosen[a]] = goal[a] if length == 1 else start[a] + length * (goal[a] - start[a])
-                _evaluate(rows, job, chosen, x, trial)
-                objective = trial.sums[0] + _penalty(penalty, chosen, x)
+                by_faces(hessian, model, job.intercept, before, 0.0 if step else 0.01 * target)
+            length, objective = _search(rows, job, penalty, chosen, model, before, x, trial)
+            if not length:
+                return
             now, trial, target, read = trial, now, job.tolerance * objective, read + 2 * entries
+
             # Where steps cost next to nothing, one more gives the coefficients twice the digits.
             near = _dual(trial, now, hessian.curvatures, dual) <= target * (0.5 if price > 1 else 1e-3)
-            complete = True
             for attempt in range(2 if near and length == 1 else 0):
-                bound = _prove(rows, job, scales, penalty, x, now, objective, dual, v)
-                read += len(store[2])
-                if objective - bound <= target:
+                if attempt:
+                    refine(store, chosen, hessian, model, v, dual)
+                slack = _balance(rows, job, now, dual)
+                pulls(store, every, dual, v)
+                bound, read = (
+                    _bound(rows, job, scales, penalty, x, now, (objective, slack), v),
+                    read + len(store[2]),
+                )
+                if objective - bound > target:
+                    count = _admit(v, penalty.l1, 1.0, members, count, held)
+                if objective - bound <= target or count > len(chosen) or not hessian.counts[FACTORED]:
                     break
-                grown = _admit(v, penalty.l1, 1.0, members, count, held)
-                complete, count = grown == count, grown
-                if attempt or not (complete and hessian.counts[FACTORED]):
-                    break
-                for a in range(count):
-                    j = chosen[a]
-                    slope[a] = v[j] - ridge[a] * x[j] - math.copysign(terms[0][a], x[j])
-                refine(store, chosen, hessian, slope, dual)
             if objective - bound <= target:
                 trail.figures[k, 0], trail.figures[k, 1] = objective, min(bound, objective)
                 trail.figures[k, 2], trail.figures[k, 3] = step + 1, read
                 break
-            slow += complete
-            debt += slow * complete
+            if count == len(chosen):  # The step fell short through no fault of the working set.
+                slow, debt = slow + 1, debt + slow + 1
         else:
             return
         if not _record(trail, k, members[:count], x):
             return
     for i in range(len(trail.slopes)):
         trail.slopes[i] = now.slopes[i]
+
+
+@vector_formula
+def _search(
+    rows: Rows,
+    job: Job,
+    penalty: Strengths,
+    chosen: Positions,
+    model: Model,
+    before: float,
+    x: Array,
+    fit: _Fit,
+) -> tuple[float, float]:
+    """Armijo's rule toward the model's goal. Gives the length, or 0 if none would do, and the objective."""
+    start, goal, length, predicted = model.start, model.goal, 1.0, 0.0
+    for a in range(len(chosen)):
+        predicted += model.gradient[a] * (goal[a] - start[a]) + model.terms[0][a] * (
+            abs(goal[a]) - abs(start[a])
+        )
+    while length > 1e-9:
+        for a in range(len(chosen)):
+            x[chosen[a]] = goal[a] if length == 1 else start[a] + length * (goal[a] - start[a])
+        _evaluate(rows, job, chosen, x, fit)
+        objective = fit.sums[0] + _penalty(penalty, chosen, x)
+        if objective <= before * (1 + 1e-12) + 1e-4 * length * min(predicted, 0.0):
+            return length, objective
+        length /= 2
+    return 0.0, before
 
 
 @vector_formula
@@ -188,9 +199,11 @@ def _evaluate(rows: Rows, job: Job, members: Positions, x: Array, fit: _Fit) -> 
     z, values = fit.z, np.empty(min(_BLOCK, len(fit.z)))
     for i in range(len(z)):
         z[i] = rows.offset[i] if len(rows.offset) else 0.0
+    used, factors, count = np.empty(len(members), np.int64), np.empty(len(members)), 0
     for j in members:
-        if x[j]:
-            column_add(rows.store, j, x[j], z)
+        used[count], factors[count] = j, x[j]
+        count += x[j] != 0
+    add_columns(rows.store, used[:count], factors, z)
     loss = spread = curvature = 0.0
     for first in range(0, len(z), _BLOCK):
         count, s = min(_BLOCK, len(z) - first), rows.shares[first:]
@@ -214,12 +227,6 @@ def _penalty(penalty: Strengths, members: Positions, x: Array) -> float:
 
 
 @bare_formula
-def _pulls(store: Store, dual: Array, v: Array) -> None:
-    for j in range(len(v)):
-        v[j] = -column_dot(store, j, dual)
-
-
-@bare_formula
 def _dual(old: _Fit, new: _Fit, curvatures: Array, dual: Array) -> float:
     """Write the model's dual point, and return an estimate of the rows' slack."""
     slack = 0.0
@@ -231,27 +238,38 @@ def _dual(old: _Fit, new: _Fit, curvatures: Array, dual: Array) -> float:
 
 
 @vector_formula
-def _prove(
-    rows: Rows, job: Job, scales: Scales, penalty: Strengths, x: Array, fit: _Fit, objective: float, dual: Array, v: Array
-) -> float:  # fmt: skip
-    """The bound that the dual point proves, once it adds up to zero. Leaves -A'dual in v."""
-    width, change, imbalance = len(x) - job.intercept, np.empty(len(dual)), 0.0
-    for i in range(len(dual) if job.intercept else 0):
+def _balance(rows: Rows, job: Job, fit: _Fit, dual: Array) -> float:
+    """Make the dual values add up to zero, as an intercept demands, and return the rows' slack."""
+    change, imbalance = np.empty(len(dual)), 0.0
+    for i in range(len(dual) * job.intercept):
         imbalance += dual[i]
     excess = imbalance / fit.sums[2] if imbalance else 0.0
     for i in range(len(dual)):
         dual[i] -= excess * fit.curvatures[i]
         change[i] = dual[i] - fit.slopes[i]
-    slack = total_slack(job.slacks, rows.y, rows.shares, fit.z, change)
-    _pulls(rows.store, dual, v)
-    constant = abs(x[width]) if job.intercept else 0.0
-    for i in range(len(rows.offset)):
-        constant += rows.shares[i] * abs(rows.offset[i])
-    at = Evidence(objective, slack, math.sqrt(fit.sums[1]), fit.sums[2], constant)
-    sizes = np.empty(width)
+    return total_slack(job.slacks, rows.y, rows.shares, fit.z, change)
+
+
+@vector_formula
+def _bound(
+    rows: Rows,
+    job: Job,
+    scales: Scales,
+    penalty: Strengths,
+    x: Array,
+    fit: _Fit,
+    at: tuple[float, float],
+    v: Array,
+) -> float:
+    """What the dual point proves, given the objective and the rows' slack."""
+    (objective, slack), width = at, len(x) - job.intercept
+    sizes, constant = np.empty(width), abs(x[width]) if job.intercept else 0.0
     for j in range(width):
         sizes[j] = abs(x[j])
-    bound = proven(x[:width], sizes, v[:width], penalty, scales, at, job.tolerance * objective)[0]
+    for i in range(len(rows.offset)):
+        constant += rows.shares[i] * abs(rows.offset[i])
+    evidence = Evidence(objective, slack, math.sqrt(fit.sums[1]), fit.sums[2], constant)
+    bound = proven(x[:width], sizes, v[:width], penalty, scales, evidence, job.tolerance * objective)[0]
     return bound if slack < math.inf else 0.0
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import EPSILON, Array
+from optserve.bare import bare_formula
 from optserve.jit import vector_formula
 from optserve.methods.parts.lasso_kernels import (
     Positions,
@@ -24,6 +25,7 @@ from optserve.methods.parts.lasso_kernels import (
     sweep_columns,
     sweep_matrix,
 )
+from optserve.problems.bounds import Strengths
 
 _DAMPING = 1e-11  # It turns a flat direction into a long step to an edge.
 _ROUNDS = 50
@@ -43,6 +45,45 @@ class Hessian(NamedTuple):
     factor: Array
     order: Positions
     counts: Positions  # How many variables are BUILT into the matrix, and how many are FACTORED.
+
+
+class Model(NamedTuple):
+    """The model but for its Hessian, with an entry for each member. Any intercept is the first."""
+
+    start: Array
+    gradient: Array  # Of the smooth part, at the start.
+    ridge: Array
+    terms: Terms
+    goal: Array  # The minimiser, once it has been found.
+
+
+@vector_formula
+def model_at(penalty: Strengths, members: Positions, x: Array, v: Array) -> Model:
+    """v is minus the gradient of the loss."""
+    parts = np.empty((7, len(members)))
+    for a, j in enumerate(members):
+        parts[0, a], parts[1, a], parts[2, a] = x[j], penalty.l2[j] * x[j] - v[j], penalty.l2[j]
+        parts[3, a], parts[4, a], parts[5, a], parts[6, a] = (
+            penalty.l1[j],
+            penalty.lower[j],
+            penalty.upper[j],
+            x[j],
+        )
+    return Model(parts[0], parts[1], parts[2], (parts[3], parts[4], parts[5]), parts[6])
+
+
+@vector_formula
+def new_hessian(height: int, most: int) -> Hessian:
+    """With room for so many members. What they do not use takes no memory."""
+    matrix, factor, order = np.empty((most, most)), np.empty((most, most)), np.empty(most, np.int64)
+    return Hessian(np.empty(height), matrix, np.empty(most), factor, order, np.zeros(2, np.int64))
+
+
+@bare_formula
+def begin(hessian: Hessian, curvatures: Array) -> None:
+    hessian.counts[BUILT] = hessian.counts[FACTORED] = 0
+    for i in range(len(curvatures)):
+        hessian.curvatures[i] = curvatures[i]
 
 
 @vector_formula
@@ -115,18 +156,18 @@ def _sparse_rows(store: Store, members: Positions, first: int, curvatures: Array
 
 
 @vector_formula
-def by_faces(
-    hessian: Hessian, ridge: Array, slope: Array, x: Array, terms: Terms, size: float, enough: float
-) -> None:
-    """Move x to the model's minimiser, by exact steps on faces. `size` is that of the objective.
+def by_faces(hessian: Hessian, model: Model, intercept: int, size: float, target: float) -> None:
+    """Find the model's goal by exact steps on faces. `size` is that of the objective.
 
-    Where the factor would have to be made anew, sweeps come first, until one gains at most `enough`.
+    Where the factor would have to be made anew, sweeps come first: with a ridge they may reach `target`.
     """
-    count, matrix, counts = len(x), hessian.matrix, hessian.counts
+    x, slope, ridge, terms = model.goal, model.gradient.copy(), model.ridge, model.terms
+    count, matrix, counts, enough = len(x), hessian.matrix, hessian.counts, target
     free: NDArray[np.bool_] = np.empty(count, np.bool_)
-    every, before = np.empty(count, np.int64), np.empty(count)
+    every, before = np.arange(count), np.empty(count)
     for a in range(count):
-        matrix[a, a], every[a] = hessian.diagonal[a] + ridge[a] or 1.0, a
+        matrix[a, a] = hessian.diagonal[a] + ridge[a] or 1.0
+        enough = min(enough, target * ridge[a] / matrix[a, a]) if a >= intercept else enough
     if enough and not counts[FACTORED] and sweep_matrix(matrix, slope, x, terms, every, count // 8, enough):
         return
     order = hessian.order[:count]
@@ -152,12 +193,15 @@ def by_faces(
 
 
 @vector_formula
-def refine(store: Store, members: Positions, hessian: Hessian, pull: Array, dual: Array) -> None:
-    """Change the dual values so that the gradient in each factored variable changes by its `pull`."""
+def refine(store: Store, members: Positions, hessian: Hessian, model: Model, v: Array, dual: Array) -> None:
+    """Correct the dual values for how far their v is, in the free variables, from what the penalty wants."""
     count, order = hessian.counts[FACTORED], hessian.order
     step, moved = np.empty(count), np.zeros(len(dual))
     for i in range(count):
-        step[i] = pull[order[i]]
+        a = order[i]
+        step[i] = (
+            v[members[a]] - model.ridge[a] * model.goal[a] - math.copysign(model.terms[0][a], model.goal[a])
+        )
     forward(hessian.factor, count, step)
     backward(hessian.factor, count, step)
     for i in range(count):
@@ -172,16 +216,16 @@ def by_sweeps(
     members: Positions,
     intercept: int,
     curvatures: Array,
-    model: tuple[Array, Array, Array],
-    terms: Terms,
+    model: Model,
     accuracy: tuple[float, float, float],
 ) -> int:
-    """Like `minimise_on_columns`, for a model of (ridge, slope, x) that has any intercept first.
+    """Find the model's goal as `minimise_on_columns` does.
 
     It ends when the slopes are off by the share `accuracy[0]` of their thresholds, or by what costs the ridge
     `accuracy[1]`, or when the gain has fallen to the share `accuracy[2]`. Returns the sweeps made.
     """
-    (ridge, slope, x), count, roots = model, len(members) - intercept, np.empty(len(curvatures))
+    x, slope, ridge, terms = model.goal, model.gradient.copy(), model.ridge, model.terms
+    count, roots = len(members) - intercept, np.empty(len(curvatures))
     total = 0.0
     for i in range(len(roots)):
         roots[i] = math.sqrt(curvatures[i])

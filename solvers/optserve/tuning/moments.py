@@ -1,4 +1,4 @@
-"""Least squares depends on its rows only through their means and covariances, so a few rows can stand for many.
+"""Least squares sees only its rows' means and covariances, so a few rows can stand in for many.
 
 One pass gives each fold's sums of products. Those of a training set are then a sum of small matrices.
 """

@@ -53,6 +53,8 @@ def path(
     settings.example(model, grouped=groups is not None)
     with threading.limit(threads), np.errstate(all="ignore"):
         matrix, _ = whole_matrix(as_matrix(X), names)
+        if not matrix.width:
+            raise InputError("a path needs at least one feature", field="features")
         problem = model.problem(matrix, y, weights=weights, offset=offset, names=names)
         assert isinstance(problem, Penalised)
         fitter = fitter.taking(problem.loss, names, matrix.width)
@@ -149,9 +151,7 @@ def _told(found: PathResult, settings: PathSettings, planned: int, tolerance: fl
         )
     best = cv.best if cv else at
     if found.chosen_by != "last" and 0 < best == planned - 1 and found.penalties[best]:
-        warnings.append(
-            "The least penalty scored best, so a smaller one may do better; extend the path."
-        )
+        warnings.append("The least penalty scored best, so a smaller one may do better; extend the path.")
     how = {
         "last": "the last",
         "validation": "the best on the validation set",
