@@ -49,8 +49,8 @@ class Excerpt(BaseModel):
     scalars: dict[str, Any] = Field(description="The solution's short fields, such as `intercept`.")
     vectors: list[Vector] = Field(description="Its long fields. `vector` counts among these.")
     has_points: bool = Field(description="Whether `/points` can draw it.")
-    nonzero: int = Field(0, description="Of the chosen vector's entries.")
-    matching: int = Field(0, description="How many of them pass `contains`.")
+    nonzero: int = Field(default=0, description="Of the chosen vector's entries.")
+    matching: int = Field(default=0, description="How many of them pass `contains`.")
     items: list[Entry] = []
     next: str | None = None
 
