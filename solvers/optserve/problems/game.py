@@ -34,7 +34,7 @@ class Game(Bracketed[Play]):
     def __init__(self, payoffs: Matrix, names: Names | None = None) -> None:
         self.payoffs, self.work = payoffs, Work()
         self.rows, self.columns = len(payoffs), payoffs.width
-        self.entries = round(self.rows * payoffs.row_length)
+        self.entries = self._pass = round(self.rows * payoffs.row_length)
         self.largest = largest_entry(payoffs.source(), names=names) or 1.0
         self.work.prepare(self.entries)
         if self.largest < 1 / LARGEST:
@@ -50,12 +50,16 @@ class Game(Bracketed[Play]):
         """The row player's part, and the column player's."""
         return x[: self.rows], x[self.rows :]
 
+    def read(self, entries: int) -> None:
+        """Count them. A pass is of the whole game, also for a copy or a part of it."""
+        self.work.read_entries(entries, self._pass)
+
     def row_payoffs(self, q: Array) -> Array:
-        self.work.read_entries(self.entries, self.entries)
+        self.read(self.entries)
         return self.payoffs.product(q)
 
     def column_payoffs(self, p: Array) -> Array:
-        self.work.read_entries(self.entries, self.entries)
+        self.read(self.entries)
         return self.payoffs.transposed_product(p)[:-1]
 
     def evaluate(self, x: Array) -> Play:

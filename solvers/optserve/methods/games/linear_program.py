@@ -11,7 +11,7 @@ from optserve.arrays import Array
 from optserve.factors import Cholesky, cholesky
 from optserve.matrices import as_matrix
 from optserve.methods.base import Method, State, Stuck
-from optserve.problems.base import Point, Undecided
+from optserve.problems.base import Undecided
 from optserve.problems.game import Game, Play
 from optserve.spec import Traits
 
@@ -24,6 +24,12 @@ _ZOOM, _MOST_ZOOMS = 1e-4, 2
 _BLOCK_NANOSECONDS = 3e8
 
 
+def step_nanoseconds(rows: int, columns: int, entries: float) -> float:
+    short, long = sorted([rows, columns])
+    products = 16 * costs.one_pass(rows, entries / rows, columns)
+    return long * costs.gram_row(short, entries / long, short) + costs.factor(short) + products
+
+
 def _one_short_side(traits: Traits) -> str | None:
     side = traits.shape.short_side
     return f"takes at most {MOST_SIDE:,} rows or columns, whichever are fewer" if side > MOST_SIDE else None
@@ -33,6 +39,7 @@ def _one_short_side(traits: Traits) -> str | None:
 class Interior(State):
     """For the program on B = (M - floor) / unit."""
 
+    iterate: Play
     floor: float
     unit: float
     levels: Array  # x and then y.
@@ -40,6 +47,10 @@ class Interior(State):
     zooms: int
     proven: float  # The best lower bound that the program has given.
     steps: int = 0
+
+    @property
+    def spent(self) -> bool:
+        return self.steps >= _MOST_STEPS or bool(self.levels @ self.slacks <= _SPENT * self.levels.sum())
 
 
 @dataclass(frozen=True)
@@ -57,10 +68,10 @@ class LinearProgram(Method[Game, Interior]):
     patience = None
 
     def init(self, problem: Game, x: Array, rng: Generator) -> Interior:
-        return _begun(problem, x, -problem.largest, 0)
+        return _begun(problem, problem.evaluate(x), -problem.largest, 0)
 
     def step(self, problem: Game, state: Interior, rng: Generator) -> Interior:
-        if state.steps < _MOST_STEPS and state.levels @ state.slacks > _SPENT * state.levels.sum():
+        if not state.spent:
             levels, slacks = _Newton(problem, state).moved()
             if np.isfinite(levels @ slacks):
                 play = _rounded(problem, levels, slacks)
@@ -72,7 +83,7 @@ class LinearProgram(Method[Game, Interior]):
         return _begun(problem, state.iterate, state.proven, state.zooms + 1)
 
 
-def _begun(problem: Game, iterate: Point | Array, proven: float, zooms: int) -> Interior:
+def _begun(problem: Game, iterate: Play, proven: float, zooms: int) -> Interior:
     unit, levels = problem.largest * _ZOOM**zooms, problem.start()
     state = Interior(iterate, proven - unit, unit, levels, levels, zooms, proven)
     return replace(state, slacks=np.full(len(levels), 1 + abs(_Program(problem, state).skew(levels)).max()))
@@ -105,7 +116,7 @@ class _Program:
             gram += lines.take(rows).gram(weights[rows], columns)
             if problem.late():
                 raise Undecided
-        problem.work.read_entries(2 * problem.entries, problem.entries)
+        problem.read(2 * problem.entries)
         shift = (lines.shift - self.state.floor) / unit
         cross = np.outer(gram[-1, :-1] / unit + gram[-1, -1] / 2 * shift, shift)
         shifted: Array = gram[:-1, :-1] / unit**2 + cross + cross.T

@@ -71,7 +71,7 @@ class RoundedGame(Game):
     def _times(self, strategy: Array, *, combine: bool) -> Array:
         lines = self._lines
         read = int(np.count_nonzero(strategy)) * lines.shape[1] if combine else lines.size
-        self.work.read_entries(read, self.entries)
+        self.read(read)
         task = partial(_combination if combine else _product, lines, strategy.astype(np.float32))
         parts: list[Any] = threads.split(task, len(lines), read / 4)
         levels: Array = (added(parts) if combine else np.concatenate(parts)).astype(np.float64)

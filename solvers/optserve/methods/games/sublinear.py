@@ -68,7 +68,7 @@ class SublinearGame(Method[Game, Tally]):
         rate = self._schedule(problem, state.attempt)[0] / problem.largest
         row, column = map(_player, problem.halves(totals), problem.halves(counts), (rate, -rate))
         read = kernels.play(row, column, *problem.lines, rng.random((rounds, 2)))
-        problem.work.read_entries(read, problem.entries)
+        problem.read(read)
         rounds += state.rounds
         play = problem.play(*problem.halves(counts / rounds), *problem.halves(totals / rounds), sums=rounds)
         return Tally(play, counts, totals, rounds, state.attempt)
