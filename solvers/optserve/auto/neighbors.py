@@ -12,10 +12,12 @@ _CELLS_DIMENSION = 50.0
 
 def plan(traits: NeighborTraits) -> Plan:
     sites, plain = traits.shape.rows, Stage(BruteForce())
+    first: SiteLists | ProjectedCells
     if traits.function and sites in _LISTED_SITES:
-        first = Stage(SiteLists(most_dimension=_LISTS_DIMENSION))
+        first = SiteLists(most_dimension=_LISTS_DIMENSION)
     elif not traits.function and sites > _FEW_SITES:
-        first = Stage(ProjectedCells(most_dimension=_CELLS_DIMENSION))
+        first = ProjectedCells(most_dimension=_CELLS_DIMENSION)
     else:
         return Plan((plain,), f"a structure would not repay its cost on {sites:,} sites")
-    return Plan((first, plain), f"{first.method.name} is quickest if the intrinsic dimension measures low")
+    reason = f"{first.name} is the first choice up to an intrinsic dimension of {first.most_dimension:g}"
+    return Plan((Stage(first), plain), reason)

@@ -40,7 +40,7 @@ def _most_dimension() -> Any:
 
 def _check_dimension(problem: Indexing, most: float | None) -> None:
     if most is not None and (dimension := problem.intrinsic_dimension or 0.0) > most:
-        raise Stuck(f"the intrinsic dimension measures {dimension:g}, which is above {most:g}")
+        raise Stuck(f"the intrinsic dimension measures {dimension:g}")
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Nearest neighbours, as they are asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from optserve import spec
+from optserve.arrays import Array
 from optserve.errors import InputError
 from optserve.matrices import Matrix
 from optserve.models.matrix_only import MatrixOnly
 from optserve.neighbors import metrics
 from optserve.problems.base import Problem
 from optserve.problems.neighbors import Indexing, NeighborTraits
+from optserve.results import Result
 from optserve.settings import setting
 from optserve.spec import Names, Shape, Traits
 
@@ -52,3 +55,15 @@ class NeighborsModel(MatrixOnly):
         # Refused before the dense copy is made.
         self.traits(Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length)))
         return Indexing(metrics.prepared(matrix.source(), self.metric, "X", names), self.metric)
+
+    def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:
+        assert isinstance(problem, Indexing)
+        if problem.index is None:
+            return result
+        told = f"The index of {problem.rows:,} sites is built, and its answers are exact"
+        if (dimension := problem.intrinsic_dimension) is None:
+            return replace(result, index=problem.index, message=f"{told}.")
+        measured, reason = f"intrinsic dimension measures {dimension:g}", result.reason
+        if reason and measured not in reason:
+            reason += f"; the {measured}"
+        return replace(result, index=problem.index, message=f"{told}; their {measured}.", reason=reason)

@@ -20,7 +20,9 @@ Metric = str | Function
 def prepared(values: Any, metric: Metric, field: str, names: Names | None = None) -> NDArray[Any]:
     """A checked, dense, read-only copy. Angles are compared by the chords between points of length 1."""
     largest_entry(values, field, names)
-    dtype = np.float32 if values.dtype == np.float32 and metric in ("euclidean", "manhattan") else np.float64
+    # Single precision holds pixels and other short integers exactly, too.
+    single = np.can_cast(values.dtype, np.float32) and metric in ("euclidean", "manhattan")
+    dtype = np.float32 if single else np.float64
     dense = isinstance(values, np.ndarray)
     points = np.array(values, dtype, order="C") if dense else values.astype(dtype).toarray("C")
     if metric == "angular":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from optserve.arrays import Array
 from optserve.jit import formula, kernel, vector_formula, vector_kernel
+from optserve.matrices.prefetch import prefetch
 from optserve.neighbors.distances import Positions, Search, measure
 from optserve.neighbors.frames import Floats
 from optserve.neighbors.tiles import CHUNK, PANEL, ROWS, score_tile, within
@@ -17,6 +18,7 @@ from optserve.neighbors.tiles import CHUNK, PANEL, ROWS, score_tile, within
 Members = NDArray[np.int32]
 
 _HALVINGS = 24
+_FETCHED = 4096  # Bytes of a site.
 DUE = -1.0  # In place of a cell's gap: it is among the query's nearest cells.
 
 
@@ -82,6 +84,17 @@ def _cut(scores: Floats, q: int, count: int, k: int) -> float:
     return float(high if k > 1 else low)
 
 
+@formula
+def _fetch_next(search: Search, pending: Pending, q: int, at: int, most: float) -> None:
+    """Start loading the next site that is to be measured, which may lie anywhere in memory."""
+    size = search.points.strides[0]
+    for later in range(at + 1, pending.counts[q]):
+        if pending.scores[q, later] <= most:
+            for byte in range(0, min(size, _FETCHED), 64):
+                prefetch(search.points, pending.sites[q, later] * size + byte)
+            break
+
+
 @kernel
 def _settle(search: Search, rule: Filter, pending: Pending, q: int, effort: int) -> None:
     """Shorten a query's reach, and drop the sites that are then beyond it.
@@ -94,7 +107,9 @@ def _settle(search: Search, rule: Filter, pending: Pending, q: int, effort: int)
     if rule.whole:
         reach = min(reach, _reach(rule, absolute, q, cut))
     for at in range(count if effort else 0):
-        if scores[q, at] <= min(cut, _limit(rule, absolute, q, reach)):
+        most = min(cut, _limit(rule, absolute, q, reach))
+        if scores[q, at] <= most:
+            _fetch_next(search, pending, q, at, most)
             measure(search, q, np.int64(sites[q, at]))  # type: ignore[arg-type]
             reach = min(reach, search.nearest.distances[q, 0] * rule.scale * rule.stretch + rule.slack[q])
             scores[q, at] = np.nan
