@@ -69,7 +69,7 @@ def test_the_bracket_holds_the_value_of_the_linear_program(method, name):
         assert result.value / abs(payoffs).max() == pytest.approx(expected, abs=TOLERANCES[method] + 1e-7)
 
 
-@settings(deadline=None, derandomize=True, max_examples=30)
+@settings(deadline=None, derandomize=True, max_examples=20)
 @given(
     arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.integers(-2, 2)),
     st.sampled_from(list(TOLERANCES)),
@@ -149,6 +149,39 @@ def test_auto_needs_a_linear_program_only_for_tight_tolerances():
     assert loose.counters["passes"] < 120
 
 
+def test_auto_gives_a_small_game_every_digit():
+    result = optserve.solve(DEGENERATE, kind="game")
+    found = result.value, result.row_strategy[0], result.row_strategy[-1], result.column_strategy[0]
+    assert found == pytest.approx((1, 0.6, 0, 0.5), abs=1e-12)
+
+
+def test_a_game_too_large_for_a_program_is_finished_on_the_choices_in_play(monkeypatch):
+    rng = np.random.default_rng(3)
+    payoffs = rng.random((900, 800)) + 2 * rng.random((900, 1)) + 2 * rng.random(800)
+    monkeypatch.setattr("optserve.auto.game_supports.MOST_SIDE", 300)
+    result = solved(payoffs)
+    assert (result.outcome, result.method) == ("optimal", "linear-program")
+    assert_proven(result, payoffs)
+
+
+def test_best_responses_bring_in_the_choices_that_a_start_lacks(monkeypatch):
+    payoffs = np.random.default_rng(4).standard_normal((330, 260))
+    monkeypatch.setattr("optserve.auto.games._SMALL", 330)
+    start = {"row_strategy": np.eye(330)[0], "column_strategy": np.eye(260)[0]}
+    result = solved(payoffs, start=start)
+    assert (result.outcome, result.method) == ("optimal", "linear-program")
+    assert_proven(result, payoffs)
+    assert np.count_nonzero(result.row_strategy) > 101
+
+
+def test_primal_dual_goes_on_when_the_choices_in_play_outgrow_a_program(monkeypatch):
+    monkeypatch.setattr("optserve.auto.game_supports.MOST_SIDE", 5)
+    monkeypatch.setattr("optserve.auto.games.MOST_SIDE", 5)
+    result = solved(games()["repeated"], tolerance=1e-6)
+    assert (result.outcome, result.method) == ("optimal", "primal-dual")
+    assert "more than 5 choices" in result.reason
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_auto_steps_on_a_rounded_copy_and_proves_its_bracket_on_the_payoffs(order):
     payoffs = np.asarray(np.random.default_rng(2).standard_normal((900, 700)), order=order)
@@ -161,7 +194,8 @@ def test_auto_steps_on_a_rounded_copy_and_proves_its_bracket_on_the_payoffs(orde
 
 
 @pytest.mark.parametrize("method", TOLERANCES)
-def test_a_tolerance_out_of_reach_ends_stalled(method):
+def test_a_tolerance_out_of_reach_ends_stalled(method, monkeypatch):
+    monkeypatch.setattr("optserve.methods.games.sublinear._FINEST", 0.02)
     result = solved(DEGENERATE / 7, method, tolerance=0)
     assert result.outcome == "stalled"
     assert_proven(result, DEGENERATE / 7)

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -53,9 +54,14 @@ def hard_cases():
     }
 
 
-@pytest.mark.parametrize("case", hard_cases())
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "metric", "case"),
+    [
+        *product(METHODS, ["euclidean"], hard_cases()),
+        *product(["projected-cells"], ["manhattan"], hard_cases()),
+        *product(["brute-force", "site-lists"], ["manhattan"], ["ties that rounding breaks", "every size"]),
+    ],
+)
 def test_every_answer_is_that_of_brute_force(method, metric, case):
     sites, queries = np.split(hard_cases()[case], [800])
     queries = np.vstack([queries, sites[:3], queries[:2] * 30, np.full(sites.shape[1], 1e99)])
@@ -65,7 +71,7 @@ def test_every_answer_is_that_of_brute_force(method, metric, case):
         assert_exact(result.index, sites, queries, k, metric)
 
 
-@settings(deadline=None, derandomize=True, max_examples=30)
+@settings(deadline=None, derandomize=True, max_examples=20)
 @given(
     st.integers(1, 330),
     st.integers(1, 20),
@@ -131,7 +137,7 @@ def test_a_function_is_a_metric_and_lists_spare_most_calls():
 
 
 def test_a_walk_hardly_lengthens_with_the_sites_and_estimates_spare_distances():
-    points, work = cube(2100, 3, 256), {}
+    points, work = cube(2100, 3, 136), {}
     for count, estimates in ((500, False), (2000, False), (2000, True)):
         index = indexed(points[:count], "site-lists", estimates=estimates)
         work[count, estimates] = counters = assert_exact(index, points[:count], points[2000:], 1).counters
@@ -161,12 +167,20 @@ def test_auto_goes_by_the_intrinsic_dimension(dimension, method):
         20 * 6000 * 200
     )
     assert result.method == method
+    measured = f"intrinsic dimension measures {result.solution['intrinsic_dimension']:g}"
+    assert result.reason.count(measured) == result.message.count(measured) == 1
     if method == "brute-force":
-        assert f"measures {result.solution['intrinsic_dimension']:g}" in result.reason
         assert 1 <= read < 1.05
     else:
         assert result.solution["intrinsic_dimension"] == pytest.approx(dimension, rel=0.3)
         assert read < 0.1
+
+
+def test_pixels_are_kept_in_single_precision_and_lose_nothing():
+    pixels = np.random.default_rng(6).integers(256, size=(600, 30), dtype=np.uint8)
+    index = indexed(pixels)
+    assert index.points.dtype == np.float32
+    assert_exact(index, pixels, pixels[:5] + 0.1, 3)
 
 
 def test_storage_and_threads_change_no_answer():

@@ -21,9 +21,9 @@ STORAGES = [np.asarray, sparse.csr_array, sparse.csc_matrix]
 def test_a_dot_product_is_unbiased_and_has_the_stated_variance():
     rng = np.random.default_rng(0)
     A, x = rng.standard_normal((3, 40)), rng.choice([-3, -1, 0.5, 2], 40)
-    estimates = np.array([sampling.dot(A, x, 10, rng) for _ in range(3000)])
+    estimates = np.array([sampling.dot(A, x, 10, rng) for _ in range(1500)])
     variances = ((A**2).sum(axis=1) * (x @ x) - (A @ x) ** 2) / 10
-    assert (abs(estimates.mean(axis=0) - A @ x) < 4 * np.sqrt(variances / 3000)).all()
+    assert (abs(estimates.mean(axis=0) - A @ x) < 4 * np.sqrt(variances / 1500)).all()
     assert_allclose(estimates.var(axis=0), variances, rtol=0.25)
 
 

@@ -7,12 +7,12 @@ from numpy.random import Generator
 
 from optserve import costs
 from optserve.arrays import Array
+from optserve.auto.game_supports import SupportProgram, grown_size
 from optserve.matrices import DenseMatrix
 from optserve.methods.base import Stuck
 from optserve.methods.games.linear_program import MOST_SIDE, step_nanoseconds
 from optserve.methods.games.primal_dual import PrimalDualGame, Saddle
 from optserve.methods.games.rounded import ERROR, RoundedGame
-from optserve.methods.games.supports import Restricted, SupportProgram, grown_size
 from optserve.plans import Plan, Stage
 from optserve.problems.game import Game
 from optserve.spec import Traits
@@ -71,18 +71,6 @@ class Opening(Hastened):
         return super().step(problem, state, rng)
 
 
-@dataclass(frozen=True)
-class Closing(SupportProgram):
-    """Goes on from the last strategies. Those with the best upper bound may have a poor row strategy."""
-
-    name = "linear-program"
-
-    last: list[Array] = field(default_factory=list, compare=False, repr=False)
-
-    def init(self, problem: Game, x: Array, rng: Generator) -> Restricted:
-        return super().init(problem, self.last[0], rng)
-
-
 def _rounds(problem: Game) -> bool:
     large = isinstance(problem.payoffs, DenseMatrix) and problem.entries >= _LEAST_ROUNDED
     return large and problem.stop.tolerance >= _TIGHT
@@ -90,7 +78,7 @@ def _rounds(problem: Game) -> bool:
 
 def plan(traits: Traits) -> Plan:
     opening = Opening()
-    stages = [Stage(opening), Stage(Closing(last=opening.last))]
+    stages = [Stage(opening), Stage(SupportProgram(opening.last))]
     if traits.shape.short_side > MOST_SIDE:  # The choices in play may outgrow a program.
         stages.append(Stage(Hastened(_copy=opening._copy)))
     reason = "primal-dual narrows a game's bracket fastest at first, and a linear program in the end"

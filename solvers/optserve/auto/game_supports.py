@@ -3,7 +3,7 @@
 This is the double oracle of McMahan, Gordon and Blum (2003), with many responses at a time.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -47,10 +47,12 @@ class SupportProgram(Method[Game, Restricted]):
     kinds = ("game",)
     patience = None
 
+    # The strategies at which the stage before stopped. The driver's x is only best for the column player.
+    last: list[Array] = field(compare=False, repr=False)
+
     def init(self, problem: Game, x: Array, rng: Generator) -> Restricted:
-        play = problem.evaluate(x)
-        p, q = problem.halves(play.x)
-        rows, columns = (np.flatnonzero(half).astype(np.uint32) for half in (p, q))
+        play = problem.evaluate(self.last[0])
+        rows, columns = (np.flatnonzero(half).astype(np.uint32) for half in problem.halves(play.x))
         return Restricted(play, _grown(rows, play.row_payoffs), _grown(columns, -play.column_payoffs))
 
     def step(self, problem: Game, state: Restricted, rng: Generator) -> Restricted:
