@@ -6,6 +6,7 @@ x-settings: &settings
   OPTSERVE_DATABASE_URL: postgresql://optserve:${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}@postgres/optserve
   OPTSERVE_BROKER_URL: redis://:${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}@redis:6379/0
   OPTSERVE_STORAGE_URL: /var/lib/optserve
+  OPTSERVE_WEBHOOK_HOSTS: ${OPTSERVE_WEBHOOK_HOSTS:-}
 
 x-optserve: &optserve
   build: .

@@ -31,5 +31,6 @@ def test_the_guide_to_extending_shows_the_example_package():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_pages_and_headings(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
-        assert anchor in ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)]
+        text = (page.parent / file if file else page).read_text(errors="replace")  # It may be a picture.
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)]

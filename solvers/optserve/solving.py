@@ -22,7 +22,6 @@ from optserve.matrices import Matrix
 from optserve.methods.base import Solver
 from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
-from optserve.problems.neighbors import Indexing
 from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
 from optserve.tuning.validation import Monitor
@@ -122,8 +121,6 @@ def solve(
         )
         result = driver.run(resume, None if solution is None else problem.variables(solution))
         result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
-        if isinstance(problem, Indexing):
-            return replace(result, index=problem.index)
         if model is not None:
             result = replace(result, features=names.features if names else None)
             result = model.described(problem, result, driver.now.best.x, weights)
