@@ -91,9 +91,17 @@ def test_every_point_is_proven(loss, shape, l1_ratio, options, seed):
     assert_proven(found, X, y, (0, 11), **problem)
 
 
-@pytest.mark.parametrize(("loss", "density"), [("squared", 1.0), ("logistic", 1.0), ("logistic", 0.05)])
-def test_warm_starts_make_a_point_cost_few_steps(loss, density, driven):
-    X, y = generated(loss, 400, 600, density=density)
+@pytest.mark.parametrize(
+    ("loss", "rows", "columns", "density"),
+    [
+        ("squared", 400, 600, 1),
+        ("logistic", 400, 600, 1),
+        ("logistic", 400, 600, 0.05),
+        ("poisson", 5000, 40, 0.2),
+    ],
+)
+def test_warm_starts_make_a_point_cost_few_steps(loss, rows, columns, density, driven):
+    X, y = generated(loss, rows, columns, density=density)
     found = optserve.path(X, y, loss=loss)
 
     assert_proven(found, X, y, [60], loss=loss)

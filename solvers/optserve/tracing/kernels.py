@@ -138,6 +138,8 @@ def follow(
                 if attempt:
                     refine(store, chosen, hessian, model, v, dual)
                 slack = _balance(rows, job, now, dual)
+                if not slack <= target:
+                    break
                 pulls(store, every, dual, v)
                 bound, read = (
                     _bound(rows, job, scales, penalty, x, now, (objective, slack), v),
@@ -269,8 +271,7 @@ def _bound(
     for i in range(len(rows.offset)):
         constant += rows.shares[i] * abs(rows.offset[i])
     evidence = Evidence(objective, slack, math.sqrt(fit.sums[1]), fit.sums[2], constant)
-    bound = proven(x[:width], sizes, v[:width], penalty, scales, evidence, job.tolerance * objective)[0]
-    return bound if slack < math.inf else 0.0
+    return proven(x[:width], sizes, v[:width], penalty, scales, evidence, job.tolerance * objective)[0]
 
 
 @bare_formula
@@ -338,7 +339,7 @@ def _entries(store: Store, members: Positions) -> float:
 def _price(store: Store, height: int, members: Positions) -> float:
     """The time of a new Hessian and its factor, in steps."""
     count, entries = float(len(members)), _entries(store, members)
-    read, gram = (1.4, count / 14) if len(store[1]) else (0.5, 0.5 + count / 50)
+    read, gram = (1.4, 4 + entries / height / 2) if len(store[1]) else (0.5, 0.5 + count / 50)
     return (entries * gram + count * count * count / 30) / (entries * read + 8 * height + count * count / 2)
 
 

@@ -29,8 +29,8 @@ from optserve.problems.bounds import Strengths
 
 _DAMPING = 1e-11  # It turns a flat direction into a long step to an edge.
 _ROUNDS = 50
-_PANEL = 8
 _BLOCK = 256
+_SPARSE_BLOCK = 2048
 _SWEEP_WORK = 1e9  # Multiply-adds between two looks at the signal to stop.
 
 BUILT, FACTORED = 0, 1
@@ -127,32 +127,36 @@ def _dense_rows(store: Store, members: Positions, first: int, curvatures: Array,
 
 @vector_formula
 def _sparse_rows(store: Store, members: Positions, first: int, curvatures: Array, matrix: Array) -> None:
-    """A few new columns at a time are spread out side by side, so that one sweep serves them all."""
-    starts, rows, values = store
-    panel = np.zeros(len(curvatures) * _PANEL)
-    for left in range(first, len(members), _PANEL):
-        right = min(left + _PANEL, len(members))
-        for a in range(left, right):
-            for position in range(starts[members[a]], starts[members[a] + 1]):
-                panel[rows[position] * _PANEL + a - left] = values[position] * curvatures[rows[position]]
-        for b in range(right):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = 0.0
-            for position in range(starts[members[b]], starts[members[b] + 1]):
-                at, value = rows[position] * np.uint64(_PANEL), values[position]
-                s0 += value * panel[at]
-                s1 += value * panel[at + np.uint64(1)]
-                s2 += value * panel[at + np.uint64(2)]
-                s3 += value * panel[at + np.uint64(3)]
-                s4 += value * panel[at + np.uint64(4)]
-                s5 += value * panel[at + np.uint64(5)]
-                s6 += value * panel[at + np.uint64(6)]
-                s7 += value * panel[at + np.uint64(7)]
-            sums = (s0, s1, s2, s3, s4, s5, s6, s7)
-            for a in range(left, right):
-                matrix[a, b] = sums[a - left]
-        for a in range(left, right):
-            for position in range(starts[members[a]], starts[members[a] + 1]):
-                panel[rows[position] * _PANEL + a - left] = 0.0
+    """A block of rows at a time is turned into rows again, each with its members in rising order."""
+    (starts, rows, values), count, one = store, len(members), np.uint64(1)
+    firsts, lasts = np.empty(count, np.uint64), np.empty(count, np.uint64)
+    for a in range(count):
+        lasts[a] = starts[members[a]]
+    for top in range(0, len(curvatures), _SPARSE_BLOCK):
+        height = min(_SPARSE_BLOCK, len(curvatures) - top)
+        ends, low, high = np.zeros(height + 2, np.uint64), np.uint64(top), np.uint64(top + height)
+        for a in range(count):
+            position, stop = lasts[a], starts[members[a] + 1]
+            firsts[a] = position
+            while position < stop and rows[position] < high:
+                ends[rows[position] - low + one + one] += one
+                position += one
+            lasts[a] = position
+        for i in range(height):
+            ends[i + 2] += ends[i + 1]
+        owners, entries = np.empty(np.int64(ends[-1]), np.uint32), np.empty(np.int64(ends[-1]))
+        for a in range(count):
+            for position in range(firsts[a], lasts[a]):
+                row = rows[position] - low + one
+                owners[ends[row]], entries[ends[row]] = a, values[position]
+                ends[row] += one
+        for i in range(height):
+            stop = ends[i + 1]
+            while stop > ends[i] and owners[stop - one] >= first:
+                owner, factor = owners[stop - one], entries[stop - one] * curvatures[top + i]
+                for position in range(ends[i], stop):
+                    matrix[owner, owners[position]] += factor * entries[position]
+                stop -= one
 
 
 @vector_formula

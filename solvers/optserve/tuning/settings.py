@@ -17,7 +17,6 @@ from optserve.tuning.scores import METRICS, check_metric
 
 MOST_POINTS = 1000
 _SWAMPING = 1e4  # Times the slopes at the start: an l1 under which no penalised coefficient moves.
-_RIDGE_TOP = 100.0  # Times the Hessian's trace: an l2 under which the fit has gone about 1% of the way.
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class PathSettings(Settings):
         None,
         "number",
         "The least penalty as a share of the largest. By default 1e-4; 0.01 with more columns than rows; "
-        "1e-8 for ridge.",
+        "for ridge it follows from the columns' scales.",
         minimum=1e-30,
         exclusiveMaximum=1,
     )
@@ -114,7 +113,7 @@ class PathSettings(Settings):
                 1e-4 if problem.rows > problem.width else 1e-2,
             )
         else:
-            top, least = _RIDGE_TOP * _trace(problem), 1e-8
+            top, least = _ridge_range(problem)
         # If nothing can be gained from any column, every penalty gives the same fit.
         return (min(top, 1e100) or 1.0) * np.geomspace(1.0, self.min_ratio or least, self.points)
 
@@ -145,8 +144,18 @@ def _least_zeroing(problem: Penalised, fitter: Fitter) -> float:
     return top
 
 
-def _trace(problem: Penalised) -> float:
-    """Of the loss's Hessian at the start, in units that make every variable's l2 factor 1."""
+def _ridge_range(problem: Penalised) -> tuple[float, float]:
+    """An l2 that lets the fit go about 1% of the way, and the share of it that leaves it all but free.
+
+    Both come from the diagonal of the loss's Hessian at the start, in units that make every l2 factor 1.
+    """
     factors, plain = problem.penalised(1.0, 0.0).ridge, problem.penalised(0.0, 0.0)
-    diagonal = plain.diagonal(plain.evaluate(plain.start()))
-    return float((diagonal[factors > 0] / factors[factors > 0]).sum())
+    varying = np.append(problem.design.columns.squares > 0, False).repeat(
+        problem.size // (problem.width + problem.design.intercept)
+    )
+    used = (factors > 0) & varying[: problem.size]
+    if not len(diagonal := plain.diagonal(plain.evaluate(plain.start()))[used] / factors[used]):
+        return 0.0, 1e-4
+    # With more columns than rows, the few directions that have curvature share all of it.
+    least = diagonal.min() if problem.rows > problem.width else diagonal.sum() / problem.rows
+    return 100 * diagonal.sum(), max(1e-5 * least / diagonal.sum(), 1e-30)

@@ -122,6 +122,8 @@ def _checked(given: Validation, model: Model, example: Mapping[str, Any]) -> tup
 
 def _codes(y: Any, classes: list[Any], names: Names) -> Array:
     places = {label: float(place) for place, label in enumerate(classes)}
+    # Files in the C4.5 tradition end each line with a full stop, and some do so only in their test part.
+    places = {f"{label}.": places[label] for label in classes if isinstance(label, str)} | places
     codes = np.array([places.get(label, -1.0) for label in y.tolist()])
     if (row := int(codes.argmin())) >= 0 and codes[row] < 0:
         known = ", ".join(map(repr, classes[:8])) + ", ..." * (len(classes) > 8)
