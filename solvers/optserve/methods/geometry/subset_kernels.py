@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve.arrays import Array
-from optserve.jit import vector_formula, vector_kernel
+from optserve.arrays import EPSILON, Array
+from optserve.jit import formula, vector_formula, vector_kernel
 
 Whole = NDArray[np.intp]
 
@@ -18,35 +18,81 @@ Whole = NDArray[np.intp]
 _DAMPING = 1e-13
 
 
+_PLACE = 2**16 - 1
+
+
 @vector_kernel
-def exchange(gram: Array, groups: Whole, p: Array, v: Array, tolerance: float, steps: int) -> None:
-    """Move weight between two rows at a time, paired by the gain (Fan, Chen and Lin, 2005)."""
-    count = len(p)
-    diagonal = np.empty(count)
+def normalise(gram: Array, linear: Array, p: Array, v: Array, least: float, noise: float) -> tuple[float, float]:
+    """Scale so that a typical row has length 1, as the solvers assume. Gives the scores' noise and spread."""
+    typical = mass = 0.0
+    low, high, lowest, highest = linear[0], linear[0], v[0], v[0]
+    for i in range(len(p)):
+        typical, mass = typical + p[i] * gram[i, i], mass + p[i]
+        low, high, lowest, highest = min(low, linear[i]), max(high, linear[i]), min(lowest, v[i]), max(highest, v[i])
+    factor = 1 / max(typical / mass, least, (high - low) / 4, 1e-300)
+    for i in range(len(p)):
+        v[i] *= factor
+        for j in range(len(p)):
+            gram[i, j] *= factor
+    return factor * max(noise, 4 * EPSILON * max(highest, -lowest)), factor * (highest - lowest)
+
+
+@vector_kernel
+def restore(groups: Whole, before: Array, p: Array, v: Array) -> Array:
+    """Give each group the sum that it had before. Gives by how much each idle row's score is too high."""
+    sums, excess = np.zeros((3, 2)), np.empty(len(p))
+    for i in range(len(p)):
+        sums[0, groups[i]] += before[i]
+        sums[1, groups[i]] += p[i]
+        sums[2, groups[i]] += p[i] * v[i]
+    for i in range(len(p)):
+        group = groups[i]
+        p[i] *= sums[0, group] / sums[1, group]
+        excess[i] = np.inf if p[i] else v[i] - sums[2, group] / sums[1, group]
+    return excess
+
+
+@formula
+def _keyed(value: float, place: int) -> int:
+    """An integer that sorts as the value does and ends in the place, since its maximum vectorises."""
+    bits = np.float64(value).view(np.int64)
+    return (bits ^ (bits >> 63) & (2**63 - 1)) & ~_PLACE | place  # type: ignore[return-value]
+
+
+@vector_kernel
+def exchange(gram: Array, groups: Whole, p: Array, v: Array, tolerance: float, steps: int) -> bool:
+    """Move weight between two rows at a time, paired by the gain (Fan, Chen and Lin, 2005).
+
+    The groups take turns. It tells whether the scores came within the tolerance.
+    """
+    count, turns, idle = len(p), groups.max() + 1, 0
+    diagonal, levels = np.empty(count), np.zeros(2)
     for i in range(count):
         diagonal[i] = gram[i, i]
-    for _ in range(steps):
-        first = second = -1  # The lowest of each group.
+    for step in range(steps):
+        group, key = step % turns, _keyed(-np.inf, 0)
+        level = levels[group]  # Measured from it, close scores differ in the digits that a key keeps.
         for i in range(count):
-            if groups[i]:
-                second = i if second < 0 or v[i] < v[second] else second
-            else:
-                first = i if first < 0 or v[i] < v[first] else first
-        giver, taker, best, size = -1, -1, 0.0, 0.0
+            key = max(key, _keyed(level - v[i] if groups[i] == group else -np.inf, i))
+        taker, key = key & _PLACE, 0
+        levels[group] = level = v[taker]
+        taken, own = gram[taker], diagonal[taker]
         for i in range(count):
-            j = second if groups[i] else first
-            slope = v[i] - v[j]
-            if p[i] > 0 and slope > tolerance:
-                curvature = max(diagonal[i] + diagonal[j] - 2 * gram[j, i], 1e-15)
-                if slope * slope > best * curvature:
-                    giver, taker, best, size = i, j, slope * slope / curvature, slope / (2 * curvature)
-        if giver < 0:
-            return
-        size = min(size, p[giver])
-        p[giver] -= size
-        p[taker] += size
-        for i in range(count):
-            v[i] += 2 * size * (gram[taker, i] - gram[giver, i])
+            slope = v[i] - level
+            gain = slope * slope / max(diagonal[i] + own - 2 * taken[i], 1e-15)
+            key = max(key, _keyed(gain if (groups[i] == group) & (p[i] > 0) & (slope > tolerance) else -1.0, i))
+        idle = 0 if key else idle + 1
+        if idle == turns:
+            return True
+        if key:
+            giver = key & _PLACE
+            given = gram[giver]
+            size = min((v[giver] - level) / (2 * max(diagonal[giver] + own - 2 * taken[giver], 1e-15)), p[giver])
+            p[giver] -= size
+            p[taker] += size
+            for i in range(count):
+                v[i] += 2 * size * (taken[i] - given[i])
+    return False
 
 
 @vector_formula

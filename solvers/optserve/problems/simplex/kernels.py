@@ -10,9 +10,12 @@ from numpy.random import Generator
 
 from optserve import threads
 from optserve.arrays import Array
+from optserve.elementary import exp
+from optserve.jit import kernel
 from optserve.problems.simplex.points import compact, inner_products, squared_norms
 
 _TILE_ENTRIES = 2**17  # A tile of the kernel matrix stays in cache.
+_TILE_CENTERS = 256
 
 
 class Kernel(ABC):
@@ -20,7 +23,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def __call__(self, products: Array, squares: Array, other_squares: Array) -> Array:
-        """It may overwrite the products."""
+        """From a matrix of products, which it may overwrite, and the squares for its rows and columns."""
 
     @abstractmethod
     def estimate(self, product: Callable[[], Array], squares: Array, square: float, rng: Generator) -> Array:
@@ -30,21 +33,23 @@ class Kernel(ABC):
     def sensitivity(self, square: float) -> float:
         """An entry's error for each unit of relative error in products, on rows of this squared norm."""
 
-    def diagonal(self, squares: Array) -> Array:
-        return self(squares.copy(), squares, squares)
+    @abstractmethod
+    def diagonal(self, squares: Array) -> Array: ...
 
     def expansion(self, rows: Callable[[slice], Any], count: int, centers: Any, coefficients: Array) -> Array:
         """For each of `count` rows, the sum over the centres of coefficient times kernel."""
-        out, squares, centers = np.empty(count), squared_norms(centers), compact(centers)
-        tile = max(512, _TILE_ENTRIES // len(squares))
+        out, squares, centers = np.zeros(count), squared_norms(centers), compact(centers)
+        groups = [slice(first, first + _TILE_CENTERS) for first in range(0, len(squares), _TILE_CENTERS)]
+        tiles = [(centers[these], squares[these], coefficients[these]) for these in groups]
+        height = _TILE_ENTRIES // max(min(len(squares), _TILE_CENTERS), 32)
 
         def part(start: int, stop: int) -> None:
-            for first in range(start, stop, tile):
-                these = slice(first, min(first + tile, stop))
+            for first in range(start, stop, height):
+                these = slice(first, min(first + height, stop))
                 X = compact(rows(these))
-                out[these] = (
-                    self(inner_products(X, centers), squared_norms(X)[:, None], squares) @ coefficients
-                )
+                own = squared_norms(X)
+                for some, theirs, factors in tiles:
+                    out[these] += factors @ self(inner_products(some, X), theirs, own)
 
         threads.split(part, count, count * (centers.size / 8 + 20 * len(squares)))
         return out
@@ -64,6 +69,9 @@ class Polynomial(Kernel):
             power *= products
         return power
 
+    def diagonal(self, squares: Array) -> Array:
+        return self(squares.copy(), squares, squares)
+
     def estimate(self, product: Callable[[], Array], squares: Array, square: float, rng: Generator) -> Array:
         column = np.ones(len(squares))
         for _ in range(self.degree):
@@ -74,6 +82,14 @@ class Polynomial(Kernel):
         return float(self.degree * np.float64(square + self.constant) ** self.degree)
 
 
+@kernel
+def _gaussian(products: Array, squares: Array, other_squares: Array, scale: float) -> None:
+    for i in range(len(squares)):
+        row, half = products[i], squares[i] / 2
+        for j in range(len(other_squares)):
+            row[j] = exp(min((row[j] - half - other_squares[j] / 2) * scale, 0.0))
+
+
 @dataclass(frozen=True)
 class Gaussian(Kernel):
     bandwidth: float
@@ -81,10 +97,12 @@ class Gaussian(Kernel):
     stationary = True
 
     def __call__(self, products: Array, squares: Array, other_squares: Array) -> Array:
-        products -= squares / 2
-        products -= other_squares / 2
-        products *= self.bandwidth**-2
-        return np.exp(np.minimum(products, 0.0, out=products), out=products)
+        products = np.ascontiguousarray(products)
+        _gaussian(products, squares, other_squares, self.bandwidth**-2)
+        return products
+
+    def diagonal(self, squares: Array) -> Array:
+        return np.ones(len(squares))
 
     def estimate(self, product: Callable[[], Array], squares: Array, square: float, rng: Generator) -> Array:
         # exp(z) is e times the mean of z^N, for N drawn from Poisson(1).

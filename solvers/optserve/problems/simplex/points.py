@@ -23,6 +23,7 @@ _SAMPLE = 64
 _MOST_KEPT = 4  # The lowest and the highest row of each group.
 _FAR = 100.0  # Times its spread: a sparse column that is this far from 0 is worth filling in.
 _WORTH_FILLING = 0.03  # Of the entries.
+_NARROW = 64
 _MISS = 30  # The time of a read that misses the cache, in multiply-adds.
 
 
@@ -64,7 +65,8 @@ def compact(X: Any) -> Any:
 
 def inner_products(X: Any, others: Any) -> Array:
     X, others = (compact(X),) * 2 if others is X else (compact(X), compact(others))
-    products = X @ others.T
+    # Of a matrix times itself NumPy makes one triangle, and for narrow rows mirroring it costs more.
+    products = X @ (others.T.copy() if others is X and X.shape[1] < _NARROW else others.T)
     return products.toarray() if is_sparse(products) else products  # type: ignore[no-any-return]
 
 

@@ -44,6 +44,7 @@ class Subproblem:
     """The change in value is scores.d + d' gram d, when the weights of these rows change by d."""
 
     gram: Array
+    weights: Array
     scores: Array
     linear: Array
     groups: Rows
@@ -134,9 +135,12 @@ class SimplexProblem(Bracketed[Graded]):
         if subset.signs.min() < 0:
             gram *= subset.signs
             gram *= subset.signs[:, None]
-        gram.flat[:: len(rows) + 1] += subset.ridge
-        scores = subset.linear + 2 * (products + subset.ridge * mix.on(rows))
-        return Subproblem(gram, scores, subset.linear, groups_of(subset.signs, self.groups))
+        weights = mix.on(rows)
+        if self.setting.ridge:
+            gram.flat[:: len(rows) + 1] += subset.ridge
+            products += subset.ridge * weights
+        groups = groups_of(subset.signs, self.groups)
+        return Subproblem(gram, weights, subset.linear + 2 * products, subset.linear, groups)
 
     def moved(self, mix: Mix, rows: Rows, change: Array) -> Mix:
         """With these changes to the weights. The image is updated, unless it is better made afresh."""
@@ -212,4 +216,4 @@ class Plain(SimplexProblem):
 
 
 def root(square: float) -> float:
-    return math.sqrt(max(square, 0.0))
+    return math.sqrt(max(square, 0.0)) + 0.0  # Never -0.

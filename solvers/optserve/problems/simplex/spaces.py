@@ -154,8 +154,8 @@ class Lifted(Space):
                 subset.data,
                 coefficients,
             )
-        columns = [self.kernel(block.matrix.product(a), block.squares, a @ a) for a in _vectors(subset)]
-        return coefficients @ np.array(columns)
+        products = np.array([block.matrix.product(a) for a in _vectors(subset)])
+        return coefficients @ self.kernel(products, squared_norms(subset.data), block.squares)
 
     def sampled_mix(self, rows: Rows, weights: Array, rng: Generator) -> Mix:
         """Its image is only an unbiased estimate, for which a few columns of the data are read."""
@@ -183,7 +183,7 @@ class Lifted(Space):
         squares, products = squared_norms(subset.data), np.zeros(len(subset.rows))
         which, places = self.points.block.own(subset.rows)
         products[which] = mix.image[places]
-        gram = self.kernel(inner_products(subset.data, subset.data), squares[:, None], squares)
+        gram = self.kernel(inner_products(subset.data, subset.data), squares, squares)
         return gram, self.points.comm.all_reduce(products)
 
 
