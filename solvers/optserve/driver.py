@@ -306,7 +306,12 @@ class Driver:
             counters=dict(self.problem.work.counts),
             solution=solution,
             # A bound holds for every iterate, so early ones are graded by the best that was found.
-            metrics=[replace(metric, lower_bound=found.lower_bound) for metric in self._metrics],
+            metrics=[
+                Metric(
+                    kept.iteration, kept.seconds, kept.objective, found.lower_bound, kept.scale, kept.counters
+                )
+                for kept in self._metrics
+            ],
             timings=self._timings(),
         )
 

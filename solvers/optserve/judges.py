@@ -125,9 +125,11 @@ class ByBracket(ByBound):
     def step(self, now: Checkpoint, point: Point, hint: Hint, rng: Generator) -> Verdict:
         assert isinstance(point, Bracket)
         upper, lower = now.ends or (point, point)
+        upper = point if point.objective < upper.objective else upper
         if point.lower_bound > now.lower_bound:
-            lower, now = point, replace(now, lower_bound=point.lower_bound, last_gain=now.iteration)
-        now = replace(now, ends=(point if point.objective < upper.objective else upper, lower))
+            now = replace(now, ends=(upper, point), lower_bound=point.lower_bound, last_gain=now.iteration)
+        else:
+            now = replace(now, ends=(upper, lower))
         gap = relative_gap(now.best.objective, now.lower_bound, self.problem.scale(now.best.objective))
         return now, ("optimal", "") if gap <= self.stop.tolerance else None
 

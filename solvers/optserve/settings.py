@@ -17,7 +17,7 @@ class Settings:
     def __post_init__(self) -> None:
         for item in fields(self):
             value, rule = getattr(self, item.name), item.metadata
-            if "type" in rule and not (value is None and item.default is None):
+            if "type" in rule and value is not item.default:
                 object.__setattr__(self, item.name, _checked(item.name, value, rule))
 
     @classmethod

@@ -13,7 +13,7 @@ from optserve.methods.geometry.head_starts import from_primal, likely_rows
 from optserve.methods.geometry.subsets import improved
 from optserve.models.geometry import KINDS
 from optserve.problems.simplex.classifiers import Svm
-from optserve.problems.simplex.points import Rows
+from optserve.problems.simplex.points import Rows, merged
 from optserve.problems.simplex.problem import SimplexProblem
 from optserve.problems.simplex.spaces import Flat, Mix
 from optserve.settings import setting
@@ -56,12 +56,12 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
 
     def init(self, problem: SimplexProblem, x: Array, rng: Generator) -> CoreSetState:
         mix, reserve = problem.unpacked(x), np.empty(0, np.intp)
-        if self.head_start and np.array_equal(x, problem.start()):
+        if self.head_start and x.tobytes() == problem.start().tobytes():
             if isinstance(problem, Svm) and isinstance(problem.space, Flat) and problem.rows > _MANY_ROWS:
                 mix = from_primal(problem) or mix
             else:
                 rows = likely_rows(problem, self._batch(problem, 0))
-                mix, reserve = improved(problem, mix, np.union1d(mix.rows, rows))
+                mix, reserve = improved(problem, mix, merged(mix.rows, *rows))
         return self._surveyed(problem, mix, reserve)
 
     def step(self, problem: SimplexProblem, state: CoreSetState, rng: Generator) -> CoreSetState:
@@ -83,8 +83,8 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
 def _working_set(state: CoreSetState, rng: Generator) -> Rows:
     found, rows = state.iterate.survey, state.iterate.dual.rows
     if len(rows) <= _MOST_WHOLE:
-        return np.unique(np.concatenate([rows, state.reserve, *found.lowest]))
+        return merged(rows, state.reserve, *found.lowest)
     # The worst rows alone lie close together, and to improve them spoils the rest.
     groups = [np.flatnonzero(found.groups == group) for group in range(len(found.least))]
     highest = [rows[own[np.argsort(-found.scores[own])[: _PART // 8]]] for own in groups]
-    return np.unique(np.concatenate([rng.choice(rows, _PART, replace=False), *highest, *found.lowest]))
+    return merged(rng.choice(rows, _PART, replace=False), *highest, *found.lowest)

@@ -7,16 +7,18 @@ from optserve.problems.simplex.classifiers import Svm
 from optserve.problems.simplex.points import Rows
 from optserve.problems.simplex.problem import SimplexProblem
 from optserve.problems.simplex.spaces import Mix
-from optserve.problems.simplex.surveys import groups_of, survey
+from optserve.problems.simplex.surveys import groups_of, lowest_places, survey
 
 
-def likely_rows(problem: SimplexProblem, count: int) -> Rows:
+def likely_rows(problem: SimplexProblem, count: int) -> list[Rows]:
     """Some evenly spaced, and those with the least b: for a ball, the farthest from the middle."""
     points = problem.points
     if points.streamed or (linear := points.block.linear) is None:
-        return np.arange(0, points.count, -(-points.count // count))
-    (lowest,) = survey(points, [(points.block, linear)], np.empty(0, np.intp), 1, count).lowest
-    return np.append(lowest, np.arange(0, points.count, -(-4 * points.count // count)))
+        return [np.arange(0, points.count, -(-points.count // count))]
+    spaced = np.arange(0, points.count, -(-4 * points.count // count))
+    if problem.comm.size == 1:
+        return [spaced, lowest_places(linear, count)]
+    return [spaced, *survey(points, [(points.block, linear)], np.empty(0, np.intp), 1, count).lowest]
 
 
 def from_primal(problem: Svm) -> Mix | None:

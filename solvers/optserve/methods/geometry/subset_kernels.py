@@ -22,13 +22,20 @@ _PLACE = 2**16 - 1
 
 
 @vector_kernel
-def normalise(gram: Array, linear: Array, p: Array, v: Array, least: float, noise: float) -> tuple[float, float]:
+def normalise(
+    gram: Array, linear: Array, p: Array, v: Array, least: float, noise: float
+) -> tuple[float, float]:
     """Scale so that a typical row has length 1, as the solvers assume. Gives the scores' noise and spread."""
     typical = mass = 0.0
     low, high, lowest, highest = linear[0], linear[0], v[0], v[0]
     for i in range(len(p)):
         typical, mass = typical + p[i] * gram[i, i], mass + p[i]
-        low, high, lowest, highest = min(low, linear[i]), max(high, linear[i]), min(lowest, v[i]), max(highest, v[i])
+        low, high, lowest, highest = (
+            min(low, linear[i]),
+            max(high, linear[i]),
+            min(lowest, v[i]),
+            max(highest, v[i]),
+        )
     factor = 1 / max(typical / mass, least, (high - low) / 4, 1e-300)
     for i in range(len(p)):
         v[i] *= factor
@@ -80,14 +87,18 @@ def exchange(gram: Array, groups: Whole, p: Array, v: Array, tolerance: float, s
         for i in range(count):
             slope = v[i] - level
             gain = slope * slope / max(diagonal[i] + own - 2 * taken[i], 1e-15)
-            key = max(key, _keyed(gain if (groups[i] == group) & (p[i] > 0) & (slope > tolerance) else -1.0, i))
+            key = max(
+                key, _keyed(gain if (groups[i] == group) & (p[i] > 0) & (slope > tolerance) else -1.0, i)
+            )
         idle = 0 if key else idle + 1
         if idle == turns:
             return True
         if key:
             giver = key & _PLACE
             given = gram[giver]
-            size = min((v[giver] - level) / (2 * max(diagonal[giver] + own - 2 * taken[giver], 1e-15)), p[giver])
+            size = min(
+                (v[giver] - level) / (2 * max(diagonal[giver] + own - 2 * taken[giver], 1e-15)), p[giver]
+            )
             p[giver] -= size
             p[taker] += size
             for i in range(count):

@@ -34,7 +34,9 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]:
     dependent = isinstance(space, Flat) and not problem.setting.ridge and len(rows) > problem.points.width
     if is_part or supported > (_MOST_PIVOTED if dependent else _FEW):
         goal = max(tolerance, _REDUCTION * spread)
-        reached = subset_kernels.exchange(gram, groups, weights, scores, goal, (3 if is_part else 6) * len(rows))
+        reached = subset_kernels.exchange(
+            gram, groups, weights, scores, goal, (3 if is_part else 6) * len(rows)
+        )
         if not is_part and (supported := np.count_nonzero(weights)) > _MANY:
             reached = reached and not np.array_equal(weights, before)
             settled = reached or _newton(problem, gram, groups, weights, scores, tolerance)

@@ -1,6 +1,5 @@
 """The smallest enclosing ball: b_i = -|a_i|^2, the centre is x, and the squared radius is -V."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,12 @@ class Ball(SimplexProblem):
     def _representable(self, primal: Mix) -> Mix:
         if isinstance(self.space, Lifted):
             return primal
-        return replace(primal, image=(self.points.origin + primal.image) - self.points.origin)
+        return Mix(
+            primal.rows,
+            primal.weights,
+            (self.points.origin + primal.image) - self.points.origin,
+            primal.noise,
+        )
 
     def _linear_error(self, noise: float) -> float:
         lifted = self.space.ceiling(0.0, 0.0)  # A kernel's diagonal is rounded like its other entries.

@@ -39,7 +39,7 @@ class Margin(Classifier):
         length = root(self.space.ceiling(square, 0.0) if isinstance(self.space, Flat) else square + error)
         factor = 1 / length if length else 0.0
         intercept, noise = self._intercept(primal, factor, factor * (found.least[0] - found.least[-1]) / 4)
-        margin = factor * (float(found.least.mean()) / 2 - 2 * error) - noise
+        margin = factor * (found.level / 2 - 2 * error) - noise
         return root(value) * (1 + EPSILON), max(margin, 0.0), np.array([factor, intercept, margin])
 
     def scale(self, objective: float) -> float:

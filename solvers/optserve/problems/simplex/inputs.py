@@ -44,8 +44,11 @@ class Data:
     def parts(self) -> Iterator[tuple[Matrix, Any, Names]]:
         """Each block, with its y and what to call its rows."""
         y = None if self.y is None else vectors.vector(self.y, len(self.X), "target", self.names)
+        if not isinstance(self.X, Stream):
+            yield self.X, y, self.names
+            return
         first, numbers = 0, range(len(self.X)) if self.names.rows is None else self.names.rows
-        for matrix, own in self.X if isinstance(self.X, Stream) else [(self.X, None)]:
+        for matrix, own in self.X:
             these = slice(first, first := first + len(matrix))
             yield matrix, own if y is None else y[these], replace(self.names, rows=numbers[these])
 
@@ -102,9 +105,7 @@ def prepared(
     with comm.agreeing():
         for block in points.blocks():
             largest = np.maximum(largest, _measured(block, block.first - offset, kept, data.names))
-            for group, places in enumerate(
-                block.classes if groups == 2 else (np.arange(min(len(block), 1)),)
-            ):
+            for group, places in enumerate(block.classes if groups == 2 else [range(len(block))]):
                 if vertex[group] < 0 and len(places):
                     vertex[group] = block.first + places[0]
     square, linear, ridge, longest, differ = comm.largest(largest).tolist()

@@ -23,6 +23,7 @@ _SAMPLE = 64
 _MOST_KEPT = 4  # The lowest and the highest row of each group.
 _FAR = 100.0  # Times its spread: a sparse column that is this far from 0 is worth filling in.
 _WORTH_FILLING = 0.03  # Of the entries.
+_MOST_COPIED = 4096  # Entries.
 _NARROW = 64
 _MISS = 30  # The time of a read that misses the cache, in multiply-adds.
 
@@ -31,17 +32,24 @@ def is_sparse(X: Any) -> bool:
     return sparse.issparse(X)
 
 
+def merged(*parts: Rows) -> Rows:
+    """All these rows, rising and each once. It is several times as quick as `np.unique`."""
+    rows = np.concatenate(parts)
+    rows.sort()
+    return np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]])
+
+
 def middle(X: Any, rows: Indices | None = None) -> Array:
     """A point among the rows, or among these. Measured from it, a distant cloud keeps its digits."""
     rows = rows if rows is not None and len(rows) else np.arange(X.shape[0], dtype=np.uint32)
-    some = X[rows[:: -(-len(rows) // _SAMPLE)]].astype(np.float64)
-    low, high, mean = some.min(axis=0), some.max(axis=0), some.sum(axis=0) / some.shape[0]
+    some = X[rows[:: -(-len(rows) // _SAMPLE)]].astype(np.float64, copy=False)
     if is_sparse(X):
-        low, high, mean = low.toarray().ravel(), high.toarray().ravel(), np.asarray(mean).ravel()
-    # Clipping makes a constant column exactly zero.
-    mean = np.minimum(np.maximum(mean, low), high)
-    useful = abs(mean) > _FAR * (high - low) if is_sparse(X) else True
-    return np.where(useful & (abs(mean) <= 1e100), mean, 0.0)
+        low, high = some.min(axis=0).toarray().ravel(), some.max(axis=0).toarray().ravel()
+        mean = np.clip(np.asarray(some.mean(axis=0)).ravel(), low, high)
+        mean[abs(mean) <= _FAR * (high - low)] = 0.0
+    else:  # Either way a constant column becomes exactly zero.
+        mean = some[0] + (some - some[0]).sum(axis=0) / len(some)
+    return np.where(abs(mean) <= 1e100, mean, 0.0)
 
 
 def translated(X: Any, origin: Array) -> Any:
@@ -82,12 +90,12 @@ class Block:
     ridge: Array | None = None
 
     def __len__(self) -> int:
-        return len(self.given)
+        return len(self.given.rows)
 
     @cached_property
     def matrix(self) -> Matrix:
         source = self.given.source()
-        if not self.origin.any():
+        if not np.count_nonzero(self.origin):
             return self.given
         if is_sparse(source):
             return SparseMatrix(translated(source[self.given.rows], self.origin))
@@ -112,6 +120,8 @@ class Block:
 
     def own(self, rows: Rows) -> tuple[slice, Rows]:
         """Which of these rising rows are here, and their places."""
+        if not self.first and (not len(rows) or rows[-1] < len(self)):
+            return slice(0, len(rows)), rows
         which = slice(*rows.searchsorted((self.first, self.first + len(self))))
         return which, rows[which] - self.first
 
@@ -130,6 +140,15 @@ class Block:
 
     def signed(self, values: Array, places: Rows | slice = slice(None)) -> Array:
         return values if self.signs is None else values * self.signs[places]
+
+    def combined(self, places: Rows, factors: Array) -> Array:
+        """The sum of these rows, each times its factor."""
+        if not is_sparse(self.given.source()) and len(places) * len(self.origin) <= _MOST_COPIED:
+            return factors @ (self.data(places) - self.origin)  # type: ignore[no-any-return]
+        if not len(places):
+            return np.zeros(len(self.origin))
+        part = self.matrix if len(places) == len(self) else self.matrix.take(places.astype(np.uint32))
+        return part.transposed_product(factors)[:-1]
 
     def column(self, j: int) -> tuple[Array, int]:
         """A new vector, and how many entries were read for it."""
@@ -175,9 +194,9 @@ class Points:
     ) -> None:
         """`sizes` has each rank's rows and entries, and whether it is sparse."""
         self._blocks, self.origin, self.comm, self.work = blocks, origin, comm, comm.work()
-        self.lengths = sizes[:, 0].astype(np.intp)
-        self.count, self.entries = int(self.lengths.sum()), float(sizes[:, 1].sum())
-        self.width, self.row_length, self.sparse = len(origin), self.entries / self.count, sizes[:, 2].any()
+        self.lengths, self.width = sizes[:, 0].astype(np.intp), len(origin)
+        count, self.entries, sparse_ranks = sizes.sum(axis=0).tolist()
+        self.count, self.row_length, self.sparse = int(count), self.entries / count, sparse_ranks > 0
 
     @cached_property
     def block(self) -> Block:
@@ -199,11 +218,7 @@ class Points:
         total = np.zeros(self.width)
         for block in self._holding(rows):
             which, places = block.own(rows)
-            if len(places):
-                part = (
-                    block.matrix if len(places) == len(block) else block.matrix.take(places.astype(np.uint32))
-                )
-                total += part.transposed_product(block.signed(weights[which], places))[:-1]
+            total += block.combined(places, block.signed(weights[which], places))
         return self.comm.all_reduce(total)
 
     def fetch(self, rows: Rows, *, as_given: bool = False) -> Subset:
@@ -213,8 +228,8 @@ class Points:
             facts[:, which], first = block.facts(places), min(first, which.start)
             parts.append(block.data(places))
         data = parts[0] if len(parts) == self.comm.size == 1 else self._shared(parts, first, len(rows))
-        origin = np.zeros(self.width) if as_given else self.origin
-        return Subset(rows, translated(data, origin), *self.comm.all_reduce(facts))
+        origin, facts = np.zeros(self.width) if as_given else self.origin, self.comm.all_reduce(facts)
+        return Subset(rows, translated(data, origin), facts[0], facts[1], facts[2])
 
     def _holding(self, rows: Rows) -> Iterable[Block]:
         self.read(len(rows) * self.row_length)

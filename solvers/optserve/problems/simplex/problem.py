@@ -20,7 +20,7 @@ from optserve.arrays import Array
 from optserve.errors import InputError
 from optserve.problems import starts
 from optserve.problems.brackets import Bracket, Bracketed
-from optserve.problems.simplex.points import Block, Rows, is_sparse
+from optserve.problems.simplex.points import Block, Rows, is_sparse, merged
 from optserve.problems.simplex.spaces import Lifted, Mix, Products, Space
 from optserve.problems.simplex.surveys import Survey, groups_of, survey
 
@@ -69,14 +69,13 @@ class SimplexProblem(Bracketed[Graded]):
         self.unit = max(space.reach**2 + setting.ridge, setting.linear, TINY)  # The size of a score.
 
     def start(self) -> Array:
-        return np.append(self.setting.vertex, np.full(self.groups, 1 / self.groups))
+        return np.array([*self.setting.vertex.tolist(), *[1 / self.groups] * self.groups])
 
     def evaluate(self, x: Array) -> Graded:
         return self.graded(self.unpacked(x))
 
     def unpacked(self, x: Array) -> Mix:
-        rows, weights = x.reshape(2, -1)
-        return self.space.mix(rows.astype(np.intp), weights)
+        return self.space.mix(x[: len(x) // 2].astype(np.intp), x[len(x) // 2 :])
 
     def variables(self, solution: Mapping[str, Any]) -> Array:
         if solution.get("core_set") is None or solution.get("weights") is None:
@@ -107,7 +106,7 @@ class SimplexProblem(Bracketed[Graded]):
         square = self.space.square(primal)
         masses = np.bincount(found.groups, dual.weights, self.groups)
         # The bound is for the weights as they would be if each group's summed exactly to its share.
-        noise = 2 * dual.noise + float(abs(masses - 1 / self.groups).sum())
+        noise = 2 * dual.noise + sum(abs(mass - 1 / self.groups) for mass in masses.tolist())
         value = (
             self.space.ceiling(square if primal is dual else self.space.square(dual), noise)
             + float(found.linear @ dual.weights)
@@ -132,7 +131,7 @@ class SimplexProblem(Bracketed[Graded]):
     def subproblem(self, rows: Rows, mix: Mix) -> Subproblem:
         subset = self.points.fetch(rows)
         gram, products = self.space.restricted(subset, mix)
-        if subset.signs.min() < 0:
+        if self.setting.classes:
             gram *= subset.signs
             gram *= subset.signs[:, None]
         weights = mix.on(rows)
@@ -144,14 +143,16 @@ class SimplexProblem(Bracketed[Graded]):
 
     def moved(self, mix: Mix, rows: Rows, change: Array) -> Mix:
         """With these changes to the weights. The image is updated, unless it is better made afresh."""
-        if not change.all():
-            rows, change = rows[change != 0], change[change != 0]
+        (changed,) = change.nonzero()
+        rows, change = rows[changed], change[changed]
         noisy = mix.noise > _MOST_NOISE * max(1, len(mix.rows) / 200)
         if not (noisy or len(rows) > max(4, len(mix.rows) / 2)):
             return mix.plus(self.space.mix(rows, change))
-        rows, both = np.union1d(mix.rows, rows), Mix(rows, change, mix.image, 0.0)
-        weights = mix.on(rows) + both.on(rows)
-        return self.space.mix(rows[weights > 0], weights[weights > 0])
+        every = merged(mix.rows, rows)
+        weights = mix.on(every)
+        weights[every.searchsorted(rows)] += change
+        kept = weights > 0
+        return self.space.mix(every[kept], weights[kept])
 
     # What each kind makes of it.
 
@@ -169,7 +170,7 @@ class SimplexProblem(Bracketed[Graded]):
     def _floor(self, primal: Mix, square: float, found: Survey) -> float:
         """The bound on V from below, where there is no ridge."""
         error = 3 * self.space.error(primal, square) + self._linear_error(0.0)
-        return float(found.least.mean()) - square - error
+        return found.level - square - error
 
     def _numbered(self, rows: Rows) -> Rows:
         return rows if self.setting.numbers is None else self.setting.numbers[rows]

@@ -20,6 +20,7 @@ from optserve.problems.simplex.points import (
     Rows,
     Subset,
     inner_products,
+    merged,
     squared_norms,
     translated,
 )
@@ -47,7 +48,7 @@ class Mix(Record):
         if len(rows) and (rows.take(places, mode="clip") == other.rows).all():
             weights = self.weights.copy()
         else:
-            rows = np.union1d(rows, other.rows)
+            rows = merged(rows, other.rows)
             weights, places = self.on(rows), rows.searchsorted(other.rows)
         weights[places] += other.weights
         if not weights.all():

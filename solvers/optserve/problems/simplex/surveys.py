@@ -28,6 +28,11 @@ class Survey(Record):
         return groups_of(self.signs, len(self.least))
 
     @property
+    def level(self) -> float:
+        """The mean of the groups' least scores."""
+        return float(self.least[0] + self.least[-1]) / 2
+
+    @property
     def vertex(self) -> Rows:
         """The lowest row of each group, rising."""
         return np.sort([rows[0] for rows in self.lowest])
@@ -60,23 +65,23 @@ def survey(
         seen = slice(min(seen.start, which.start), which.stop)
         for group in range(groups):
             if groups == 1:
-                low = _lowest(scores, count)
+                low = lowest_places(scores, count)
             else:
-                low = block.classes[group][_lowest(scores[block.classes[group]], count)]
-            found[group] = _sorted(np.hstack([found[group], [scores[low], low + block.first]]), count)
+                low = block.classes[group][lowest_places(scores[block.classes[group]], count)]
+            own = np.array([scores[low], low + block.first])
+            found[group] = _sorted(np.hstack([found[group], own]) if found[group].size else own, count)
         points.remember(block, needed)
     if points.comm.size > 1:
         found, facts = _shared(points, found, facts, count)
-    return Survey(
-        np.array([part[0, 0] for part in found]), tuple(part[1].astype(np.intp) for part in found), *facts
-    )
+    least, lowest = np.array([part[0, 0] for part in found]), tuple(part[1].astype(np.intp) for part in found)
+    return Survey(least, lowest, facts[0], facts[1], facts[2], facts[3])
 
 
 def _highest(scores: Array, members: Rows, groups: int) -> Rows:
     return np.array([np.where(members == group, scores, -np.inf).argmax() for group in range(groups)])
 
 
-def _lowest(scores: Array, count: int) -> Rows:
+def lowest_places(scores: Array, count: int) -> Rows:
     """The place of the lowest score, and most likely those of the next `count` - 1."""
     if len(scores) <= count:
         return np.arange(len(scores))
@@ -90,7 +95,7 @@ def _lowest(scores: Array, count: int) -> Rows:
 
 
 def _sorted(found: Array, count: int) -> Array:
-    return found[:, found[0].argsort(kind="stable")[:count]]
+    return found.take(found[0].argsort(kind="stable")[:count], axis=1)
 
 
 def _shared(points: Points, found: list[Array], facts: Array, count: int) -> tuple[list[Array], Array]:
