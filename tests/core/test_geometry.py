@@ -14,6 +14,7 @@ from scipy import sparse
 
 import optserve
 from optserve import Checkpoint, InputError, Stream, catalog
+from optserve.methods.geometry import core_set
 from optserve.models.geometry import KINDS
 from tests.core import ranks
 from tests.core.shapes import KERNELS, simplex_minimum, two_classes, unit_rows, with_margin, with_outliers
@@ -130,6 +131,7 @@ def test_small_and_degenerate_balls(points, center, radius, offset, method):
         result = ball(storage(np.array(points, float) + offset), method=method, tolerance=1e-10)
         assert result.outcome == "optimal"
         assert result.radius == pytest.approx(radius, rel=1e-10, abs=0)
+        assert not np.signbit(result.radius)
         assert result.center - offset == pytest.approx(center, abs=1e-4)
 
 
@@ -210,6 +212,29 @@ def test_the_svm_agrees_with_the_squared_hinge_fit(rows, method, intercept):
     assert result.coefficients == pytest.approx(fit.coefficients, abs=1e-4)
     assert result.intercept == pytest.approx(fit.intercept, rel=1e-3)
     assert all(row % 16 for row in result.solution["core_set"])
+
+
+@pytest.mark.parametrize(("l2", "most_whole", "steps"), [(1e-3, 5000, 4), (1e-6, 5000, 6), (1e-2, 300, 40)])
+def test_a_kernel_svm_with_many_supporting_rows_takes_few_steps(l2, most_whole, steps, monkeypatch):
+    monkeypatch.setattr(core_set, "_MOST_WHOLE", most_whole)
+    monkeypatch.setattr(core_set, "_PART", 256)
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((900, 3))
+    y = np.sign(data[:, 0] * data[:, 1] + rng.standard_normal(900))
+    K = np.exp(-((data[:, None] - data) ** 2).sum(axis=2) / 2)
+
+    result = optserve.solve(data, y, kind="l2_svm", kernel="gaussian", l2=l2)
+
+    assert (result.outcome, result.iterations <= steps) == ("optimal", True)
+    rows, c = result.solution["support"], result.solution["dual_coefficients"]
+    loss = (np.maximum(1 - y * (K[:, rows] @ c + result.intercept), 0) ** 2).mean()
+    assert len(rows) > 600
+    assert result.objective == pytest.approx(loss + l2 / 2 * c @ K[np.ix_(rows, rows)] @ c, rel=1e-6)
+
+
+def test_a_ball_holds_its_own_rows_when_they_are_full_but_stored_as_sparse():
+    points = sparse.csr_array(np.random.default_rng(0).standard_normal((40, 400)) + 100)
+    assert catalog.model("enclosing_ball", {}).predict(ball(points).solution, points)["predictions"].all()
 
 
 def test_the_perceptron_separates_within_its_bound_and_says_that_it_went_no_further():

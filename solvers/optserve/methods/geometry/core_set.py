@@ -44,7 +44,7 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
     batch_size: int | None = setting(
         None,
         "integer",
-        "The rows that a step may add, of each class if there is an intercept; by default it grows with the set.",
+        "The rows that a step may add, of each class if there is an intercept; by default 64 or more.",
         minimum=1,
         maximum=1024,
     )

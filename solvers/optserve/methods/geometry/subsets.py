@@ -20,7 +20,7 @@ _REDUCTION = 1e-5  # Of the scores' spread: what is asked of exchanges in one st
 
 
 def improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]:
-    """With these rows' weights optimised and the others' fixed, and the rows that came nearest to having any."""
+    """With these rows' weights optimised and the others' fixed, and the idle rows nearest to entering."""
     space, part = problem.space, problem.subproblem(rows, mix)
     gram, groups, scores, before = part.gram, part.groups, part.scores, part.weights
     weights, supported = before.copy(), np.count_nonzero(before)
