@@ -176,11 +176,19 @@ def test_auto_goes_by_the_intrinsic_dimension(dimension, method):
         assert read < 0.1
 
 
+def test_auto_tries_queries_only_where_the_dimension_leaves_a_doubt():
+    low, middling = (optserve.solve(cube(600, dimension, 32), kind="neighbors") for dimension in (3, 32))
+    assert (low.method, middling.method) == ("projected-cells", "brute-force")
+    assert "trial queries" in middling.reason
+
+
 def test_pixels_are_kept_in_single_precision_and_lose_nothing():
-    pixels = np.random.default_rng(6).integers(256, size=(600, 30), dtype=np.uint8)
-    index = indexed(pixels)
-    assert index.points.dtype == np.float32
-    assert_exact(index, pixels, pixels[:5] + 0.1, 3)
+    pixels = np.random.default_rng(6).integers(256, size=(1400, 784)).astype(float)
+    for last, dtype in ((7, np.float32), (0.1, np.float64), (1e50, np.float64)):
+        pixels[-1, -1] = last
+        index = indexed(pixels, "brute-force")
+        assert index.points.dtype == dtype
+        assert_exact(index, pixels, pixels[-2:] + 0.1, 3)
 
 
 def test_storage_and_threads_change_no_answer():

@@ -42,6 +42,7 @@ def test_a_dot_product_reads_only_the_columns_drawn(storage):
 @pytest.mark.parametrize("size", [0.0, 1e-200, 1e200])
 def test_one_coordinate_of_any_size_is_estimated_exactly(size):
     assert sampling.dot([5, 2, 7], [0, size, 0], 3) == 2 * size
+    assert sampling.matmul([[5, 2, 7]], [[0], [size], [0]], 3) == 2 * size
 
 
 def test_a_matrix_product_has_exactly_the_stated_error():

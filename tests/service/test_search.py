@@ -32,18 +32,20 @@ def stored(stack, id):
 
 @embedded_only
 def test_a_game_gives_both_strategies_and_starts_another(client):
-    payoffs = client.upload("a,b,c\n3,-1,-1\n-2,4,4\n-2,4,4\n-5,-5,-5\n")
-    job = client.submit(payoffs, {"kind": "game"}, stop={"tolerance": 1e-10})
+    payoffs = client.upload("3,-1,-1\n-2,4,4\n-2,4,4\n-5,-5,-5\n")
+    job = client.submit(payoffs, {"kind": "game"})
     solution = client.job(job, "/solution")
     assert job["result"]["outcome"] == "optimal"
     assert solution["bracket"] == [job["result"]["lower_bound"], job["result"]["objective"]]
     found = solution["value"], solution["row_strategy"][0], solution["column_strategy"][0]
-    assert found == pytest.approx((1, 0.6, 0.5))
+    assert found == pytest.approx((1, 0.6, 0.5), abs=1e-12)
     again = client.submit(payoffs, {"kind": "game"}, solver={"start": {"job": job["id"]}})
     assert (again["result"]["outcome"], again["result"]["iterations"]) == ("optimal", 0)
     sampled = client.submit(payoffs, {"kind": "game"}, solver={"method": "sublinear"})["result"]
     assert sampled["lower_bound"] <= 1 <= sampled["objective"] <= sampled["lower_bound"] + 0.05 * 5
     assert "only one of the kind neighbors" in query(client, job, points=[[1, 2, 3]]).json()["detail"]
+    gappy = {"dataset": client.upload("1,,3\n4,5,6\n")["id"], "problem": {"kind": "game"}}
+    assert "fill them in" in client.post("/v1/jobs", json=gappy).json()["detail"]
 
 
 def test_an_index_outlives_its_dataset_and_goes_with_its_job(stack, client):

@@ -1,10 +1,10 @@
 """`auto` for neighbours. Only the data shows its intrinsic dimension, so the first stage may decline."""
 
 from optserve.methods.neighbors import BruteForce, ProjectedCells, SiteLists
+from optserve.neighbors.cells import CELL
 from optserve.plans import Plan, Stage
 from optserve.problems.neighbors import NeighborTraits
 
-_FEW_SITES = 512  # Two cells.
 _LISTED_SITES = range(200, 3001)  # Lists cost as many calls as a query of brute force for every other site.
 _LISTS_DIMENSION = 6.0  # Above it, most queries end in a full scan.
 _CELLS_DIMENSION = 50.0
@@ -15,7 +15,7 @@ def plan(traits: NeighborTraits) -> Plan:
     first: SiteLists | ProjectedCells
     if traits.function and sites in _LISTED_SITES:
         first = SiteLists(most_dimension=_LISTS_DIMENSION)
-    elif not traits.function and sites > _FEW_SITES:
+    elif not traits.function and sites > CELL:
         first = ProjectedCells(most_dimension=_CELLS_DIMENSION)
     else:
         return Plan((plain,), f"a structure would not repay its cost on {sites:,} sites")

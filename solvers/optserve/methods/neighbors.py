@@ -14,6 +14,7 @@ from optserve.settings import setting
 from optserve.spec import Traits
 
 MOST_CALLED = 10_000  # Sites, for lists by a function: 50 million calls, and a table of 800 MB.
+_LOW = 10.0  # An intrinsic dimension at which cells cost no more than brute force, so no trial is needed.
 _WORTHWHILE = 0.75  # Of the time of brute force.
 
 
@@ -106,6 +107,7 @@ class ProjectedCells(Indexer):
     def build(self, problem: Indexing, rng: Generator) -> Index:
         _check_dimension(problem, self.most_dimension)
         projection = problem.builder.projection(rng)
-        if self.most_dimension is not None and projection.share > _WORTHWHILE:
+        doubtful = self.most_dimension is not None and (problem.intrinsic_dimension or 0.0) > _LOW
+        if doubtful and projection.share > _WORTHWHILE:
             raise Stuck(f"trial queries did {projection.share:.0%} of the work of brute force")
         return problem.builder.projected_cells(projection)

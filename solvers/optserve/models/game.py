@@ -15,6 +15,7 @@ class GameModel(MatrixOnly):
     """A zero-sum game whose payoff matrix is the data. The row player maximises."""
 
     name = "game"
+    fills_gaps = False  # A mean in place of a payoff would make it another game.
 
     def traits(self, shape: Shape) -> Traits:
         self.check_nodes(shape)

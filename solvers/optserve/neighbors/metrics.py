@@ -12,6 +12,7 @@ from optserve.problems.entries import largest_entry
 from optserve.spec import Names
 
 NAMES = ("euclidean", "manhattan", "angular")
+_LARGE = 2**20  # Entries.
 
 Function = Callable[[Any, Any], float]
 Metric = str | Function
@@ -20,9 +21,7 @@ Metric = str | Function
 def prepared(values: Any, metric: Metric, field: str, names: Names | None = None) -> NDArray[Any]:
     """A checked, dense, read-only copy. Angles are compared by the chords between points of length 1."""
     largest_entry(values, field, names)
-    # Single precision holds pixels and other short integers exactly, too.
-    single = np.can_cast(values.dtype, np.float32) and metric in ("euclidean", "manhattan")
-    dtype = np.float32 if single else np.float64
+    dtype = np.float32 if metric in ("euclidean", "manhattan") and _fit_single(values) else np.float64
     dense = isinstance(values, np.ndarray)
     points = np.array(values, dtype, order="C") if dense else values.astype(dtype).toarray("C")
     if metric == "angular":
@@ -37,6 +36,16 @@ def prepared(values: Any, metric: Metric, field: str, names: Names | None = None
         points /= sizes[:, None]
         points /= np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
     return frozen(points)
+
+
+def _fit_single(values: Any) -> bool:
+    """Whether single precision loses nothing, as with pixels. Only large arrays are worth a look."""
+    if np.can_cast(values.dtype, np.float32):
+        return True
+    if not isinstance(values, np.ndarray) or values.size < _LARGE:
+        return False
+    with np.errstate(over="ignore"):
+        return all((rows.astype(np.float32) == rows).all() for rows in np.array_split(values, 256))
 
 
 def reported(distances: Array, metric: Metric) -> Array:

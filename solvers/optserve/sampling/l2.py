@@ -63,7 +63,7 @@ def matmul(A: Any, B: Any, samples: int, seed: Seed = None) -> Any:
     """Estimate `A @ B` from `samples` pairs of a column and a row (Drineas, Kannan and Mahoney, 2006).
 
     A pair's chance is |A[:, k]| |B[k]| / Z, which makes the expected squared Frobenius error
-    (Z^2 - |A B|^2) / samples, the least possible. Finding the norms reads both matrices once.
+    (Z^2 - |A B|^2) / samples, the least possible. Finding the norms reads all of both matrices.
     """
     A, B = operand(A, "A"), operand(B, "B")
     _check_inner(A.shape[1], B.shape[0], "A", "B")
@@ -83,11 +83,15 @@ def _drawn(chances: Array, samples: int, rng: Generator) -> tuple[NDArray[np.int
 
 
 def _row_norms(matrix: Any, name: str) -> Array:
+    """In a unit of their own where squares would vanish or overflow, since only their ratios matter."""
+    largest = finite(max(float(matrix.max()), -float(matrix.min())), name)
+    if largest and not 1e-50 < largest < 1e50:
+        matrix = matrix / largest
     if not isinstance(matrix, np.ndarray):
         squares = matrix.astype(np.float64).power(2).sum(axis=1)
     else:
         squares = np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
-    norms: Array = np.sqrt(finite(squares, name))
+    norms: Array = np.sqrt(squares)
     return norms
 
 
