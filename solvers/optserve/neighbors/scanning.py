@@ -107,7 +107,7 @@ def _settle(search: Search, rule: Filter, pending: Pending, q: int, effort: int)
     if rule.whole:
         reach = min(reach, _reach(rule, absolute, q, cut))
     for at in range(count if effort else 0):
-        most = min(cut, _limit(rule, absolute, q, reach))
+        most = min(cut, float(_limit(rule, absolute, q, reach)))
         if scores[q, at] <= most:
             _fetch_next(search, pending, q, at, most)
             measure(search, q, np.int64(sites[q, at]))  # type: ignore[arg-type]
