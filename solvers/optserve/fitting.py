@@ -66,7 +66,7 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
     result = solve(design.X, design.y, kind=kind, **rows, **own, **others)
     result = replace(result, warnings=[*design.warnings, *result.warnings])
-    return Fit(**vars(result), model=model, encoder=design.encoder, data=design.counts)
+    return Fit(**vars(result), encoder=design.encoder, data=design.counts)
 
 
 def requested(

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from optserve.arrays import Array
+from optserve.errors import InputError
 from optserve.neighbors import Index
+
+if TYPE_CHECKING:
+    from optserve.models.base import Model
+    from optserve.predicting.predictor import Predictions
 
 Outcome = Literal[
     "optimal", "stationary", "iteration_limit", "time_limit", "cancelled", "stalled", "unbounded", "diverged"
@@ -76,6 +81,7 @@ class Result:
     null_deviance: float | None = None
     dispersion: float | None = None  # What the standard errors assume.
     features: Sequence[str] | None = None  # Their names, if the solve had any.
+    model: "Model | None" = None  # The kind and its fields, unless the problem was the user's own.
 
     @property
     def converged(self) -> bool:
@@ -126,6 +132,14 @@ class Result:
         """The labels in order; for a binary loss, those that count as -1 and as +1."""
         return self.solution.get("classes")
 
+    def predict(self, rows: Any, **options: Any) -> "Predictions":
+        """For an array or a sparse matrix with the solve's columns, and perhaps an `offset` for each row."""
+        from optserve.predicting.predictor import for_matrix
+
+        if self.model is None:
+            raise InputError("this result has no model to predict with", field="kind")
+        return for_matrix(self.model, self.solution, rows, **options)
+
     def _part(self, name: str) -> Any:
         if name not in self.solution:
             raise AttributeError(f"this result has no {name}; its solution has {', '.join(self.solution)}")
@@ -133,7 +147,7 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         """Everything but what may be large, as strict JSON."""
-        large = ("solution", "metrics", "features", "index")
+        large = ("solution", "metrics", "features", "index", "model")
         small = (field.name for field in fields(Result) if field.name not in large)
         return {"converged": self.converged, **{name: getattr(self, name) for name in small}}
 

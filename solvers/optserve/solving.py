@@ -122,7 +122,7 @@ def solve(
         result = driver.run(resume, None if solution is None else problem.variables(solution))
         result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
         if model is not None:
-            result = replace(result, features=names.features if names else None)
+            result = replace(result, features=names.features if names else None, model=model)
             result = model.described(problem, result, driver.now.best.x, weights)
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result

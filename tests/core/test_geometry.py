@@ -75,8 +75,7 @@ def check_solution(name, result):
     else:
         rows, c = X[solution["support"]], solution["dual_coefficients"]
         products, square = k(X, rows) @ c, c @ k(rows, rows) @ c
-    model = catalog.model(kind, {key: value for key, value in keywords(name).items() if key != "kind"})
-    predicted = model.predict(solution, X)
+    predicted = result.predict(X).arrays
     if kind == "enclosing_ball":
         scores = np.sqrt(k(X, X).diagonal() - 2 * products + square)
         assert scores.max() <= result.radius == result.objective <= scores.max() * (1 + 1e-10)
@@ -234,7 +233,7 @@ def test_a_kernel_svm_with_many_supporting_rows_takes_few_steps(l2, most_whole, 
 
 def test_a_ball_holds_its_own_rows_when_they_are_full_but_stored_as_sparse():
     points = sparse.csr_array(np.random.default_rng(0).standard_normal((40, 400)) + 100)
-    assert catalog.model("enclosing_ball", {}).predict(ball(points).solution, points)["predictions"].all()
+    assert ball(points).predict(points).predictions.all()
 
 
 def test_the_perceptron_separates_within_its_bound_and_says_that_it_went_no_further():
@@ -256,7 +255,7 @@ def test_any_two_labels_will_do():
     labels = np.where(Y > 0, "cat", "dog")
     result = optserve.solve(X, labels, kind="max_margin", positive_label="cat")
     assert result.classes == ["dog", "cat"]
-    assert_array_equal(catalog.model("max_margin", {}).predict(result.solution, X)["predictions"], labels)
+    assert_array_equal(result.predict(X).predictions, labels)
 
 
 @pytest.mark.parametrize("method", ["auto", "core-set", "sublinear"])

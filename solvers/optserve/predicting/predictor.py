@@ -11,15 +11,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from optserve import catalog, sampling
 from optserve.arrays import Array
 from optserve.data.encoding.counts import Counts
 from optserve.data.encoding.encoder import Encoder, Unseen
 from optserve.errors import InputError
+from optserve.matrices import as_matrix
 from optserve.models.base import Model
 from optserve.predicting import blocks, exports
+from optserve.problems import vectors
 from optserve.settings import Settings
+from optserve.spec import Names
 
 FORMAT, VERSION = "optserve-model", 1
 
@@ -46,6 +50,17 @@ class Predictions:
     def joined(cls, parts: list[Self]) -> Self:
         arrays = {name: np.concatenate([part.arrays[name] for part in parts]) for name in parts[0].arrays}
         return cls(reduce(add, (part.counts for part in parts)), parts[0].classes, **arrays)
+
+
+def for_matrix(model: Model, solution: Mapping[str, Any], X: Any, offset: Any = None) -> Predictions:
+    """With no encoder: the columns are those of the solve, in order."""
+    X = as_matrix(X).source()
+    offset = None if offset is None else vectors.numeric(offset, X.shape[0], "offset", Names())
+    if "coefficients" in solution and (width := np.shape(solution["coefficients"])[-1]) != X.shape[1]:
+        raise InputError(f"X must have {width} columns, but has {X.shape[1]}", field="X")
+    if not np.isfinite(X.data if sparse.issparse(X) else X).all():
+        raise InputError("X must be finite", field="X")
+    return Predictions(Counts(X.shape[0]), solution.get("classes"), **model.predict(solution, X, offset))
 
 
 @dataclass(frozen=True)

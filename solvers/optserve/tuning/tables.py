@@ -34,8 +34,8 @@ def fit_path(
     held, warnings = (None, []) if validation is None else encoded(design, validation)
     found = path_of(dataset, design, model, group_by, validation=held, **left)
     chosen = replace(model, l2=found.l2[found.chosen], l1=found.l1[found.chosen])  # type: ignore[call-arg]
-    refit = replace(found.refit, warnings=[*design.warnings, *warnings, *found.refit.warnings])
-    return replace(found, refit=Fit(**vars(refit), model=chosen, encoder=design.encoder, data=design.counts))
+    refit = replace(found.refit, model=chosen, warnings=[*design.warnings, *warnings, *found.refit.warnings])
+    return replace(found, refit=Fit(**vars(refit), encoder=design.encoder, data=design.counts))
 
 
 def path_of(
