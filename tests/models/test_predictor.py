@@ -2,9 +2,10 @@
 
 import io
 import json
-from dataclasses import fields
+from datetime import date, datetime
 from functools import cache
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -14,7 +15,7 @@ from pyarrow import csv, parquet
 from scipy import sparse
 
 import optserve
-from optserve import InputError, Predictor, catalog, data
+from optserve import InputError, Predictor
 from optserve.data.ingestion import load
 from optserve.predicting import blocks, files
 from optserve.spreadsheets import inert
@@ -34,15 +35,7 @@ OTHERS = {
 
 
 def fitted(source, problem):
-    names = {role.name for role in fields(data.Roles)}
-    keywords = {name: value for name, value in problem.items() if name not in names}
-    model = catalog.model(keywords.pop("kind", "linear"), keywords)
-    roles = data.Roles(**{name: problem[name] for name in names & problem.keys()}).for_model(model)
-    design = load(source).design(roles)
-    result = optserve.solve(
-        design.X, design.y, offset=design.offset, kind=model.name, max_iterations=30, **keywords
-    )
-    return Predictor(model, result.solution, design.encoder)
+    return optserve.fit(source, max_iterations=30, **problem).predictor
 
 
 @cache
@@ -99,6 +92,49 @@ def test_sql_gives_the_same_predictions(name):
         assert in_duckdb(model.to_sql("probability", label), rows) == pytest.approx(column, rel=1e-9)
     if made.scores is not None:
         assert in_duckdb(model.to_sql("score"), rows) == pytest.approx(made.scores, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["yes", "no"],
+        ["T", "F"],
+        [True, False],
+        [1.5, 2.0, np.nan],
+        ["01", "1", "x"],
+        [date(2020, 1, 1), date(2021, 5, 6)],
+        [datetime(2020, 1, 1), datetime(2020, 1, 1, 0, 0, 0, 500000), datetime(2021, 5, 6, 1, 2, 30)],
+        ["2020-01-01T00:00:00", "2021-05-06T01:02:30"],
+    ],
+    ids=str,
+)
+def test_a_level_is_found_whatever_type_its_column_is_read_as(cells, tmp_path):
+    table = pa.table({"c": [*cells, None], "y": np.arange(len(cells) + 1.0) ** 2})
+    csv.write_csv(table, tmp_path / "t.csv")
+    parquet.write_table(table, tmp_path / "t.parquet")
+    model = fitted(table, {"loss": "squared", "target": "y", "categorical": ["c"], "l2": 0.1})
+    expected = alike(model.predict(table).predictions.tolist())
+
+    assert model.predict(json.loads(json.dumps(table.to_pylist(), default=str))).predictions == expected
+    for path in tmp_path.iterdir():
+        assert model.predict(path).predictions == expected
+        assert np.ravel(duckdb.sql(f"SELECT {model.to_sql()} FROM '{path}'").fetchall()) == expected
+
+
+def test_new_rows_are_read_as_the_training_rows_were(tmp_path):
+    (tmp_path / "train").write_text("c,x,y\n01,1,1\n1,-999,2\nNA,3,4\n")
+    (tmp_path / "test").write_text("c,x\n01,-999\n1,2\n")
+    model = fitted(
+        tmp_path / "train",
+        {"loss": "squared", "target": "y", "l2": 0.1, "missing_values": ["-999"], "text_columns": ["c"]},
+    )
+    expected = alike(model.predict({"c": ["01", "1"], "x": [2, 2]}).predictions.tolist())
+
+    assert model.predict(tmp_path / "test").predictions == expected
+    assert model.predict(load(tmp_path / "test", text_columns=["c"])).predictions == expected
+    assert model.predict(pa.table({"c": ["01", "1"], "x": [2, 2], "z": [np.inf, 0]})).predictions == expected
+    with pytest.raises(InputError, match="like its training file"):
+        model.predict(load(tmp_path / "test"))
 
 
 @pytest.mark.parametrize("name", ["poisson", "logistic"])

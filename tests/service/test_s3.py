@@ -93,6 +93,21 @@ def test_an_object_is_fetched_and_fitted(server: Stack, lake: S3Store) -> None:
         assert opened.description.rows == 4
 
 
+def test_a_prediction_is_written_to_an_address_too(server: Stack, lake: S3Store) -> None:
+    client = server.client
+    dataset = client.upload(TABLE_B)
+    request = {"job": client.submit(dataset, FIT_B)["id"], "dataset": dataset["id"], "keep": ["x"]}
+
+    made = client.call("POST", "/v1/predictions", wait=True, json=request | {"url": "s3://lake/out/p.csv"})
+
+    written = bytes(lake.get("out/p.csv").bytes())
+    assert written == client.get(f"/v1/predictions/{made['id']}/output").content
+    assert float(written.split(b"\n4,")[1]) == pytest.approx(8.2)
+    client.delete(f"/v1/predictions/{made['id']}").raise_for_status()
+    assert lake.head("out/p.csv")["size"] == made["bytes"]
+    assert client.post("/v1/predictions", json=request | {"url": "s3://lake/in/p.csv"}).status_code == 422
+
+
 @pytest.mark.parametrize("url", ["s3://lake/in/sales", "s3://lake/in/sales/"])
 def test_a_folder_of_parts_is_one_table(server: Stack, lake: S3Store, url: str) -> None:
     lake.put("in/sales/_SUCCESS", b"{}")

@@ -36,13 +36,17 @@ class Texts:
 
     def levels(self, position: int) -> list[str]:
         if position not in self._levels:
-            table = self._description.table
-            first = sum(each.levels for each in table[:position])
-            bounds = self._stored("level_starts", first, first + table[position].levels + 1)
-            text = self._stored("level_text", bounds[0], bounds[-1]).data
-            spans = pairwise((bounds - bounds[0]).tolist())
-            self._levels[position] = [str(text[start:stop], "utf-8") for start, stop in spans]
+            bounds, text = self.packed(position)
+            spans, data = pairwise(bounds.tolist()), text.data
+            self._levels[position] = [str(data[start:stop], "utf-8") for start, stop in spans]
         return self._levels[position]
+
+    def packed(self, position: int) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+        """The levels' bounds in their joined UTF-8 text, and that text."""
+        table = self._description.table
+        first = sum(each.levels for each in table[:position])
+        bounds = self._stored("level_starts", first, first + table[position].levels + 1)
+        return bounds - bounds[0], self._stored("level_text", bounds[0], bounds[-1])
 
     def cells(self, values: Array, positions: Sequence[int], rows: Rows, *, whole: bool = False) -> Cells:
         """`values` has these stored columns, or if `whole`, all of them."""

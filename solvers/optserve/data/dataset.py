@@ -50,7 +50,7 @@ class Dataset:
     def design(self, roles: Roles, rows: slice | Rows | None = None) -> Design:
         """The arrays of a fit, with means and levels learnt from these rows alone."""
         if (assembly := self._last.get(roles)) is None:
-            assembly = Assembly(self.description, roles, check_roles(self.description, roles), self._texts)
+            assembly = Assembly(self.description, roles, check_roles(self.description, roles), self.texts)
             self._last.clear()
             self._last[roles] = assembly
         chosen = self.rows(rows)
@@ -63,7 +63,7 @@ class Dataset:
 
     def levels(self, position: int) -> list[str]:
         """The distinct values of a text column, in the order of their codes."""
-        return self._texts.levels(position)
+        return self.texts.levels(position)
 
     def rows(self, rows: slice | Rows | None) -> Rows:
         every = range(self.description.rows)
@@ -93,7 +93,7 @@ class Dataset:
     def cells(self, names: Sequence[str], rows: Rows) -> Cells:
         positions: Any = [self.source(name) for name in names]
         X = self.matrix(rows, np.array(positions, np.intp))
-        return self._texts.cells(X if isinstance(X, np.ndarray) else X.toarray(), positions, rows)
+        return self.texts.cells(X if isinstance(X, np.ndarray) else X.toarray(), positions, rows)
 
     def numbers(self, name: str, rows: Rows) -> Array:
         source = self.source(name)
@@ -108,10 +108,10 @@ class Dataset:
         values = self._vector(source, rows)
         if values.dtype.kind == "f" and (gaps := np.isnan(values)).any():
             rows, values = np.asarray(rows)[~gaps], values[~gaps]
-        return rows, self._texts.decoded(source, values)
+        return rows, self.texts.decoded(source, values)
 
     @cached_property
-    def _texts(self) -> Texts:
+    def texts(self) -> Texts:
         arrays = self._arrays
         return Texts(self.description, lambda name, start, stop: arrays[name][start:stop])
 

@@ -81,8 +81,10 @@ class Roles:
     def for_model(self, model: Any) -> Self:
         """With what the encoding needs to know of a `Model`."""
         factors = model.given_factors("l2") if hasattr(model, "given_factors") else None
+        unfillable = self.missing == "fill" and not getattr(model, "fills_gaps", True)
         return replace(
             self,
+            missing="refuse" if unfillable else self.missing,
             supervised=model.target is not None,
             intercept=getattr(model, "intercept", True),
             ridge=bool(getattr(model, "l2", 0)),
@@ -238,7 +240,8 @@ def _of_table(claims: "_Claims", roles: Roles, chosen: Selection) -> Selection:
     used = [source for role in ROW_ROLES if isinstance(source := getattr(chosen, role), int)]
     gappy = [at for at in dict.fromkeys((*used, *listed)) if columns[at].missing]
     if gappy and roles.missing == "refuse":
-        advice = "fill them in, or set missing to 'fill' or 'drop'"
+        rules = "'fill' or 'drop'" if roles.supervised else "'drop'"
+        advice = f"fill them in, or set missing to {rules}"
         raise InputError(f"column {_gaps(description, columns[gappy[0]])}; {advice}", field="missing")
     required = tuple(at for at in gappy if roles.missing == "drop" or at == chosen.target)
     rows = description.rows - max((columns[at].missing for at in required), default=0)

@@ -27,11 +27,25 @@ def designs(encoder: Encoder, given: Any, outputs: int, unseen: Unseen) -> Itera
     elif isinstance(given, Sequence) and not isinstance(given, str):
         yield from _listed(encoder, given, outputs, unseen)
     else:
-        dataset = given if isinstance(given, Dataset) else load(given)
+        dataset = (
+            given if isinstance(given, Dataset) else load(_needed(encoder, given), **encoder.read_options())
+        )
         rows = dataset.description.rows
         length = max(1, BLOCK_CELLS // (dataset.description.entries // rows + outputs + 1))
         for first in range(0, rows, length):
             yield encoder.design(dataset, slice(first, min(first + length, rows)), unseen)
+
+
+def _needed(encoder: Encoder, given: Any) -> Any:
+    """Of a data frame, only the model's columns, since the others may hold anything."""
+    if not (isinstance(encoder, TableEncoder) and hasattr(given, "__arrow_c_stream__")):
+        return given
+    from optserve.data.frames import to_arrow
+
+    table = to_arrow(given)
+    names = {*encoder.inputs, encoder.offset, encoder.exposure} - {None}
+    places = [at for at, name in enumerate(table.column_names) if name in names]
+    return table.select(places) if len(places) == len(names) > 0 else table
 
 
 def _columns(given: Mapping[Any, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import compute, csv, parquet
 
 from optserve.data import Counts, Dataset
 from optserve.data.encoding.encoder import Unseen
@@ -51,7 +51,7 @@ def _columns(block: Predictions, shown: Shown) -> dict[str, Any]:
     columns = {"prediction": found}
     if found.dtype == object:
         coded = pa.array(found).dictionary_encode()
-        columns["prediction"] = pa.array(map(shown, coded.dictionary.to_pylist())).take(coded.indices)
+        columns["prediction"] = _shown(coded.dictionary, shown).take(coded.indices)
     if block.scores is not None:
         columns["score"] = block.scores
     if block.probabilities is not None and block.classes is not None:
@@ -62,15 +62,28 @@ def _columns(block: Predictions, shown: Shown) -> dict[str, Any]:
 
 def _copier(dataset: Dataset, name: str, shown: Shown) -> Callable[[range], Any]:
     """Gives some rows of a column as the file had them: text as text, and whole numbers with no point."""
-    stored = dataset.cells([name], dataset.rows(None))
-    values, texts = stored.column(name), stored.levels.get(name)
-    levels = None if texts is None else pa.array(map(shown, texts), pa.large_string())
-    with np.errstate(invalid="ignore"):
-        is_whole = not np.any((values % 1 > 0) | (abs(values) > 2**53))
+    position = dataset.source(name)
+    assert isinstance(position, int)
+    column, levels = dataset.description.table[position], None
+    is_whole = column.whole and max(-(column.min or 0), column.max or 0) <= 2**53
+    kind = pa.bool_() if column.boolean else pa.int64() if is_whole else pa.float64()
+    if column.type == "text":
+        levels = pa.LargeStringArray.from_buffers(
+            column.levels, *map(pa.py_buffer, dataset.texts.packed(position))
+        )
+        kind = pa.int64()
 
     def copy(rows: range) -> Any:
-        cells = pa.array(values[rows.start : rows.stop], from_pandas=True)
-        cells = cells.cast(pa.int64()) if is_whole else cells
-        return cells if levels is None else levels.take(cells)
+        cells = pa.array(dataset.matrix(rows, np.array([position]))[:, 0], from_pandas=True).cast(kind)
+        return cells if levels is None else _shown(levels.take(cells), shown)
 
     return copy
+
+
+def _shown(texts: Any, shown: Shown) -> Any:
+    """Text that starts with a letter or a digit is safe, and that spares nearly every id a call."""
+    doubtful = compute.invert(compute.utf8_is_alnum(compute.utf8_slice_codeunits(texts, 0, 1))).fill_null(
+        False
+    )
+    safe = pa.array(map(shown, texts.filter(doubtful).to_pylist()), texts.type)
+    return compute.replace_with_mask(texts, doubtful, safe)

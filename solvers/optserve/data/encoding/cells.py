@@ -44,15 +44,22 @@ class Cells:
     def of(
         cls, columns: Mapping[str, Any], names: Sequence[str], count: int, gaps: Sequence[str] = MISSING_WORDS
     ) -> Self:
-        """`gaps` are the words for a missing cell, in lower case."""
         values, levels = np.empty((count, len(names))), {}
         for place, name in enumerate(names):
             values[:, place], found = _coded(name, columns[name], count)
             if found is not None:
                 levels[name] = found
-            elif gaps != MISSING_WORDS:
-                values[np.isin(values[:, place], cls.numbers_among(gaps)), place] = np.nan
-        return cls(values, {name: place for place, name in enumerate(names)}, levels, range(count), gaps)
+        places = {name: place for place, name in enumerate(names)}
+        return cls(values, places, levels, range(count)).with_gaps(gaps)
+
+    def with_gaps(self, gaps: Sequence[str]) -> Self:
+        """`gaps` are the words for a missing cell, in lower case."""
+        values = self.values
+        if numbers := self.numbers_among(gaps):
+            is_gap = np.isin(values, numbers)
+            is_gap[:, [self.places[name] for name in self.levels]] = False
+            values = np.where(is_gap, np.nan, values)
+        return replace(self, values=values, gaps=gaps)
 
     @staticmethod
     def numbers_among(gaps: Sequence[str]) -> list[float]:

@@ -22,6 +22,7 @@ from optserve.data.encoding.factors import KINDS, UNSEEN, Categorical, Factor, L
 from optserve.data.encoding.inputs import Inputs
 from optserve.data.encoding.terms import Term
 from optserve.data.options import LARGEST_INDEX
+from optserve.data.words import MISSING_WORDS
 from optserve.errors import InputError
 from optserve.features import Features, listing
 
@@ -95,6 +96,10 @@ class Encoder(ABC):
             {name: dataset.numbers(name, chosen) for name in wanted[:2] if name is not None}, chosen
         )
         return Design(X, y, weights, offset, self, counts, counts.warnings(self.target), chosen)
+
+    def read_options(self) -> dict[str, Any]:
+        """Those that keep a file's cells from being read otherwise than in training."""
+        return {}
 
     @abstractmethod
     def addends(self, coefficients: Array) -> list[str]:
@@ -243,7 +248,16 @@ class TableEncoder(Encoder):
 
     def _stored(self, dataset: "Dataset", rows: Rows, refuse: bool) -> tuple[Matrix, Counts]:
         self._require([name for name in self.inputs if dataset.source(name) is None])
-        return self.matrix(dataset.cells(self.inputs, rows), refuse)
+        cells = dataset.cells(self.inputs, rows).with_gaps(self.reading.gaps)
+        for factor in (factor for factor in self._texts if factor.name not in cells.levels):
+            if (lost := np.isin(values := cells.column(factor.name), factor.ambiguous)).any():
+                advice = "several levels are written as that number, so read the file like its training file"
+                raise cells.fault(factor.name, lost, label(values[lost.argmax()]), advice, "dataset")
+        return self.matrix(cells, refuse)
+
+    def read_options(self) -> dict[str, Any]:
+        gaps = None if self.reading.gaps == MISSING_WORDS else self.reading.gaps
+        return {"text_columns": [each.name for each in self._texts if each.ambiguous], "missing_values": gaps}
 
     def _filled(self, cells: Cells, filled: Counter[str]) -> Array:
         """The plain terms' columns. The gaps of every numeric column are counted."""
@@ -306,6 +320,11 @@ class TableEncoder(Encoder):
     @cached_property
     def _categorical(self) -> list[Categorical]:
         return [factor for factor in self._factors.values() if isinstance(factor, Categorical)]
+
+    @cached_property
+    def _texts(self) -> list[Levels]:
+        every = (factor for factor in self._categorical if isinstance(factor, Levels))
+        return [factor for factor in every if isinstance(factor.levels[0], str)]
 
     @cached_property
     def _factors(self) -> dict[str, Factor]:

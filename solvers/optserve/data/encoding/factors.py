@@ -1,8 +1,10 @@
 """The factors that terms are products of, with all that they learnt. Each is written in NumPy and in SQL."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -11,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array
-from optserve.data.encoding import expressions, sql
+from optserve.data.encoding import expressions, spellings, sql
 from optserve.data.encoding.cells import Cells, as_number
 from optserve.data.encoding.expressions import Expression
 from optserve.data.encoding.inputs import Inputs
+from optserve.data.encoding.spellings import Meaning
 from optserve.data.words import MISSING_WORDS, PADDING
 
 Level = str | float | None  # None is the level of the rows that have none.
@@ -27,7 +30,7 @@ MISSING_LABEL = "(missing)"
 def label(level: Level) -> str:
     if level is None:
         return MISSING_LABEL
-    return level if isinstance(level, str) else repr(float(level) + 0.0).removesuffix(".0")
+    return level if isinstance(level, str) else spellings.plainest(level)
 
 
 def computed(name: str, expression: Expression, cells: Cells, inputs: Inputs) -> Array:
@@ -150,14 +153,15 @@ class Levels:
         return [f"{self.name}={label(level)}" for level in self.levels]
 
     def code(self, cell: Any, gaps: Sequence[str] = MISSING_WORDS) -> int:
-        """The level with this very text, or failing that, the one that stands for the same number."""
+        """The level with this very text, or failing that, the one that stands for the same value."""
         if isinstance(cell, str) and (code := self._exact.get(cell.strip(PADDING))) is not None:
             return code
         if (number := as_number(cell, gaps)) is None:
-            return self._exact.get(str(cell), UNSEEN)  # Such as a date.
+            moment = spellings.moment(cell)
+            return self._exact.get(str(cell), UNSEEN if moment is None else self._meant.get(moment, UNSEEN))
         if isinstance(cell, int) and (code := self._exact.get(str(cell))) is not None:
             return code  # It may have more digits than a float.
-        return self.missing if math.isnan(number) else self._by_number.get(number, UNSEEN)
+        return self.missing if math.isnan(number) else self._meant.get(number, UNSEEN)
 
     @property
     def missing(self) -> int:
@@ -188,31 +192,38 @@ class Levels:
         if not isinstance(level, str):
             yield from [] if level is None else [sql.number(level)]
             return
-        number = as_number(level)
-        others = [] if number is None or math.isnan(number) else [level.lower(), label(number), repr(number)]
-        yield from (sql.text(text) for text in dict.fromkeys([level, *others]) if self.code(text) == code)
+        texts = dict.fromkeys(spellings.in_sql(level, self._meanings[code]))
+        yield from (sql.text(text) for text in texts if self.code(text) == code)
 
     @cached_property
     def _exact(self) -> dict[Level, int]:
         return {level: code for code, level in enumerate(self.levels)}
 
     @cached_property
-    def _by_number(self) -> dict[float, int]:
+    def _meanings(self) -> list[Meaning | None]:
+        known: list[Any] = [level for level in self.levels if level is not None]
+        return spellings.meanings(known) if isinstance(self.levels[0], str) else known
+
+    @cached_property
+    def _meant(self) -> dict[Meaning, int]:
         """Of "3" and "003", the plainer one is taken."""
-        found: dict[float, int] = {}
-        for code, level in enumerate(self.levels):
-            number = as_number(level)
-            if number is None or (isinstance(level, str) and not abs(number) < 2**53) or level is None:
-                continue
-            if number not in found or level == label(number):
-                found[number] = code
+        found: dict[Meaning, int] = {}
+        for code, meaning in enumerate(self._meanings):
+            is_plainest = isinstance(meaning, float) and self.levels[code] == label(meaning)
+            if meaning is not None and (is_plainest or meaning not in found):
+                found[meaning] = code
         return found
+
+    @cached_property
+    def ambiguous(self) -> list[float]:
+        """The numbers that several levels stand for."""
+        return [x for x, count in Counter(self._meanings).items() if count > 1 and isinstance(x, float)]
 
     @cached_property
     def _sorted(self) -> tuple[Array, Codes]:
         """NaN sorts last, so every search ends inside these."""
-        numbers = sorted(self._by_number)
-        codes = [*map(self._by_number.__getitem__, numbers), self.missing]
+        numbers = sorted(x for x in self._meant if not isinstance(x, datetime))
+        codes = [*map(self._meant.__getitem__, numbers), self.missing]
         return np.array([*numbers, math.nan]), np.array(codes, np.intp)
 
 

@@ -29,7 +29,9 @@ class Inputs:
     def number_sql(self, column: str) -> str:
         """NULL for a gap."""
         if column in self.booleans:
-            return sql.double(f"CAST(CAST({sql.name(column)} AS BOOLEAN) AS INTEGER)")
+            return sql.double(
+                f"CASE CAST({sql.name(column)} AS BOOLEAN) WHEN TRUE THEN 1 WHEN FALSE THEN 0 END"
+            )
         cell = sql.cell(column)
         for number in Cells.numbers_among(self.gaps):
             cell = f"NULLIF({cell}, {sql.number(number)})"

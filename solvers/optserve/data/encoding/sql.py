@@ -27,8 +27,9 @@ def double(expression: str) -> str:
 
 
 def cell(column: str) -> str:
-    """A column as numbers, with NULL for a gap."""
-    return f"NULLIF({double(name(column))}, {double(text('NaN'))})"
+    """A column as numbers, with NULL for a gap. DuckDB drops a comparison with NaN on a Parquet file."""
+    value = double(name(column))
+    return f"CASE WHEN {value} * {ZERO} = {ZERO} THEN {value} END"
 
 
 def times(left: str, right: str) -> str:
