@@ -62,7 +62,8 @@ def configure(method: Any, settings: Mapping[str, Any]) -> Solver:
     elif not (isinstance(method, type) and issubclass(method, Solver)):
         method = methods()[spec.choice("method", method, methods())]
     for key in settings.keys() - set(method.keywords()):
-        if owners := [name for name, other in methods().items() if key in other.keywords()]:
+        owners = [name for name, other in methods().items() if key in other.keywords()]
+        if owners and key not in spec.CONVERSIONS:
             raise InputError(f"{key!r} is a setting of {', '.join(owners)}, not of {method.name}", field=key)
         raise InputError(spec.unknown_field(key, [*method.keywords(), "method", "seed"]), field=key)
     configured: Solver = method(**settings)

@@ -10,12 +10,16 @@ from numpy.typing import NDArray
 
 from optserve.errors import InputError
 
-_CONVERSIONS = {
+_STANDARDIZE = "to penalise standardised columns, as glmnet does, set the problem's standardize_penalty"
+CONVERSIONS = {
     "C": "for scikit-learn's or liblinear's C, set l2 (or l1) = 1 / (C * rows)",
     "alpha": "set l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio); for Ridge, l2 = alpha / rows",
     "l1_ratio": "set l1 = alpha * l1_ratio and l2 = alpha * (1 - l1_ratio)",
     "lambda": "for glmnet's lambda and alpha, set l1 = lambda * alpha and l2 = lambda * (1 - alpha)",
     "penalty": "give the strengths l2 and l1",
+    "standardize": _STANDARDIZE,
+    "scale_predictors": _STANDARDIZE,
+    "family": "use loss: squared for gaussian, logistic for binomial, softmax, poisson, gamma or tweedie",
     "fit_intercept": "use intercept",
     "sample_weight": "use weights",
     "tol": "use tolerance",
@@ -26,7 +30,7 @@ _CONVERSIONS = {
 
 def unknown_field(name: str, known: Iterable[str]) -> str:
     """Say that there is no such field, and what to write instead."""
-    return f"unknown field {name!r}; {_CONVERSIONS.get(name) or suggestion(name, known)}"
+    return f"unknown field {name!r}; {CONVERSIONS.get(name) or suggestion(name, known)}"
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from optserve import InputError
-from optserve.spec import unknown_field
+from optserve.spec import CONVERSIONS, unknown_field
 from optserve_store.database import to_json
 
 # The parts of a job that a misplaced field may belong in, by their titles.
@@ -40,7 +40,8 @@ class Section(BaseModel):
             return given
         known = cls.names()
         for name in (name for name in given if name not in known):
-            if homes := [title for title, section in HOMES.items() if name in section.names()]:
+            homes = [title for title, section in HOMES.items() if name in section.names()]
+            if homes and name not in CONVERSIONS:
                 raise InputError(f"this field belongs in {homes[0]!r}", field=name)
             if not cls.suggests_its_own:
                 raise InputError(unknown_field(name, known), field=name)

@@ -68,6 +68,7 @@ def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
         (', "lower": {"x": 1}, "upper": 0', "", "problem.lower", "above upper"),
         (', "exposure": "x"', "", "problem.features", "no column is left"),
         (', "step_size": 1', "", "problem.step_size", "belongs in 'solver'"),
+        (', "standardize": true', "", "problem.standardize", "standardize_penalty"),
         (', "kind": "game"', "", "problem.kind", "linear"),
         ("", ', "solver": {"method": "newtn"}', "solver.method", "did you mean 'newton'"),
         ("", ', "solver": {"method": "fista", "step_size": NaN}', "solver.step_size", "finite"),
