@@ -18,7 +18,7 @@ from optserve.problems.simplex.problem import SimplexProblem
 from optserve.problems.simplex.spaces import Flat, Mix
 from optserve.settings import setting
 
-_MOST_WHOLE = 5000  # Supporting rows, whose Gram matrix with the candidates' takes 300 MB.
+_MOST_WHOLE = 5000  # Supporting rows, whose Gram matrix with the candidates' takes 350 MB.
 _PART = 2048  # Of more, a step draws so many.
 _MANY_ROWS = 1536
 

@@ -40,7 +40,7 @@ class FrankWolfe(Method[SimplexProblem, Surveyed]):
 
 def _plain(problem: SimplexProblem, point: Graded) -> Mix:
     p, found, rows = point.dual, point.survey, point.survey.vertex
-    part, level, least = problem.subproblem(rows, p), p.weights @ found.scores, found.level
+    part, level, least = problem.subproblem(rows, p), float(p.weights @ found.scores), found.level
     curvature = part.gram.mean() - (least - part.linear.mean()) + (level - p.weights @ found.linear) / 2
     t = _step_size(level - least, curvature, 1.0)
     return problem.moved(p.times(1 - t), rows, np.full(len(rows), t / len(rows)))

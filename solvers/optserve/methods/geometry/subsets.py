@@ -23,7 +23,7 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]:
     """With these rows' weights optimised and the others' fixed, and the idle rows nearest to entering."""
     space, part = problem.space, problem.subproblem(rows, mix)
     gram, groups, scores, before = part.gram, part.groups, part.scores, part.weights
-    weights, supported = before.copy(), np.count_nonzero(before)
+    weights, supported = before.copy(), int(np.count_nonzero(before))
     # On a sphere all rows tie, and pivots among differences that the certificate cannot see would not end.
     noise = space.error(mix, space.square(mix)) + space.rounding * problem.setting.linear
     tolerance, spread = subset_kernels.normalise(
@@ -37,7 +37,7 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]:
         reached = subset_kernels.exchange(
             gram, groups, weights, scores, goal, (3 if is_part else 6) * len(rows)
         )
-        if not is_part and (supported := np.count_nonzero(weights)) > _MANY:
+        if not is_part and (supported := int(np.count_nonzero(weights))) > _MANY:
             reached = reached and not np.array_equal(weights, before)
             settled = reached or _newton(problem, gram, groups, weights, scores, tolerance)
     if not settled and supported <= _MOST_PIVOTED:

@@ -105,7 +105,8 @@ def prepared(
     with comm.agreeing():
         for block in points.blocks():
             largest = np.maximum(largest, _measured(block, block.first - offset, kept, data.names))
-            for group, places in enumerate(block.classes if groups == 2 else [range(len(block))]):
+            members: Any = block.classes if groups == 2 else [range(len(block))]
+            for group, places in enumerate(members):
                 if vertex[group] < 0 and len(places):
                     vertex[group] = block.first + places[0]
     square, linear, ridge, longest, differ = comm.largest(largest).tolist()

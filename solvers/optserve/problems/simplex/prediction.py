@@ -26,15 +26,14 @@ def distances(solution: Mapping[str, Any], X: Any, kernel: Kernel | None) -> Arr
     if kernel:
         products, squares = _expanded(solution, X, kernel)
         squares = kernel.diagonal(squares) - 2 * products + solution["center_norm"] ** 2
-        return np.sqrt(np.maximum(squares, 0.0))
-    X, center = as_matrix(X), np.asarray(solution["center"], np.float64)
-    if is_sparse(X.source()):
+    elif is_sparse((X := as_matrix(X)).source()):
+        center = np.asarray(solution["center"], np.float64)
         # Only columns in which these rows are far from 0 are worth filling in.
         block = _rows(X, middle(X.source()) if X.width == len(center) else center)
         center = center - block.origin
         squares = block.squares - 2 * block.matrix.product(center) + center @ center
     else:
-        squares = _rows(X, center).squares
+        squares = _rows(X, np.asarray(solution["center"], np.float64)).squares
     return np.sqrt(np.maximum(squares, 0.0))
 
 

@@ -95,7 +95,7 @@ def lowest_places(scores: Array, count: int) -> Rows:
 
 
 def _sorted(found: Array, count: int) -> Array:
-    return found.take(found[0].argsort(kind="stable")[:count], axis=1)
+    return found.take(found[0].argsort(kind="stable")[:count], axis=1)  # type: ignore[no-any-return]
 
 
 def _shared(points: Points, found: list[Array], facts: Array, count: int) -> tuple[list[Array], Array]:
