@@ -2,8 +2,9 @@
 
     python -m benchmarks.batches
 
-optserve gets the rows shuffled, with a label for each, and proves every fit. scikit-learn gets them already split,
-with its checks of the input switched off where it allows, its quickest solver, and its default tolerance.
+optserve gets the rows shuffled, with a label for each, and proves every fit. scikit-learn gets them already
+split, with its checks of the input switched off where it allows, its quickest solver, and its default
+tolerance.
 """
 
 import time

@@ -2,10 +2,10 @@
 
     python -m benchmarks.paths FOLDER [CASE...]
 
-optserve's time is that of one call with defaults: the grid, the folds, a sixth path on all the rows, every proof
-and the refit. A peer is given the grid and the folds, and makes only the five paths and their scores, a fold to a
-core, at the loosest tolerance that brings every point of the first fold within 1e-6 of the minimum. One that is
-set to take over `--patience` times as long as optserve is stopped.
+optserve's time is that of one call with defaults: the grid, the folds, a sixth path on all the rows, every
+proof and the refit. A peer is given the grid and the folds, and makes only the five paths and their scores,
+a fold to a core, at the loosest tolerance that brings every point of the first fold within 1e-6 of the
+minimum. One that is set to take over `--patience` times as long as optserve is stopped.
 """
 
 import argparse
@@ -91,7 +91,9 @@ def glum(X: Any, y: np.ndarray, loss: str, l1s: np.ndarray, tolerance: float) ->
 
     family, y = ("normal", y) if loss == "squared" else ("binomial", (y + 1) / 2)
     settings = {"l1_ratio": 1, "gradient_tol": tolerance, "max_iter": 1000}
-    model = GeneralizedLinearRegressor(family=family, alpha_search=True, alpha=l1s.tolist(), **settings).fit(X, y)
+    model = GeneralizedLinearRegressor(family=family, alpha_search=True, alpha=l1s.tolist(), **settings).fit(
+        X, y
+    )
     return model.coef_path_, model.intercept_path_
 
 
@@ -182,9 +184,15 @@ def main() -> None:
         with threadpool_limits(1):
             for peer in options.peers:
                 _shared["peer"] = PEERS[peer]
-                theirs.append(peer_seconds(least, patience))
-        cells = [f"{seconds:.3g}" if seconds < math.inf else f"over {patience:.3g}" for seconds in theirs]
-        ratio = f"{min(theirs) / min(ours):.1f}x" if min(theirs) < math.inf else f"over {options.patience:g}x"
+                # glum holds a dense Hessian on all the columns.
+                fits = peer != "glum" or X.shape[1] <= 10_000
+                theirs.append(peer_seconds(least, patience) if fits else math.nan)
+        cells = [
+            f"{seconds:.3g}" if seconds < math.inf else f"over {patience:.3g}" if seconds > 0 else "too wide"
+            for seconds in theirs
+        ]
+        least_time = min((seconds for seconds in theirs if seconds < math.inf), default=None)
+        ratio = f"{least_time / min(ours):.1f}x" if least_time else f"over {options.patience:g}x"
         print(f"| {name} | {min(ours):.3g} | {' | '.join(cells)} | {ratio} |", flush=True)
 
 

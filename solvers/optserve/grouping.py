@@ -10,7 +10,7 @@ from optserve.problems import vectors
 
 
 def grouped(labels: Any, count: int) -> tuple[list[Any], NDArray[np.intp]]:
-    """The different labels in order, and each row's place among them. Rows with none form a last group, None."""
+    """The different labels in order, and each row's place among them. Rows with none come last, as None."""
     given = np.asarray(labels, None if hasattr(labels, "dtype") else object)
     if given.shape != (count,):
         message = f"groups must have one label for each of X's {count} rows, but has shape {given.shape}"

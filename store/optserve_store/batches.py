@@ -47,7 +47,9 @@ class BatchSpec(Section):
 
     def to_job(self) -> JobSpec:
         """What each group would be asked as a job of its own."""
-        return JobSpec(dataset=self.dataset, problem=self.problem, solver=self.solver, stop=self.stop)
+        return JobSpec.model_validate(
+            {name: getattr(self, name) for name in ("dataset", "problem", "solver", "stop")}
+        )
 
     def stored(self) -> dict[str, Any]:
         job = self.to_job().stored()

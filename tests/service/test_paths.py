@@ -89,6 +89,17 @@ def test_a_validation_set_scores_every_iterate_by_column_name(client, training):
 
 
 @embedded_only
+def test_a_metric_that_is_undefined_is_null(client):
+    training, held = client.upload("x,y\n1,0\n2,1\n3,0\n4,1\n"), client.upload("x,y\n1,1\n")
+    job = client.submit(
+        training, {"loss": "logistic", "target": "y"}, path={"points": 2}, validation=held["id"]
+    )
+
+    assert client.job(job, "/path")["validation"]["auc"] == [None, None]
+    assert "auc" not in job["result"]["validation"]
+
+
+@embedded_only
 def test_a_cancelled_path_keeps_a_solution_and_its_validation_set_is_held_meanwhile(client, training):
     held = client.upload(sales(10, 2))
     job = client.submit(

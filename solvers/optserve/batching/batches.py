@@ -155,12 +155,12 @@ def _fit_all(table: _Table, codes: NDArray[np.intp], fitter: Fitter, result: Bat
     if 0 < size <= compiled.MOST_VARIABLES and (job := fitter.job(size)):
         counted = order if weights is None else order[weights[order] > 0]
         runs = list(compiled.runs(codes, counted, table.plain_groups(model, codes, counted), size))
-        crew.map(
-            lambda run: crew.stopped() or compiled.fit(run, matrix, table.targets, model, job, result),
-            runs,
-            done,
-            len(result),
-        )
+
+        def fit(run: compiled.Run) -> None:
+            if not crew.stopped():
+                compiled.fit(run, matrix, table.targets, model, job, result)
+
+        crew.map(fit, runs, done, len(result))
 
     left, edges = np.flatnonzero(~result.outcomes.astype(np.bool_)), np.append(0, np.cumsum(result.rows))
 

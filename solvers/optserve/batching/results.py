@@ -77,7 +77,9 @@ class BatchResult:
         """Its groups are places among these labels. Those that it lacks have failed for this cause."""
         whole = self.blank(labels, self.classes, np.zeros(len(labels), np.intp), self.coefficients.shape[1:])
         whole.outcomes[:], whole.messages[:] = "failed", cause
-        arrays = {name: array for name, array in vars(whole).items() if isinstance(array, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: array for name, array in vars(whole).items() if isinstance(array, np.ndarray)
+        }
         for name, array in arrays.items():
             array[self.groups] = getattr(self, name)
         return replace(self, groups=labels, **arrays)

@@ -1,6 +1,6 @@
 """Batches from datasets, as files and data frames give them."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from optserve.batching.results import BatchResult
 from optserve.errors import InputError
 from optserve.fitting import requested
 from optserve.models.base import Model
+from optserve.tuning.tables import arguments
 
 if TYPE_CHECKING:
     from optserve.data import Dataset, Design, Roles
@@ -32,9 +33,7 @@ def batch_of(
     from optserve.data.groups import Groups
 
     groups, design = Groups.of(dataset, group_by), _design(dataset, roles)
-    own = {item.name: getattr(model, item.name) for item in fields(model)}
-    rows = {"weights": design.weights, "offset": design.offset, "names": design.names}
-    found = batch(design.X, design.y, groups.codes[design.rows], **rows, **own, **keywords)
+    found = batch(design.X, design.y, groups.codes[design.rows], **arguments(design, model), **keywords)
     found = found.among(groups.labels, "every row was left out, as it lacks the target or another value")
     return replace(found, group_by=groups.column, warnings=[*design.warnings, *found.warnings])
 

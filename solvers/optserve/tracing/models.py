@@ -193,7 +193,7 @@ def by_faces(hessian: Hessian, model: Model, intercept: int, size: float, target
                 eager += 1
         if not eager:
             return
-        sweep_matrix(matrix, slope, x, terms, every[:eager], np.int64(1), 0.0)
+        sweep_matrix(matrix, slope, x, terms, every[:eager], min(eager, 1), 0.0)
 
 
 @vector_formula

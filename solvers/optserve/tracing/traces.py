@@ -73,7 +73,7 @@ class Fitter:
 
     def taking(self, loss: Loss, names: Names | None, width: int) -> Self:
         """With the loss that the target turned out to need, and values by name set out as lists."""
-        model = self.model.on(Features.of(names and names.features, width))
+        model = self.model.on(Features.of(names.features if names else None, width))
         return replace(self, model=replace(model, loss=loss, standard_errors=False))
 
     def drive(self, problem: Penalised, start: Array | None = None) -> tuple[Result, Array]:
@@ -127,7 +127,11 @@ class Trace:
         return cls(
             sparse.csr_array(result.coefficients.reshape(1, -1)),
             np.reshape(result.intercept, (1, -1)),
-            *(np.array([value]) for value in (result.objective, bound, gap, result.iterations, passes)),
+            np.array([result.objective]),
+            np.array([bound]),
+            np.array([gap]),
+            np.array([result.iterations]),
+            np.array([passes]),
             np.array([result.outcome], object),
         )
 
@@ -219,14 +223,8 @@ class _Compiled:
         self.rows = kernels.Rows(
             (starts, rows, values), frozen(targets.y), frozen(shares), optional(targets.offset)
         )
-        vectors = (
-            problem.column_noise,
-            columns.stored,
-            columns.first_lift,
-            columns.levels,
-            problem.typical_entries(),
-        )
-        self.scales = Scales(*(np.array(vector) for vector in vectors), rounding.sum_error(count))
+        vectors = (problem.column_noise, columns.stored, columns.first_lift, columns.levels)
+        self.scales = Scales(*vectors, problem.typical_entries(), rounding.sum_error(count))
         unit, wide = problem.penalised(1.0, 1.0), np.full(problem.size, np.inf)
         sides = (problem.box.lower, problem.box.upper) if problem.box else (-wide, wide)
         self.unit = Strengths(unit.ridge, unit.thresholds, *sides)

@@ -1,5 +1,7 @@
 """Deals rows, or whole groups of them, into folds."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +21,8 @@ def deal(
     if units < folds:
         things = "rows" if owners is None else "groups"
         raise InputError(f"{units:,} {things} cannot fill {folds:,} folds; ask for fewer", field="folds")
-    order, key = rng.permutation(units), strata
+    order = rng.permutation(units)
+    key: NDArray[Any] | None = strata
     if owners is not None:
         sizes = np.bincount(owners)
         key = -sizes if strata is None else np.bincount(owners, strata) / sizes

@@ -50,7 +50,7 @@ class Moments:
     @property
     def _sizes(self) -> Array:
         """Root mean squares of the shifted columns and of y."""
-        return np.sqrt(self.sums.diagonal()[:-1] / self.sums[-1, -1])
+        return np.sqrt(self.sums.diagonal()[:-1] / float(self.sums[-1, -1]))
 
     def stand_ins(self) -> tuple[Matrix, Targets]:
         """Rows of equal weight that have the same means and covariances."""

@@ -71,7 +71,7 @@ def path(
         if trace is None:
             trace = Trace.of(fitter.drive(problem.penalised(l2s[0], l1s[0]))[0], 0.0)
         with crew.clock.stopped():
-            scores = monitor and monitor.along(trace.coefficients, trace.intercepts)
+            scores = monitor.along(trace.coefficients, trace.intercepts) if monitor else None
     chosen, chosen_by = _choice(settings, len(trace), cv, scores)
     spent, chosen_model = crew.clock(), replace(model, l2=l2s[chosen], l1=l1s[chosen])
     compiling, late = crew.clock.compiling, crew.stopped()

@@ -83,7 +83,7 @@ class PathResult:
     def summary(self) -> dict[str, Any]:
         """What was chosen, and how."""
         at, cv = self.chosen, self.cv
-        found = {
+        found: dict[str, Any] = {
             "outcome": self.outcome,
             "points": len(self.trace),
             "chosen": at,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse, special
 
 from optserve import pointwise
@@ -69,20 +71,22 @@ class HeldOut:
         elif metric == "loss":
             loop, given, perfect = self.loss.loop(), (frozen(y), optional(weights)), self.loss.perfect(y)
             totals = np.array([pointwise.total_loss(loop, *given, each, 0.0) for each in frozen(z)])
-            return totals / self.targets.total_weight + (
-                0.0 if perfect is None else np.average(perfect, weights=weights)
+            return np.asarray(
+                totals / self.targets.total_weight
+                + (0.0 if perfect is None else np.average(perfect, weights=weights))
             )
         elif metric == "auc":
             return np.array([_area(each, y > 0, weights) for each in z])
         elif metric == "error_rate":
             rows = (z > 0) != (y > 0)
         else:
-            rows = abs(predicted.MEANS[self.loss.link_name](z) - y)
+            mean: Any = predicted.MEANS[self.loss.link_name]
+            rows = abs(mean(z) - y)
             rows = rows**2 if metric == "squared_error" else rows
         return np.asarray(np.average(rows, axis=1, weights=weights))
 
 
-def _area(z: Array, positive: Array, weights: Array | None) -> float:
+def _area(z: Array, positive: NDArray[np.bool_], weights: Array | None) -> float:
     """The chance that a positive row scores above a negative one, with ties as half."""
     ranks, weights = np.unique(z, return_inverse=True)[1], np.ones(len(z)) if weights is None else weights
     above, below = np.bincount(ranks, weights * positive), np.bincount(ranks, weights * ~positive)

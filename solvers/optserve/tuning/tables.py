@@ -44,9 +44,13 @@ def path_of(
     from optserve.data.groups import Groups
 
     groups = None if group_by is None else Groups.of(dataset, group_by).codes[design.rows]
+    return path(design.X, design.y, groups=groups, **arguments(design, model), **keywords)
+
+
+def arguments(design: "Design", model: Model) -> dict[str, Any]:
+    """The keywords that go with a design's X and y."""
     own = {item.name: getattr(model, item.name) for item in fields(model)}
-    rows = {"weights": design.weights, "offset": design.offset, "names": design.names}
-    return path(design.X, design.y, groups=groups, **rows, **own, **keywords)
+    return own | {"weights": design.weights, "offset": design.offset, "names": design.names}
 
 
 def encoded(training: "Design", dataset: "Dataset") -> tuple[Validation, list[str]]:

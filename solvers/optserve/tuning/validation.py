@@ -50,9 +50,9 @@ class Monitor:
             message = f"validation must be (X, y) or an optserve.Validation, not {given!r:.40}"
             raise InputError(message, field="validation")
         assert model is not None
-        self._model = model = (
-            replace(model, loss=problem.loss) if isinstance(problem, LinearProblem) else model
-        )  # type: ignore[call-arg]
+        if isinstance(model, LinearModel) and isinstance(problem, LinearProblem):
+            model = replace(model, loss=problem.loss)  # Which knows whether the target is proportions.
+        self._model = model
         try:
             if offset != (given.offset is not None):
                 raise InputError("it must have an offset exactly when the training rows have one")
