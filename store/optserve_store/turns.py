@@ -1,8 +1,8 @@
-"""When a job may start, given that timed runs share no cores. Each condition is on a row of `jobs`."""
+"""When work may start, given that timed runs share no cores. Each condition is on a row that is waiting."""
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, false, func, select, true
+from sqlalchemy import ColumnElement, Connection, Table, exists, false, select, true
 
-from optserve_store.tables import UNFINISHED, State, datasets, jobs
+from optserve_store.tables import UNFINISHED, State, jobs
 
 
 def is_due() -> ColumnElement[bool]:
@@ -12,18 +12,21 @@ def is_due() -> ColumnElement[bool]:
     return ~exists().where(earlier.c.comparison_id == jobs.c.comparison_id, *unfinished)
 
 
-def ordinary(pool: str, *, one_machine: bool) -> ColumnElement[bool]:
-    """It is not timed, and overtakes no timed run: a steady stream of jobs would hold that up for good."""
-    parsing = exists().where(datasets.c.id == jobs.c.dataset_id, datasets.c.state.in_(UNFINISHED))
-    waiting = select(jobs.c.id).filter_by(timed=True, state=State.QUEUED, pool=pool).where(is_due(), ~parsing)
-    first = waiting.order_by(jobs.c.id).limit(1).correlate(None).scalar_subquery()
-    free = [~_running(timed=True)] if one_machine else []
-    return and_(jobs.c.timed == false(), is_due(), jobs.c.id <= func.coalesce(first, jobs.c.id), *free)
+def untimed(table: Table, *, one_machine: bool) -> list[ColumnElement[bool]]:
+    """It is work of this table that can share a worker."""
+    own = [jobs.c.timed == false(), is_due()] if table is jobs else []
+    return [*own, ~_running(timed=True)] if one_machine else own
 
 
-def timed(*, one_machine: bool) -> ColumnElement[bool]:
-    """It is a timed run that a worker with nothing else to do can start."""
-    return and_(jobs.c.timed == true(), is_due(), *([~_running()] if one_machine else []))
+def timed(pool: str, *, one_machine: bool) -> list[ColumnElement[bool]]:
+    """It is a timed run that waits for nothing but an idle worker of its pool."""
+    other = jobs.alias()
+    elsewhere = [~exists().where(other.c.state == State.RUNNING, other.c.pool != pool)] if one_machine else []
+    return [jobs.c.timed == true(), is_due(), *elsewhere]
+
+
+def nothing_runs() -> ColumnElement[bool]:
+    return ~_running()
 
 
 def must_wait(db: Connection, pool: str, is_timed: bool) -> bool:
