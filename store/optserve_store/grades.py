@@ -5,17 +5,11 @@ from functools import cache
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import (
-    Connection,
-    Select,
-    delete,
-    exists,
-    insert,
-    select,
-)
+from sqlalchemy import Connection, Select, delete, exists, insert, select
 
 from optserve.comparing import given, grading
 from optserve.comparing.lineup import blaming
+from optserve.data import Description, FeatureNames, check_roles
 from optserve_store import jobs, leases, packing, rows, starts
 from optserve_store.changes import announce
 from optserve_store.rows import Idempotency, Page, Work
@@ -53,11 +47,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
         grading.check_kind(spec.problem.kind, spec.problem.extra)
     with given.checking():
         point = starts.of(given.shaped(spec.solution))
-        # The shape of a linear model's coefficients needs no data to check. The worker checks the rest.
-        is_linear = spec.problem.kind == "linear"
-        jobs.check(
-            store, job, {key: point[key] for key in point.keys() - {"intercept"}} if is_linear else None
-        )
+        _check(store, job, point)
 
     def along(db: Connection) -> None:
         db.execute(insert(graded_points), {"grade_id": id, "data": packing.pack(point)})
@@ -66,6 +56,20 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
     row = rows.create(store.database, grades, once, along, id=id, dataset_id=spec.dataset, spec=stored)
     store.broker.wake(row["pool"])
     return Grade(**row)
+
+
+def _check(store: Store, job: JobSpec, point: Start) -> None:
+    """As far as the dataset's description tells. The worker checks the rest."""
+    dataset, planned = jobs.check(store, job, point if job.problem.kind == "mlp" else None)
+    if planned is None or dataset.description is None:
+        return
+    description = Description.from_json(dataset.description)
+    chosen = check_roles(description, planned.roles)
+    features = FeatureNames(description, chosen)
+    if not features.exact:
+        features.check("solution", point.get("features") or ())
+    exact = features if features.exact else None
+    grading.check_point(point, planned.model, exact, chosen.classes, labelled=chosen.target is not None)
 
 
 def point(db: Connection, id: str) -> Start | None:

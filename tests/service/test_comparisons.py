@@ -17,7 +17,6 @@ from optserve_store.tables import State
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.conftest import HEALTHY, embedded_only, started
 from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
-from tests.service.stack import WAIT
 
 TABLE_A = "k,v,y\n1,3,0\n2,1,0\n3,4,1\n4,1,0\n5,2,1\n6,6,0\n7,2,1\n8,5,1\n"
 FIT_A = {"loss": "logistic", "target": "y"}
@@ -61,13 +60,14 @@ def test_runs_and_jobs_take_turns_on_a_fresh_worker_with_room_for_two(tmp_path):
         solvers = [{"method": "saga", "seed": 3}] * 3
         found = compare(client, False, dataset=dataset["id"], problem=FIT_A | {"l2": 0.1}, solvers=solvers)
         client.job({"id": found["datasets"][0]["reference"]}, wait=True)
-        after = client.submit(dataset, FIT_A, wait=False)
+        beside = client.submit(dataset, FIT_A)
+        assert (beside["state"], client.job(before)["state"]) == ("finished", "running")
         assert {run["state"] for run in read(client, found)["runs"]} == {"queued"}
         client.cancel(before)
 
         found = read(client, found, wait=True)
         runs = [job_of(client, run) for run in found["runs"]]
-        order = [client.job(before), *runs, client.job(after, wait=True)]
+        order = [client.job(before), *runs]
         assert all(first["ended_at"] <= second["started_at"] for first, second in combinations(order, 2))
         curves = read(client, found, "/curves")["items"]
         assert curves[0]["objective"] == curves[1]["objective"] == curves[2]["objective"]
@@ -267,14 +267,33 @@ def test_a_grade_is_of_the_very_point_and_its_gap_is_tight(client, table):
     assert (
         client.call("POST", "/v1/grades", wait=True, json=request | {"solution": own})["result"]["gap"] < 1e-9
     )
-    for solution in (
-        {"coefficients": [1, 2], "intercept": 0},
-        {"coefficients": "x"},
-        {"z": 1, "const": 0},
-        {},
-    ):
-        reply = client.post("/v1/grades", json=request | {"solution": solution}, headers=WAIT)
-        assert (reply.status_code, reply.json()["field"]) == (422, "solution")
     assert grade in client.call("GET", "/v1/grades")["items"]
     assert client.delete(f"/v1/grades/{grade['id']}").status_code == 204
     assert client.get(f"/v1/grades/{grade['id']}").status_code == 404
+
+
+@embedded_only
+def test_a_point_that_does_not_fit_is_refused_at_once(client):
+    dataset = client.upload("x,g,y\n1,a,0\n2,b,1\n4,a,1\n3,b,0\n")["id"]
+    on_x = {"target": "y", "features": ["x"]}
+    linear, ball = on_x | {"loss": "logistic"}, {"kind": "enclosing_ball", "features": ["x"]}
+    for problem, solution, words in [
+        (linear, {"coefficients": [1, 2], "intercept": 0}, "shape (1,)"),
+        (linear, {"coefficients": "x"}, "numbers"),
+        (linear, {}, "gives none"),
+        (linear, {"x": 1, "z": 1, "const": 0}, "'z' is not a feature"),
+        (linear, [1], "gives none"),
+        (linear | {"intercept": False}, {"x": 1, "const": 2}, "has none"),
+        (linear | {"upper": {"x": 0.5}}, {"x": 1, "const": 2}, "outside its bounds"),
+        (linear | {"features": None}, {"g=b": 1, "z": 1, "const": 2}, "'z' is not"),
+        (
+            on_x | {"loss": "softmax", "target": "g"},
+            {"coefficients": [[1], [2], [3]], "intercept": [0] * 3},
+            "(2, 1)",
+        ),
+        (on_x | {"kind": "max_margin"}, {"coefficients": [1, 2], "intercept": 0}, "shape (1,)"),
+        (ball, {"center": [1, 2]}, "shape (1,)"),
+    ]:
+        reply = client.post("/v1/grades", json={"dataset": dataset, "problem": problem, "solution": solution})
+        assert (reply.status_code, reply.json().get("field")) == (422, "solution"), solution
+        assert words in reply.json()["detail"]

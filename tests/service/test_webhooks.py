@@ -24,7 +24,7 @@ from optserve_store.store import Store
 from optserve_store.webhooks import WebhookSpec
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.conftest import embedded_only
-from tests.service.examples import FIT_B
+from tests.service.examples import FIT_B, submit_slow
 from tests.service.rows import enqueue
 from tests.service.stack import Client, Json, Stack
 
@@ -92,6 +92,29 @@ def test_a_webhook_is_signed_and_repeated_until_it_is_taken(
     assert TOKEN not in shown
     client.delete(f"/v1/jobs/{job['id']}")
     assert client.get(f"/v1/webhooks/{id}").status_code == 404
+
+
+def test_comparisons_and_batches_send_word_though_nobody_reads_them(
+    client: Client, table: Json, receiver: Receiver
+) -> None:
+    fit = {"dataset": table["id"], "problem": FIT_B}
+    # Of jobs that exist and with no reference solve, a comparison has no worker to end it.
+    groups, slow = client.upload("g,x,y\na,1,2\na,2,3\n")["id"], submit_slow(client)
+    made = {
+        client.call("POST", f"/v1/{route}", json=own | {"webhook": receiver.webhook})["id"]: (route, kind)
+        for route, kind, own in [
+            ("comparisons", "comparison.finished", fit | {"solvers": ["auto"]}),
+            ("comparisons", "comparison.finished", {"jobs": [slow["id"]], "reference_solve": False}),
+            ("batches", "batch.cancelled", fit | {"dataset": groups, "group_by": "g"}),
+        ]
+    }
+    client.call("POST", f"/v1/batches/{list(made)[-1]}/cancel")
+    client.cancel(slow)
+
+    for _ in range(len(made)):
+        message = receiver.message()[1]
+        route, kind = made.pop(id := message["data"]["id"])
+        assert (message["type"], message["data"]) == (kind, client.call("GET", f"/v1/{route}/{id}"))
 
 
 @embedded_only

@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optserve.arrays import Array
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.matrices import numbers
 from optserve.problems import starts
 from optserve.spec import suggestion
@@ -87,7 +89,7 @@ def linear(
     intercept, warnings = _intercept(given, tuple(outputs), fitted), []
     if names is not None:
         placed = np.zeros((*outputs, width))
-        placed[..., _places(names, range(width) if features is None else features)] = coefficients
+        placed[..., _places(names, Features.of(features, width))] = coefficients
         coefficients = placed
         if len(names) < width:
             warnings.append(f"{width - len(names):,} features were not named, so their coefficients are 0")
@@ -107,7 +109,7 @@ def center(given: Solution, like: Solution, features: Sequence[str] | None) -> A
         return values
     if len(names) != width:
         raise InputError(f"the solution must name all {width:,} features", field="solution")
-    return values[np.argsort(_places(names, range(width) if features is None else features))]
+    return values[np.argsort(_places(names, Features.of(features, width)))]
 
 
 def _intercept(given: Solution, shape: tuple[int, ...], fitted: bool) -> Array:
@@ -125,17 +127,16 @@ def _intercept(given: Solution, shape: tuple[int, ...], fitted: bool) -> Array:
     return starts.checked(intercept, "intercept", shape)
 
 
-def _places(names: Sequence[Any], features: Sequence[Any]) -> list[int]:
-    wanted = dict.fromkeys(map(str, names), -1)
-    if len(wanted) < len(names):
+def _places(names: Sequence[Any], features: Features) -> NDArray[np.intp]:
+    places = features.locate(list(map(str, names)))
+    for at in np.flatnonzero(places < 0):
+        advice = suggestion(str(names[at]), features[:50]) + ", ..." * (len(features) > 50)
+        raise InputError(
+            f"the solution's {str(names[at])!r:.80} is not a feature; {advice}", field="solution"
+        )
+    if len(np.unique(places)) < len(places):
         raise InputError("the solution names a feature twice", field="solution")
-    for place, name in enumerate(map(str, features)):
-        if name in wanted:
-            wanted[name] = place
-    for name in (name for name, place in wanted.items() if place < 0):
-        advice = suggestion(name, map(str, features[:50])) + ", ..." * (len(features) > 50)
-        raise InputError(f"the solution's {name!r:.80} is not a feature; {advice}", field="solution")
-    return list(wanted.values())
+    return places
 
 
 def _order(theirs: Any, ours: list[Any]) -> list[int]:

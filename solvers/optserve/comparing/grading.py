@@ -13,8 +13,11 @@ from optserve.comparing import given, reference
 from optserve.comparing.given import Solution
 from optserve.comparing.optimum import Optimum
 from optserve.errors import InputError
+from optserve.features import Features
+from optserve.models.base import Model
+from optserve.models.linear import LinearModel
+from optserve.problems import box
 from optserve.problems.base import Problem
-from optserve.problems.box import Box
 from optserve.problems.penalties import Penalty
 from optserve.problems.simplex import prediction
 from optserve.problems.softmax.problem import SoftmaxProblem
@@ -103,6 +106,28 @@ def check_kind(kind: str, fields: Mapping[str, Any]) -> str:
     return kind
 
 
+def check_point(
+    point: Solution, model: Model, features: Features | None, classes: int | None, labelled: bool
+) -> None:
+    """Refuse what is wrong whatever the data holds. None stands for what only the data can tell."""
+    if model.name == "enclosing_ball" and features is not None:
+        given.center(point, {"center": features}, features)
+    if model.name in ("enclosing_ball", "mlp"):
+        return
+    names, shape = point.get("features"), np.shape(point.get("coefficients"))
+    outputs = (classes or (shape or (0,))[0],) if model.target == "classes" else ()
+    width = len(features) if features is not None else len(names) if names else (shape or (0,))[-1]
+    own = {} if isinstance(model, LinearModel) else point  # The solutions of those kinds have more fields.
+    like = own | {"coefficients": np.empty((*outputs, width)), "intercept": 0, "classes": None}
+    fitted = model.intercept and labelled  # type: ignore[attr-defined]
+    point, _ = given.linear(point, like, names if features is None else features, fitted)
+    if isinstance(model, LinearModel) and features is not None:
+        model = model.on(features)
+        bounds = box.spread(model.lower, model.upper, width)
+        for each in np.atleast_2d(point["coefficients"]):
+            _check_bounds(bounds, each, spec.Names(features))
+
+
 def _valued(kind: str, point: Solution, keywords: dict[str, Any]) -> _Valued:
     problem, like = reference.look(keywords)
     names = getattr(keywords["X"], "columns", None) if like.features is None else like.features
@@ -139,11 +164,11 @@ def _margin(point: Solution, classes: Any, X: Any, y: Any) -> float:
     return float((signs * prediction.scores(point, X, None)).min()) / length
 
 
-def _check_bounds(box: Box | None, w: Array, names: spec.Names) -> None:
-    if box is None or w.size > len(box.lower):
+def _check_bounds(bounds: box.Box | None, w: Array, names: spec.Names) -> None:
+    if bounds is None or w.size > len(bounds.lower):
         return
     flat = w.ravel()
-    for place in np.flatnonzero((flat < box.lower[: w.size]) | (flat > box.upper[: w.size])):
+    for place in np.flatnonzero((flat < bounds.lower[: w.size]) | (flat > bounds.upper[: w.size])):
         name = names.feature(int(np.unravel_index(place, w.shape)[0]))
         raise InputError(
             f"the coefficient of column {name} is {flat[place]}, outside its bounds, where the objective "
