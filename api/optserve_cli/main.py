@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +46,17 @@ def _explained() -> Iterator[None]:
         sys.exit(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({error.orig})")
 
 
+@contextmanager
+def _for_good() -> Iterator[None]:
+    """Hide the block's objects from the collector, which takes seconds over a server's modules."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @app.callback()
 def main() -> None:
     """An optimization job server: upload a problem, get a proven optimum back."""
@@ -61,8 +73,8 @@ def serve(
 ) -> None:
     """Run everything on this machine, with no other service installed."""
     with _explained():
-        from optserve_cli import services
-
+        with _for_good():
+            from optserve_cli import services
         services.serve(host, port, home, demo)
 
 
@@ -70,8 +82,8 @@ def serve(
 def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Run the HTTP API of a deployment."""
     with _explained():
-        from optserve_cli import services
-
+        with _for_good():
+            from optserve_cli import services
         services.api(host, port)
 
 
@@ -79,8 +91,8 @@ def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Pool.CPU) -> None:
     """Run a worker of a deployment."""
     with _explained():
-        from optserve_cli import services
-
+        with _for_good():
+            from optserve_cli import services
         services.worker(pool.value)
 
 
