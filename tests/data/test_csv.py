@@ -36,6 +36,7 @@ RESAVED: dict[str, str | bytes] = {
     "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
     "thousands points": DECIMAL_COMMAS.replace("1200", "1.200"),
     "thousands spaces": DECIMAL_COMMAS.replace("1200", "1\u202f200"),
+    "thousands spaces alone": SEMICOLONS.replace("1200.5", "1 200.5"),
     "minus sign": CLEAN.replace("-", "\u2212"),
     "title": "Sales report\n\n" + CLEAN,
     "padded title": "Sales report,,\n,,\n" + CLEAN,
@@ -91,7 +92,31 @@ def test_a_legacy_encoding_is_found_or_can_be_set() -> None:
     assert "set encoding" in refusal(content, encoding="utf-8")
 
 
-@pytest.mark.parametrize("gap", ["", "NA", " n/a ", "NaN", "?", "null"])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("25°C", "cp1252"), ("£5", "cp1252"), ("Köln " + "核拟顿归" * 6, "utf_8")]
+)
+def test_symbols_and_mixed_scripts_do_not_mislead_the_guess(text: str, encoding: str) -> None:
+    content = "x;note\n" + "".join(f"{row};{text}\n" for row in range(60))
+    assert stored(content.encode(encoding)).levels(1) == [text]
+
+
+@pytest.mark.parametrize("cell", ["30 kg", "$1.50", "1,5 €", "7%", "(8.0)", "8.0-", "EUR 5"])
+def test_amounts_are_text_only_with_a_warning(cell: str) -> None:
+    description = stored("x;k;y\n" + f"{cell};a;b\n" * 20).description
+    assert [column.name for column in description.table] == ["x", "k", "y"]
+    assert "save them as plain numbers" in description.warnings[0]
+
+
+def test_a_space_between_thousands_needs_no_option() -> None:
+    assert cells(stored("x;y\n77\xa0516;1\n30;2\n"))["x"] == [77516, 30]
+
+
+def test_a_note_below_the_table_can_be_left_out() -> None:
+    assert "max_rows" in refusal(CLEAN + "(4 rows)\n")
+    assert cells(stored(CLEAN + "(4 rows)\n", max_rows=4)) == cells(stored(CLEAN))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", " n/a ", "NaN", "?", ".", "null"])
 def test_a_missing_cell_takes_the_mean_and_says_so(gap: str) -> None:
     fit = design(f"x,y\n1,2\n{gap},3\n3,5\n4,9\n", target="y")
     assert_allclose(least_squares(fit), [2.214286, -1.154762], rtol=1e-6)

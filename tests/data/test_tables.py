@@ -326,3 +326,34 @@ def test_good_files_with_some_bytes_changed(which: int, changes: list[tuple[int,
 def test_columns_that_the_training_file_skipped_keep_their_places() -> None:
     training = stored("1,2,3\n", column_names=["id", "x", "y"], skip_columns=["id"])
     assert cells(stored("4,5,6\n", like=training)) == {"x": [5], "y": [6]}
+
+
+@pytest.mark.parametrize(("label", "rows"), [("Total", 3), ("Summe", 20), (None, 20)])
+def test_a_row_of_totals_is_not_taken_for_data(label: str | None, rows: int) -> None:
+    table: Table = {
+        "k": ["a"] * rows,
+        "x": [row / 4 for row in range(1, rows + 1)],
+        "y": [*range(2, rows + 2)],
+    }
+    totalled = {name: [*column, label if name == "k" else sum(column)] for name, column in table.items()}
+    sheet = workbook(sales=[list(totalled), *zip(*totalled.values(), strict=True)])
+    for content in sheet, pd.DataFrame(totalled).to_csv(index=False):
+        assert f" {rows + 2} holds the totals" in refusal(content)
+        assert cells(stored(content, max_rows=rows)) == table
+        assert stored(content, max_rows=rows + 1).description.rows == rows + 1
+
+
+@pytest.mark.parametrize("column", [[1, 2, 3], [2**row for row in range(20)], [1, *[0] * 20, 1]])
+def test_a_last_row_that_is_near_a_sum_by_chance_is_data(column: list[int]) -> None:
+    assert load({"x": column, "y": column}).description.rows == len(column)
+
+
+def test_a_sheet_keeps_numbers_apart_from_text_with_points_between_thousands() -> None:
+    sheet = workbook(sales=[("x", "y"), ("7.128,33", 2.655), ("2.655", 1), (2.655, 2)])
+    assert cells(stored(sheet)) == {"x": [7128.33, 2655, 2.655], "y": [2.655, 1, 2]}
+
+
+def test_a_parquet_footer_at_odds_with_itself_is_refused() -> None:
+    # The schema is made to call the list's elements required, which its statistics contradict.
+    content = parquet(i=[[0, 1], [2]], v=[[1.0, 2.0], [3.0]])
+    assert "damaged" in refusal(content.replace(b"\x25\x02\x18\x07element", b"\x25\x00\x18\x07element"))

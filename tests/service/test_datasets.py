@@ -1,9 +1,11 @@
 import gzip
 import socket
+import sys
 
 import numpy as np
 import pytest
 
+from optserve_worker.child.parsing import bounded_memory
 from tests.data.files import parquet
 from tests.service.conftest import MAX_UPLOAD_BYTES
 from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
@@ -217,3 +219,10 @@ def test_a_matrix_and_its_target_may_be_two_files(client: Client) -> None:
     dataset = client.upload(header + "1\n2\n3\n4\n", y=client.upload(header + "2\n3\n5\n9\n")["id"])
 
     assert fit(client, dataset, {"loss": "squared"})[1] == pytest.approx([2.3, -1], 1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_parsing_can_allocate_only_so_much() -> None:
+    with bounded_memory(2**28), pytest.raises(MemoryError):
+        np.empty(2**29, np.uint8)
+    assert np.empty(2**29, np.uint8).size

@@ -71,10 +71,15 @@ def read_batches(parts: Parts, folder: Path, opener: Callable[[Source], Batches]
 def _reporting_damage(what: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
+    except MemoryError as error:
+        raise InputError(
+            f"the {what} file is damaged, or a part of it unpacks to more than fits in memory; "
+            "save it again, in smaller batches"
+        ) from error
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         if getattr(error, "errno", None):  # The disk's fault, and not the file's.
             raise
-        cause = str(error).partition("\n")[0][:200] or "a part of it claims to be larger than memory"
+        cause = str(error).partition("\n")[0][:200]
         raise InputError(f"the {what} file is truncated or damaged ({cause}); save it again") from error
 
 

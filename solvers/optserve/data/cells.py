@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.data import cell_kernels
-from optserve.data.cell_kernels import CELL_END, EMPTY, INFINITE, MISSING, TRUTH, Addresses, Kinds, Values
+from optserve.data.cell_kernels import CELL_END, INFINITE, MISSING, TRUTH, Addresses, Kinds, Values
 from optserve.data.words import INFINITE_WORDS, MISSING_WORDS, PADDING, TRUTH_WORDS
 
 
@@ -83,8 +83,7 @@ class Block:
     def take(self, columns: list[int]) -> "Block":
         return Block(self.values[columns], self.kinds[columns], lambda at: self.text(columns[at]), self.lines)
 
-    def without_blank_rows(self) -> "Block":
-        rows = np.flatnonzero((self.kinds != EMPTY).any(axis=0))
+    def rows(self, rows: NDArray[np.intp]) -> "Block":
         values, kinds = self.values.take(rows, axis=1), self.kinds.take(rows, axis=1)
         return Block(values, kinds, lambda at: self.text(at).take(rows), self.lines[rows])
 

@@ -97,11 +97,11 @@ def _rows(text: Iterable[bytes], dialect: Dialect, limits: Limits) -> Iterator[t
             room = min(max(16, BLOCK_CELLS // width), len(rest) // width + 1)
             bounds, lines = np.empty((2, width, room), np.int64), np.empty(room, np.int64)
             rows, taken, line, fault, cells = split_rows(rest, line, *marks, bounds[0], bounds[1], lines)
-            if fault == RAGGED:
-                raise ragged(line, cells, width)
             if rows:
                 starts, stops = np.ascontiguousarray(bounds[:, :, :rows])
                 yield Spans(starts, stops, rest), lines[:rows]
+            if fault == RAGGED:
+                raise ragged(line, cells, width)
             rest, left = rest[taken:], left - taken
         if fault == BAD_QUOTE or (fault == OPEN_QUOTE and (block is None or left > limits.line_bytes)):
             raise BadQuoteError(line)

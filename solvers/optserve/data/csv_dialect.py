@@ -116,6 +116,13 @@ def _best_separator(samples: dict[str, list[Record]], default: str, like: Descri
         _explains_commas(samples[mark], by_commas) for mark in samples.keys() - {",", " "}
     ):
         scores[","] = 0.0
+    # A mark that leaves out the header is inside the values, as in 1,5 €. Text is full of spaces, so they
+    # also lose a tie.
+    even = {mark: _commonest_length(rows)[1] for mark, rows in samples.items() if scores[mark]}
+    most = max((count for mark, count in even.items() if mark != " "), default=0)
+    for mark, count in even.items():
+        if count < most or (count == most and mark == " " and not _explains_commas(samples[" "], by_commas)):
+            scores[mark] = 0.0
 
     def rank(mark: str) -> tuple[int, bool, float, bool]:
         is_default, score = mark == default, scores[mark]
@@ -146,7 +153,10 @@ def outline(rows: list[Record], width: int, options: ReadOptions, like: Descript
         first, has_header = _top(rows, width, options)
     top = rows[first]
     if has_header and not fits(top.cells, width):
-        raise ragged(top.line, len(top.cells), width)
+        raise InputError(
+            f"line {top.line}: expected {width} cells, but found {len(top.cells)}; give each column a name, "
+            "and if R's write.table saved the file, use row.names = FALSE"
+        )
     warnings = [f"passed over the text above line {top.line} as a title"] if first else []
     names: Sequence[str | None] = [None] * width
     if has_header:
@@ -165,7 +175,8 @@ def outline(rows: list[Record], width: int, options: ReadOptions, like: Descript
 def ragged(line: int, found: int, width: int) -> InputError:
     return InputError(
         f"line {line}: expected {width} cells, but found {found}; look for a missing cell, "
-        "a note, a quote that is not closed, or a separator inside a value that has no quotes"
+        "a quote that is not closed, or a separator inside a value that has no quotes; "
+        "if it is a note below the table, delete it or set max_rows"
     )
 
 

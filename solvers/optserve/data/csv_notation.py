@@ -48,7 +48,7 @@ def number_marks(
     doubtful: dict[str, str] = {}
     text = "\n".join(["", *cells, ""])
     for grouped in _GROUPED_LINE.finditer(text):
-        if grouped["rest"] or grouped["mark"] == "'":
+        if grouped["rest"] or grouped["mark"] in "' ":
             groupings.append(grouped["mark"])
         else:
             doubtful.setdefault(grouped["mark"], grouped[0].strip())
@@ -57,6 +57,7 @@ def number_marks(
     commas = len(_DECIMAL_LINE[","].findall(text)) if "," in text else 0
     decimals = {".": len(list(islice(_DECIMAL_LINE["."].finditer(text), commas + 1))), ",": commas}
     # A mark that is also seen as a decimal mark groups nothing: 192.168.100.200 beside 0.5 is an address.
+    groupings.sort(key=str.isspace)  # Spaces may be in codes, such as telephone numbers.
     found = (mark for mark in groupings if not decimals.get(mark) and mark != options.decimal)
     thousands = options.thousands or next(found, None)
     decimal = options.decimal or _OTHER.get(thousands or "")

@@ -35,6 +35,7 @@ class ReadOptions:
     sheet: str | None = None
     index_column: str | None = None
     value_column: str | None = None
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         for name in "text_columns", "number_columns", "skip_columns", "column_names", "missing_values":
@@ -49,6 +50,7 @@ class ReadOptions:
         self._require("format", self.format in get_args(Format), "one of " + ", ".join(get_args(Format)))
         self._require("index_base", self.index_base in (0, 1), "0 or 1")
         self._require("columns", (self.columns or 0) >= 1, "at least 1")
+        self._require("max_rows", (self.max_rows or 0) >= 1, "at least 1")
         self._require("skip_lines", (self.skip_lines or 0) >= 0, "at least 0")
         self._require("decimal", self.decimal in (".", ","), "'.' or ','")
         self._require("thousands", self.thousands in (".", ",", " ", "'"), "a point, comma, space or '")

@@ -1,7 +1,6 @@
 """Reads Parquet, some rows at a time."""
 
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
@@ -20,7 +19,9 @@ def _open(source: Source) -> arrow.Batches:
     file = pq.ParquetFile(stream)
     schema, metadata = file.schema_arrow, file.metadata
     source.limits.check("table_columns", metadata.num_columns)
-    size = max(8 * metadata.num_rows * metadata.num_columns, _unpacked_bytes(metadata))
+    # Arrow aborts the process if asked about a damaged column of a row group, so only totals are read.
+    unpacked = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+    size = max(8 * metadata.num_rows * metadata.num_columns, unpacked)
     source.limits.check("decompressed_bytes", size, "the table")
     source.limits.check("line_bytes", size // max(1, metadata.num_rows), "a row")
     # As dictionaries, strings are read once each, however many rows repeat them. Without the buffer and
@@ -36,12 +37,3 @@ def _open(source: Source) -> arrow.Batches:
     # Rows of long lists or long strings come fewer at a time.
     rows = min(arrow.rows_at_a_time(schema), max(1, 2**24 * metadata.num_rows // max(1, size)))
     return arrow.Batches(schema, file.iter_batches(rows, use_threads=False))
-
-
-def _unpacked_bytes(metadata: Any) -> int:
-    """Parquet's own count is of encoded values, in which a list of equal numbers takes next to nothing."""
-    lists = [at for at in range(metadata.num_columns) if metadata.schema.column(at).max_repetition_level]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return sum(
-        max(group.total_byte_size, 8 * sum(group.column(at).num_values for at in lists)) for group in groups
-    )

@@ -2,8 +2,8 @@
 
 import bz2
 import codecs
-import io
 import lzma
+import re
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -13,7 +13,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
-import zstandard
 from isal import igzip, igzip_lib
 
 from optserve.data.options import Limits, ReadOptions
@@ -32,36 +31,22 @@ _USUAL_ENCODINGS = [
 ]
 
 
-def _read_with(opener: Callable[..., Any], file: io.BufferedIOBase) -> Iterator[bytes]:
-    with opener(file) as stream:
-        yield from iter(partial(stream.read1, BLOCK_BYTES), b"")
+def _open_zstd(path: Path) -> Any:
+    import pyarrow as pa  # type: ignore[import-untyped]
+
+    return pa.input_stream(path, compression="zstd")
 
 
-def _read_zstd(file: io.BufferedIOBase) -> Iterator[bytes]:
-    # zstandard's stream reader takes a truncated file for a whole one. This interface tells them apart,
-    # but has no cap on its output, so the input goes in a kilobyte (at most 32 MB) at a time.
-    decompressor = zstandard.ZstdDecompressor()
-    frame = decompressor.decompressobj()
-    for piece in iter(partial(file.read, 1024), b""):
-        while piece:
-            if frame.eof:
-                frame = decompressor.decompressobj()
-            yield frame.decompress(piece)
-            piece = frame.unused_data
-    if not frame.eof:
-        raise EOFError
-
-
-_CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[io.BufferedIOBase], Iterator[bytes]]]] = {
-    "gzip": ((b"\x1f\x8b",), partial(_read_with, igzip.open)),
-    "bz2": (tuple(b"BZh%d" % level for level in range(1, 10)), partial(_read_with, bz2.open)),
-    "xz": ((b"\xfd7zXZ\0",), partial(_read_with, lzma.open)),
+_CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[Path], Any]]] = {
+    "gzip": ((b"\x1f\x8b",), igzip.open),
+    "bz2": (tuple(b"BZh%d" % level for level in range(1, 10)), bz2.open),
+    "xz": ((b"\xfd7zXZ\0",), lzma.open),
     # The second mark is that of a skippable frame, which the parallel compressor writes first.
-    "zstd": ((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), _read_zstd),
+    "zstd": ((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), _open_zstd),
 }
 
 # The stubs of isal declare its error to be an instance, and not a class.
-_DAMAGE: tuple[Any, ...] = (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstandard.ZstdError)
+_DAMAGE: tuple[Any, ...] = (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError)
 
 
 class Source:
@@ -140,16 +125,16 @@ class Source:
         with self.path.open("rb") as file:
             yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _pieces(self, size: int) -> Iterator[bytes]:
         assert self.compression
-        with self.path.open("rb") as file:
-            yield from _CODECS[self.compression][1](file)
+        with _CODECS[self.compression][1](self.path) as stream:
+            yield from iter(partial(stream.read1, size), b"")
 
     def _decompressed(self) -> Generator[bytes, None, None]:
         pieces: list[bytes] = []
         size = sent = 0
         try:
-            for piece in self._pieces():
+            for piece in self._pieces(BLOCK_BYTES):
                 size += len(piece)
                 self.limits.check("decompressed_bytes", size)
                 pieces.append(piece)
@@ -157,7 +142,8 @@ class Source:
                     yield b"".join(pieces)
                     pieces, sent = [], size
         except _DAMAGE as error:
-            fault = "truncated" if isinstance(error, EOFError) else f"damaged ({error})"
+            is_cut = isinstance(error, EOFError) or "Truncated" in str(error)
+            fault = "truncated" if is_cut else f"damaged ({error})"
             raise InputError(
                 f"line {self._damaged_line()}: the {self.compression} file is {fault}; "
                 "copy or compress it again"
@@ -168,18 +154,28 @@ class Source:
     def _damaged_line(self) -> int:
         line = 1
         with suppress(*_DAMAGE):
-            for piece in self._pieces():
+            for piece in self._pieces(2**12):  # A read that fails gives nothing.
                 line += piece.count(b"\n")
         return line
 
 
 def _encoding(block: bytes, likely: str) -> str:
-    from charset_normalizer import from_bytes
-
     sample = block[:BLOCK_BYTES]
     # A sample cut inside a character would rule out the right encoding.
     while len(block) >= BLOCK_BYTES and not sample[-1:].isascii():
         sample = sample[:-4]
+    # Statistics would take some valid UTF-8 for Cyrillic, and a lone ° or £ for half a Korean letter.
+    with suppress(UnicodeError):
+        if b"\0" not in sample[:64]:
+            sample.decode()
+            return "utf_8"
+    with suppress(UnicodeError):
+        if not re.search(rb"\0|^\xff\xfe|^\xfe\xff|[\x80-\xff]{4}", sample):
+            sample.decode(likely)
+            return likely
+
+    from charset_normalizer import from_bytes
+
     matches = from_bytes(sample, preemptive_behaviour=False, cp_isolation=[*_USUAL_ENCODINGS, likely])
     if (best := matches.best()) is None:
         raise InputError("the file is in no known format; if it is text, set encoding", field="encoding")

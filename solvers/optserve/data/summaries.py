@@ -1,5 +1,6 @@
 """What is learnt about a table's columns while its rows go by."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,13 @@ class Summaries:
 
     def add(self, values: Values) -> None:
         cell_kernels.summarize(values, self._positions, self._states, self._samples)
+
+    def is_sum_of_others(self, position: int, value: float) -> bool:
+        """Whether one of a column's values is the sum of the rest, as far as their rounding can tell."""
+        state = self._states[self._places[position]].tolist()
+        if value != state[GREATEST] or state[SAMPLED] < 3:  # Two ones among zeros prove nothing.
+            return False
+        return math.isclose(state[TOTAL] / TOTAL_SCALE / 2, value, rel_tol=1e-4 if value % 1 else 1e-11)
 
     def facts(self, position: int, count: int) -> dict[str, Any]:
         """Fields of a `Column` that has `count` values."""

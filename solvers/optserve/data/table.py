@@ -1,6 +1,7 @@
 """Stores a table, from any format, as one dense matrix in which a text column holds codes for its levels."""
 
 import re
+import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from optserve.data import layout, levels
 from optserve.data.cell_kernels import EMPTY, FRACTION, INFINITE, LONG, MISSING, TRUTH, WHOLE, WORD
 from optserve.data.cells import Block, Part
-from optserve.data.csv_notation import is_marked_number, plain
+from optserve.data.csv_notation import is_marked_number, is_number, plain
 from optserve.data.description import Column, Description
 from optserve.data.parts import Parts
 from optserve.data.source import Source
@@ -28,12 +29,17 @@ Type = Literal["number", "text", "dropped"]
 STRAY_WORDS = 10
 STRAY_SHARE = 0.05
 
+# In fewer rows, the last may be the sum of the others by chance, so it must also be called a total.
+LEAST_SUMMED_ROWS = 8
+_TOTAL = re.compile(r"(?i)(grand )?(tota+l\w*|totaux|sum(me|a)?|somme|gesamt\w*|all)\b")
+
 _TYPE_OPTIONS: dict[str, Type] = {
     "text_columns": "text",
     "number_columns": "number",
     "skip_columns": "dropped",
 }
-_AMOUNT = re.compile(r"[-(]?([$€£¥] ?-?\d[\d.,' ]*|\d[\d.,' ]*[%$€£¥])\)?")
+# A number with a unit, in brackets, or with its sign last.
+_AMOUNT = re.compile(r"[-(]?([$€£¥₹] ?|[A-Z]{3} )?-?\d+([.,' ]\d+)*( ?[-%$€£¥]| [^\d\s]{1,7})?\)?")
 
 
 def read(parts: Parts, folder: Path, open_part: Callable[[Source], Part]) -> Description:
@@ -42,6 +48,7 @@ def read(parts: Parts, folder: Path, open_part: Callable[[Source], Part]) -> Des
         # The first rows nearly always tell each column's type, which saves a pass over the file.
         if not table.write(folder, spool):
             table.write(folder, spool)
+        table.refuse_totals()
         table.refuse_bad_cells()
         return table.describe()
 
@@ -65,6 +72,7 @@ class _Table:
                     self._start(spool)
                     started = True
                 self._store(block, matrix)
+                self._last = block, unit
         if not started:
             raise InputError("the table has no rows of data")
         used, self._types = self._types, self._types_so_far()
@@ -75,6 +83,7 @@ class _Table:
 
     def _blocks(self) -> Generator[tuple[Block, str], None, None]:
         """Every part's rows, with the columns in the first part's order, and how to say where a row is."""
+        wanted = self._options.max_rows or sys.maxsize
         for source in self._parts:
             part = self._open_part(source)
             names, renamed = _distinct(self._given_names(part))
@@ -86,8 +95,11 @@ class _Table:
             with closing(part.blocks):
                 for block in part.blocks:
                     block = block.with_constants(list(constants.values())) if constants else block
+                    block = block.rows(np.arange(wanted)) if len(block.lines) > wanted else block
                     if len(block.lines):
                         yield block.take(order) if order else block, f"{self._parts.where}{part.unit}"
+                    if not (wanted := wanted - len(block.lines)):
+                        return
 
     def _given_names(self, part: Part) -> Sequence[str | None]:
         given = self._options.column_names
@@ -159,6 +171,23 @@ class _Table:
             return "text"
         words = counts[WORD] + counts[TRUTH]
         return "text" if words > min(numbers, max(STRAY_WORDS, STRAY_SHARE * (numbers + words))) else "number"
+
+    def refuse_totals(self) -> None:
+        """A last row of totals would pass for data, and outweigh all the rest."""
+        (block, unit), rows = self._last, self._tally.rows
+        if self._options.max_rows:
+            return
+        last, kinds = block.values[:, -1], block.kinds[:, -1]
+        numbers = [at for at in self._kept if self._types[at] == "number" and kinds[at] <= FRACTION]
+        sums = sum(self._summaries.is_sum_of_others(at, last[at]) for at in numbers)
+        words = (block.text(at).excerpt(-1) for at in np.flatnonzero(kinds == WORD).tolist())
+        is_plain_to_see = rows >= LEAST_SUMMED_ROWS and sums >= max(2, len(numbers) / 2)
+        if is_plain_to_see or (sums and any(map(_TOTAL.match, words))):
+            raise InputError(
+                f"{unit} {block.lines[-1]} holds the totals of the rows above; delete it, "
+                f"or set max_rows to {rows - 1} to leave it out, or to {rows} to keep it",
+                field="max_rows",
+            )
 
     def refuse_bad_cells(self) -> None:
         faults = []
@@ -238,8 +267,8 @@ class _Table:
         cause = f"it has cells such as {example!r}"
         if is_marked_number(plain(example)):
             return f"{cause}; if those are numbers, set decimal or thousands"
-        if _AMOUNT.fullmatch(example):
-            return f"{cause}; if those are amounts, save them without the unit"
+        if _AMOUNT.fullmatch(plain(example)) and not is_number(example):
+            return f"{cause}; if those are amounts, save them as plain numbers"
         if counts[WHOLE] + counts[FRACTION] > counts[WORD]:
             return (
                 f"{cause} ({counts[WORD]:,} of them) among its numbers; if they are gaps, set missing_values"

@@ -15,6 +15,7 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.compute as pc  # type: ignore[import-untyped]
 
 from optserve.data import arrow_cells, layout, table
+from optserve.data.cell_kernels import EMPTY
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.csv_dialect import Record, line_of, outline, sample
 from optserve.data.csv_notation import number_marks, plain
@@ -79,8 +80,11 @@ def _open(source: Source, like: Description | None) -> Part:
     dialect = replace(dialect, decimal=marks[0], thousands=marks[1])
     notations = [Notation(dialect.decimal, dialect.thousands, options.missing_values)] * len(columns)
     if dialect.decimal == ",":
+        # Only true numbers can be read as booleans. Text such as 2.655 keeps its point.
+        truths = _load(workbook, sheet.name, "boolean").to_arrow().columns
         columns = [
-            pc.replace_substring_regex(each, r"^(-?\d+)\.(\d*[1-9](e.*)?)$", r"\1,\2") for each in columns
+            pc.if_else(truth.is_valid(), pc.replace_substring(each, ".", ","), each)
+            for each, truth in zip(columns, truths, strict=False)
         ]
 
     def blocks() -> Generator[Block, None, None]:
@@ -89,7 +93,7 @@ def _open(source: Source, like: Description | None) -> Part:
             block = arrow_cells.block(
                 [each[some] for each in body], notations, lines[dialect.above_data :][some]
             )
-            yield block.without_blank_rows()
+            yield block.rows(np.flatnonzero((block.kinds != EMPTY).any(axis=0)))
 
     reading = {"sheet": sheet.name, **dialect.reading()}
     return Part(dialect.names, blocks(), "row", reading, [*warnings, *dialect.warnings])

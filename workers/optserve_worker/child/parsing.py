@@ -1,6 +1,9 @@
 """Parses a dataset's file, having fetched it if it is on the user's S3."""
 
-from collections.abc import Callable
+import resource
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +19,10 @@ from optserve_worker.protocol import Desk, Done, Errand
 
 NO_LINE_ENDS = "the upload has no line ends; `curl -d` strips them, so use --data-binary @FILE"
 
+# More than any file within `Limits` needs. The libraries for Arrow, Parquet and xlsx allocate what a file
+# asks for, so only the system can hold them to it.
+WORKING_BYTES = 8 * 2**30
+
 
 @dataclass(frozen=True)
 class Parsing(Errand):
@@ -30,7 +37,9 @@ class Parsing(Errand):
     most_bytes: int = 0
 
     def run(self, desk: Desk) -> Done:
-        values = self.store(desk.blobs, Path(desk.setup.cache), desk.shelf.open(self.y) if self.y else None)
+        y = desk.shelf.open(self.y) if self.y else None
+        with bounded_memory(WORKING_BYTES):
+            values = self.store(desk.blobs, Path(desk.setup.cache), y)
         desk.shelf.open(self.arrays)
         return Done(values)
 
@@ -51,6 +60,19 @@ class Parsing(Errand):
                 blobs.evict(self.source)
         blobs.publish(self.arrays)
         return {"description": description.to_json(), **values}
+
+
+@contextmanager
+def bounded_memory(more: int) -> Iterator[None]:
+    """Let this process allocate only so many more bytes. Only Linux enforces the limit."""
+    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if sys.platform == "linux" and soft == resource.RLIM_INFINITY:
+        used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (used + more, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def _read_upload(source: Path, read: Callable[[Path], Description]) -> Description:
