@@ -40,12 +40,11 @@ def test_a_created_key_works_until_it_is_revoked(stack: Stack) -> None:
 
 @pytest.mark.parametrize("id", ["job_" + "0" * 24, "%00", "%27%3B--", "%FF"])
 def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
+    bodies = {"predict": {"rows": [{}]}, "query": {"points": [[0]]}}
     for method, path in routes(client):
         if "{" in path:
-            assert (
-                client.request(method, re.sub("{.*?}", id, path.replace("{iteration}", "0"))).status_code
-                == 404
-            )
+            url = re.sub("{.*?}", id, re.sub("{(iteration|point|position)}", "0", path))
+            assert client.request(method, url, json=bodies.get(path.split("/")[-1])).status_code == 404, path
 
 
 @pytest.mark.parametrize(
