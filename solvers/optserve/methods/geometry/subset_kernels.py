@@ -125,11 +125,27 @@ def _dot(a: Array, b: Array) -> float:
 
 
 @vector_formula
+def _combine(gram: Array, rows: Whole, factors: Array, out: Array) -> None:
+    """The sum of these rows, each times its factor. Four at a time, they share the traffic to `out`."""
+    out[:] = 0.0
+    for k in range(len(rows) % 4):
+        row, factor = gram[rows[k]], factors[k]
+        for j in range(len(out)):
+            out[j] += factor * row[j]
+    for k in range(len(rows) % 4, len(rows), 4):
+        a, b, c, d = gram[rows[k]], gram[rows[k + 1]], gram[rows[k + 2]], gram[rows[k + 3]]
+        fa, fb, fc, fd = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        for j in range(len(out)):
+            out[j] += fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
+
+
+@vector_formula
 def _remove(U: Array, size: int, place: int) -> None:
     """Take a column out of the factor, and rotate it back to a triangle."""
     for i in range(size):
-        for j in range(max(place, i - 1), size - 1):
-            U[i, j] = U[i, j + 1]
+        row = U[i, max(place, i - 1) : size]
+        for j in range(len(row) - 1):
+            row[j] = row[j + 1]
     for i in range(place, size - 1):
         upper, lower = U[i, i : size - 1], U[i + 1, i : size - 1]
         length = math.hypot(upper[0], lower[0])
@@ -199,12 +215,10 @@ def pivot(gram: Array, groups: Whole, p: Array, v: Array, tolerance: float, step
         for k in range(size - 1, -1, -1):
             step[k] = (step[k] - _dot(U[k, k + 1 : size], step[k + 1 : size])) / U[k, k]
 
-        change[:] = 0.0
+        _combine(gram, active[:size], step, change)
         slope, curvature, length, leaving = 0.0, 0.0, np.inf, -1
         for k in range(size):
             i, d = active[k], step[k]
-            for j in range(count):
-                change[j] += d * gram[i, j]
             slope += d * (levels[groups[i]] - v[i])
             if d < 0 and p[i] < -d * length:
                 length, leaving = p[i] / -d, k
