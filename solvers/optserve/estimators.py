@@ -1,6 +1,7 @@
 """scikit-learn estimators, which fit in this process or on a server. They need the extra `sklearn`."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from optserve import catalog, spec
 from optserve.arrays import Array
 from optserve.comm import Alone
 from optserve.errors import InputError
+from optserve.features import Features
 from optserve.losses.base import Loss
+from optserve.models.linear import BY_NAME
 from optserve.predicting import outputs
 from optserve.problems import vectors
 from optserve.solving import solve
@@ -38,6 +41,10 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     def _solve(self, X: Any, y: Any, weights: Any, **more: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The solution and the result's summary."""
         keywords = {name: getattr(self, name) for name in _PASSED_ON} | (self.options or {}) | more
+        if hasattr(self, "feature_names_in_"):
+            features = Features(list(self.feature_names_in_))
+            for key in (key for key in BY_NAME if isinstance(keywords.get(key), Mapping)):
+                keywords[key] = features.spread(key, keywords[key], BY_NAME[key])
         if self.server:
             from optserve_client import Client
 
@@ -84,16 +91,9 @@ class LinearRegressor(RegressorMixin, _Linear):  # type: ignore[misc]
         options: dict[str, Any] | None = None,
         server: str | bool | None = None,
     ) -> None:
-        self.loss, self.l2, self.l1, self.intercept, self.lower, self.upper = (
-            loss,
-            l2,
-            l1,
-            intercept,
-            lower,
-            upper,
-        )
+        self.loss, self.l2, self.l1, self.intercept = loss, l2, l1, intercept
+        self.lower, self.upper, self.options, self.server = lower, upper, options, server
         self.method, self.tolerance, self.max_seconds, self.seed = method, tolerance, max_seconds, seed
-        self.options, self.server = options, server
 
     def __sklearn_tags__(self) -> Any:
         tags, loss = super().__sklearn_tags__(), catalog.losses().get(self.loss)
@@ -109,6 +109,7 @@ class LinearRegressor(RegressorMixin, _Linear):  # type: ignore[misc]
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         X, solution = self._checked(X), {"coefficients": self.coef_, "intercept": self.intercept_}
+        offset = None if offset is None else vectors.numeric(offset, X.shape[0], "offset", spec.Names())
         return np.asarray(outputs.linear(self._loss("numbers"), solution, X, offset)["predictions"])
 
 
@@ -135,16 +136,9 @@ class LinearClassifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         options: dict[str, Any] | None = None,
         server: str | bool | None = None,
     ) -> None:
-        self.loss, self.l2, self.l1, self.intercept, self.lower, self.upper = (
-            loss,
-            l2,
-            l1,
-            intercept,
-            lower,
-            upper,
-        )
+        self.loss, self.l2, self.l1, self.intercept = loss, l2, l1, intercept
+        self.lower, self.upper, self.options, self.server = lower, upper, options, server
         self.method, self.tolerance, self.max_seconds, self.seed = method, tolerance, max_seconds, seed
-        self.options, self.server = options, server
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         loss = self._loss("binary", "classes").name

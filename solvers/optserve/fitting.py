@@ -11,7 +11,7 @@ from optserve.results import Result
 from optserve.solving import solve
 
 if TYPE_CHECKING:
-    from optserve.data import Counts, Dataset, Encoder, Roles
+    from optserve.data import Counts, Dataset, Design, Encoder, Roles
     from optserve.models.base import Model
     from optserve.predicting.predictor import Predictions, Predictor
 
@@ -56,17 +56,28 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
     """Fit a file, a data frame or a `data.Dataset`, with text as categoricals and gaps filled.
 
     The keywords are the columns' roles and the reading options, as `data.read` takes them, and those of
-    `solve`. So `weights`, `offset` and `exposure` name columns.
+    `solve`. So `weights`, `offset` and `exposure` name columns, and `validation` is another such source.
     """
     count = keywords.get("threads")
     with threads.limit(count if count is None else spec.whole("threads", count, least=1)):
         dataset, roles, model, others = requested(source, kind, keywords)
         design = dataset.design(roles)
+        held, warnings = _held_out(others.pop("validation", None), dataset, design)
     own = {item.name: getattr(model, item.name) for item in fields(model)}
     rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
-    result = solve(design.X, design.y, kind=kind, **rows, **own, **others)
-    result = replace(result, warnings=[*design.warnings, *result.warnings])
+    result = solve(design.X, design.y, kind=kind, validation=held, **rows, **own, **others)
+    result = replace(result, warnings=[*design.warnings, *warnings, *result.warnings])
     return Fit(**vars(result), encoder=design.encoder, data=design.counts)
+
+
+def _held_out(given: Any, training: "Dataset", design: "Design") -> tuple[Any, list[str]]:
+    """Arrays pass as they are."""
+    from optserve.data import Dataset
+    from optserve.data.ingestion import is_table, load
+    from optserve.tuning.tables import encoded
+
+    given = load(given, like=training) if is_table(given) else given
+    return encoded(design, given) if isinstance(given, Dataset) else (given, [])
 
 
 def requested(

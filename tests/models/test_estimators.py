@@ -20,8 +20,7 @@ WINE = StandardScaler().fit_transform(WINE)
     "estimator",
     [
         LinearRegressor(),
-        LinearRegressor(l1=0.01, l2=0.01),
-        LinearRegressor("poisson", l2=0.01),
+        LinearRegressor("poisson", l1=0.01, l2=0.01),
         LinearClassifier(),
         LinearClassifier("squared_hinge", l2=0.01, method="newton", tolerance=1e-12),
     ],
@@ -54,6 +53,12 @@ def test_a_poisson_model_predicts_counts_with_an_offset():
     x, offset = np.array([[0.0], [0], [1], [1]]), np.log([10, 30, 5, 15])
     fitted = LinearRegressor("poisson", tolerance=1e-12).fit(x, [1, 5, 4, 5], offset=offset)
     assert fitted.predict(x, offset=offset) == pytest.approx([1.5, 4.5, 2.25, 6.75])
+
+
+def test_values_are_given_by_a_data_frame_s_names():
+    X, y = datasets.load_diabetes(return_X_y=True, as_frame=True)
+    fitted = LinearRegressor(l1=100, upper={"bmi": 7}, options={"penalty_factors": {"bmi": 0}}).fit(X, y)
+    assert fitted.coef_.tolist() == [0, 0, 7, *[0] * 7]
 
 
 def test_it_warns_when_it_has_not_converged():

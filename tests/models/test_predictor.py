@@ -7,6 +7,7 @@ from functools import cache
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from scipy import sparse
 
 import optserve
 from optserve import InputError, Predictor
+from optserve.data.encoding import direct
 from optserve.data.ingestion import load
 from optserve.predicting import blocks, files
 from optserve.spreadsheets import inert
@@ -79,6 +81,41 @@ def test_every_form_of_the_rows_and_the_exported_model_predict_alike(name, tmp_p
         for part, array in expected.arrays.items():
             assert other.arrays[part].tolist() == alike(array.tolist())
     assert model.predict(rows[5]).predictions == pytest.approx(expected.predictions[5:6])
+
+
+@pytest.mark.parametrize("name", ["poisson", "softmax"])
+def test_many_rows_are_encoded_as_few_are(name, monkeypatch):
+    encoder, dataset = (
+        predictor(name).encoder,
+        load(pa.Table.from_pylist([*new_rows(), new_rows()[5] | {"age": 0}])),
+    )
+    few = encoder.design(dataset)
+    monkeypatch.setattr(direct, "FEWEST_ROWS", 1)
+
+    many = encoder.design(dataset)
+
+    assert direct.applies(encoder.terms, dataset.cells(encoder.inputs, many.rows))
+    assert ((many.X != few.X).nnz, many.X.nnz, many.warnings) == (0, few.X.nnz, few.warnings)
+    assert many.counts == few.counts
+    with pytest.raises(InputError, match="'Atlantis' in row 0"):
+        encoder.design(dataset, unseen="refuse")
+
+
+def test_rows_may_be_given_as_pandas_gives_them():
+    frame = pd.DataFrame([[1, 1, 2], [2, 0, 3], [3, 1, 5], [4, 1, 9]])
+    fit = optserve.fit(frame, target=2, loss="squared", validation=frame[[2, 1, 0]])
+    expected = fit.predict(frame).predictions
+    assert fit.validation["loss"] == pytest.approx(fit.objective)
+    assert fit.predict(frame.to_dict("records")).predictions == pytest.approx(expected)
+    assert fit.predict(frame.iloc[2]).predictions == pytest.approx(expected[2:3])
+    assert fit.predict({0: [3, 4], 1: 1}).predictions == pytest.approx(expected[2:])
+
+
+def test_a_column_that_a_formula_takes_as_levels_is_not_in_its_dot():
+    fit = optserve.fit(
+        {"x": [1, 2, 3, 4], "k": [1, 1, 2, 2], "y": [2, 3, 5, 9]}, formula="y ~ . + C(k)", loss="squared"
+    )
+    assert fit.features == ["x", "k=2"]
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

@@ -273,7 +273,9 @@ def _terms(claims: "_Claims", roles: Roles, table: Table, names: list[str]) -> t
         terms: Asked = tuple((Piece(name, name),) for name in names)
         unasked = names
     else:
-        terms, named = (formulas.parse(roles.formula, others).terms for others in (tuple(names), ()))
+        named = formulas.parse(roles.formula).terms
+        as_levels = {term[0].name for term in named if len(term) == 1 and term[0].function == "C"}
+        terms = formulas.parse(roles.formula, tuple(name for name in names if name not in as_levels)).terms
         for name in _columns(terms):
             position = claims.find("formula", name)
             if (role := claims.taken.get(position)) in ("target", "exclude"):

@@ -22,7 +22,7 @@ def designs(encoder: Encoder, given: Any, outputs: int, unseen: Unseen) -> Itera
     """`outputs` is about how many numbers the model makes of a row."""
     if isinstance(given, np.ndarray) or sparse.issparse(given):
         yield _positional(encoder, given, unseen)
-    elif isinstance(given, Mapping):
+    elif isinstance(given, Mapping) or (hasattr(given, "items") and given.ndim == 1):  # Or a row of pandas.
         yield encoder.encode(_columns(given), unseen)
     elif isinstance(given, Sequence) and not isinstance(given, str):
         yield from _listed(encoder, given, outputs, unseen)
@@ -49,10 +49,13 @@ def _needed(encoder: Encoder, given: Any) -> Any:
 
 
 def _columns(given: Mapping[Any, Any]) -> dict[str, Any]:
-    """A mapping of single values is one row."""
-    if all(np.ndim(values) == 0 for values in given.values()):
-        return {str(name): [value] for name, value in given.items()}
-    return {str(name): values for name, values in given.items()}
+    """A single value stands for the same in every row."""
+    columns = {str(name): values for name, values in given.items()}
+    lengths = {
+        name: len(each) for name, each in columns.items() if np.iterable(each) and not np.isscalar(each)
+    }
+    count = max(lengths.values(), default=1)
+    return {name: values if name in lengths else [values] * count for name, values in columns.items()}
 
 
 def _listed(encoder: Encoder, rows: Sequence[Any], outputs: int, unseen: Unseen) -> Iterator[Design]:
@@ -62,10 +65,11 @@ def _listed(encoder: Encoder, rows: Sequence[Any], outputs: int, unseen: Unseen)
         yield _positional(encoder, rows, unseen)
     elif isinstance(encoder, TableEncoder):
         # Only the keys that are needed, so that the rest of a wide row costs nothing.
-        needed = {*encoder.inputs, encoder.offset, encoder.exposure} & {key for row in rows for key in row}
+        wanted = {*encoder.inputs, encoder.offset, encoder.exposure}
+        needed = [key for key in set().union(*rows) if str(key) in wanted]
         if len(needed) * len(rows) > 8 * BLOCK_CELLS:
             raise InputError(f"{len(rows):,} rows are too many to list; give them as a file", field="rows")
-        yield encoder.encode({name: [row.get(name) for row in rows] for name in needed}, unseen, len(rows))
+        yield encoder.encode({str(key): [row.get(key) for row in rows] for key in needed}, unseen, len(rows))
     else:
         for first in range(0, len(rows), _SPARSE_BLOCK_ROWS):
             block = rows[first : first + _SPARSE_BLOCK_ROWS]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from optserve import spec, threads
 from optserve.arrays import Array
 from optserve.data.design import Design, Matrix, Rows, logged
-from optserve.data.encoding import sql
+from optserve.data.encoding import direct, sql
 from optserve.data.encoding.cells import Cells, column_sums
 from optserve.data.encoding.counts import Counts
 from optserve.data.encoding.factors import KINDS, UNSEEN, Categorical, Factor, Levels, label
@@ -209,6 +209,10 @@ class TableEncoder(Encoder):
             counts = Counts(len(cells))
             return self._filled(cells, counts.filled), counts
         _check_entries(len(cells) * slots)
+        if self._categorical and direct.applies(self.terms, cells):
+            X, counts = direct.matrix(self.terms, cells, self.reading.means)
+            if not (refuse and counts.unseen):  # Otherwise the slower way finds the row to name.
+                return X, counts
         data, indices = np.empty((len(cells), slots)), np.empty((len(cells), slots), np.int32)
         step = max(_LEAST_ROWS, _CACHED_CELLS // max(slots, 1))
 
