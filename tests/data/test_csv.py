@@ -107,6 +107,18 @@ def test_amounts_are_text_only_with_a_warning(cell: str) -> None:
     assert "save them as plain numbers" in description.warnings[0]
 
 
+def test_a_bar_inside_every_row_is_not_the_separator() -> None:
+    assert cells(stored("47.05,1|2\n-15.6,a|b\n2.5,c|d\n"))["0"] == [47.05, -15.6, 2.5]
+
+
+@pytest.mark.parametrize("word", ["None", "-"])
+def test_one_word_for_every_gap_does_not_turn_numbers_into_categories(word: str) -> None:
+    text = "x,y\n" + "".join(f"{row / 2},1\n{word},2\n" for row in range(40))
+    assert refusal(text).startswith(f"line 3, column 'x': {word!r} is not a finite number")
+    assert stored(text, missing_values=[word]).description.table[0].missing == 40
+    assert stored("x,y\n" + f"1,1\n2,1\n{word},2\n" * 40).levels(0) == ["1", "2", word]
+
+
 def test_a_space_between_thousands_needs_no_option() -> None:
     assert cells(stored("x;y\n77\xa0516;1\n30;2\n"))["x"] == [77516, 30]
 
@@ -213,7 +225,7 @@ def test_a_wide_table() -> None:
 @settings(SEEDED, max_examples=60)
 @given(
     st.lists(
-        st.tuples(st.floats(-1e9, 1e9), st.from_regex(r"[p-zé][p-z ,;|\t\"\n#]{0,8}[p-z]", fullmatch=True)),
+        st.tuples(st.floats(-1e9, 1e9), st.text('pé ,;|\t"\n#', max_size=8).map("p{}q".format)),
         min_size=2,
         max_size=6,
     ),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from optserve.data.csv_notation import is_number, is_word, number_marks, plain
+from optserve.data.csv_notation import is_number, is_number_with_comma, is_word, number_marks, plain
 from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
@@ -236,7 +236,7 @@ def _explains_commas(rows: list[Record], by_commas: list[Record]) -> bool:
     length, count = _commonest_length(rows)
     cells = (cell for row in rows[-SAMPLE_ROWS:] for cell in row.cells[:100])
     is_as_even = length > 1 and count >= _commonest_length(by_commas)[1]
-    return is_as_even and any("," in cell and is_number(cell) for cell in cells)
+    return is_as_even and any(map(is_number_with_comma, cells))
 
 
 def _width(rows: list[Record], later: list[list[str]]) -> int:

@@ -29,6 +29,10 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def is_number_with_comma(cell: str) -> bool:
+    return "," in cell and bool(_DECIMAL_LINE[","].match(f"\n{cell}\n") or _GROUPED.fullmatch(cell))
+
+
 def is_word(cell: str) -> bool:
     return bool(cell) and cell.lower() not in MISSING_WORDS and not is_number(cell)
 

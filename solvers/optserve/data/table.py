@@ -28,6 +28,8 @@ Type = Literal["number", "text", "dropped"]
 # Among numbers, up to this many words, or this share of the cells, are slips. More make a text column.
 STRAY_WORDS = 10
 STRAY_SHARE = 0.05
+# So is one word, however often it comes, among more distinct numbers than a list of categories would have.
+STRAY_LEVELS = 25
 
 # In fewer rows, the last may be the sum of the others by chance, so it must also be called a total.
 LEAST_SUMMED_ROWS = 8
@@ -189,10 +191,18 @@ class _Table:
                 field="max_rows",
             )
 
+    def _has_one_stray_word(self, position: int) -> bool:
+        counts, found = self._tally.counts[:, position], self._levels[position]
+        word = self._tally.first(position, WORD)
+        is_free = self._names[position] not in self._chosen and position not in self._part.declared
+        if not (word and is_free and found.count > STRAY_LEVELS and not counts[LONG]):
+            return False
+        return bool(found.commonest().get(word.text) == counts[WORD])
+
     def refuse_bad_cells(self) -> None:
         faults = []
         for at in self._kept:
-            if self._types[at] == "number":
+            if self._types[at] == "number" or self._has_one_stray_word(at):
                 is_mixed = self._names[at] not in self._chosen and self._tally.counts[:TRUTH, at].any()
                 if cell := self._tally.first(at, INFINITE, WORD, TRUTH if is_mixed else WORD):
                     faults.append((cell.row, at, cell))
