@@ -12,6 +12,9 @@ import typer
 from optserve_cli import commands, terminal
 from optserve_cli.commands import Home
 
+# httpx loads a command line of its own if it can, which takes a fifth of the time of one of ours.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,

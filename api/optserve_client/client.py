@@ -19,6 +19,7 @@ from optserve_client.replies import Reply, Resource, pages
 R = TypeVar("R", bound=Resource)
 
 _ROW_ROLES = ("target", "weights", "offset", "exposure")
+_OF_AN_ESTIMATOR = ("coef_", "intercept_", "classes_", "feature_names_in_")
 
 
 class Client:
@@ -114,7 +115,12 @@ class Client:
     def grade(
         self, data: Any, y: Any = None, *, solution: Any, read: Mapping[str, Any] | None = None, **fields: Any
     ) -> Grade:
-        """The objective and proven gap of any tool's solution: {"coefficients": ..., "intercept": ...}."""
+        """The objective and proven gap of any tool's solution: {"coefficients": ..., "intercept": ...}.
+
+        It may also be a fitted scikit-learn estimator, or a series or a dict of coefficients by name.
+        """
+        if hasattr(solution, "coef_"):
+            solution = {name: getattr(solution, name) for name in _OF_AN_ESTIMATOR if hasattr(solution, name)}
         return self._create(Grade, data, y, read, None, {**fields, "solution": solution}).wait()
 
     def submit_batch(
@@ -198,7 +204,7 @@ class Client:
                 fields["validation"] = self._upload_like(dataset, held, key and f"{key}/validation")
         for name, none in (("lower", -math.inf), ("upper", math.inf)):
             if name in fields:
-                fields[name] = _with_nulls(fields[name], none)
+                fields[name] = _with_nulls(_plain(fields[name]), none)
         if isinstance(fields.get("start"), Job):
             fields["start"] = {"job": fields["start"].id}
         return self.form(route).fill(_plain(fields))
@@ -229,7 +235,9 @@ def _with_nulls(bounds: Any, none: float) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """With each resource as its id, and each other reply as its JSON."""
+    """With each resource as its id, each other reply as its JSON, and a series with names by name."""
+    if hasattr(value, "iloc") and value.ndim == 1 and all(isinstance(name, str) for name in value.index):
+        return value.to_dict()
     if isinstance(value, Reply):
         return value.id if isinstance(value, Resource) else value.json
     if isinstance(value, list | tuple):

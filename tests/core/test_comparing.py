@@ -73,6 +73,24 @@ def test_an_exact_fit_does_not_plunge_to_zero():
     assert "<svg" in found.to_svg(log_x=True, by="iterations")
 
 
+def test_curves_at_the_ends_of_the_floats_can_be_plotted():
+    X = np.eye(3)
+    nothing = optserve.compare(X, np.zeros(3), loss="squared", solvers=["gd"])
+    blown = optserve.compare(X, [1, 2, 4], loss="squared", solvers=["gd"])
+    blown.curves[0].objective[0] = blown.curves[0].suboptimality[0] = blown.curves[0].gap[0] = 1.7e308
+    for comparison in (nothing, blown):
+        assert all("<svg" in comparison.to_svg(y=y) for y in ("suboptimality", "objective"))
+
+
+def test_a_table_is_compared_and_graded_as_it_is_fitted(tmp_path):
+    (file := tmp_path / "t.csv").write_text("x,g,y\n1,a,2\n,b,3\n3,a,5\n4,b,9\n")
+    problem = {"loss": "squared", "target": "y", "l2": 0.1}
+    fitted = optserve.fit(file, **problem)
+
+    assert optserve.compare(file, solvers=["gd"], **problem).lower_bound == pytest.approx(fitted.objective)
+    assert optserve.grade(file, solution=fitted, **problem).objective == pytest.approx(fitted.objective)
+
+
 def test_costs_are_those_of_the_first_iterate_to_reach_each_accuracy():
     found = optserve.compare(**FIT_A, solvers=[Descent(0.01)], tolerance=1e-4)
     metrics = optserve.solve(**FIT_A, method=Descent(0.01), tolerance=1e-4).metrics

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from select import select
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,18 @@ def test_an_infinite_bound_is_none(server: Client) -> None:
     job = server.solve(np.hstack([X, X]), Y, loss="squared", lower=-np.inf, upper=np.array([1, np.inf]))
 
     assert (job.problem["lower"], job.problem["upper"]) == (None, [1, None])
+
+
+def test_a_series_goes_by_name_and_an_estimator_is_graded(server: Client) -> None:
+    frame, fit = pd.DataFrame(COLUMNS | {"z": [0, 1, 0, 0]}), FIT_B | {"intercept": False}
+    estimator = SimpleNamespace(
+        coef_=np.array([0, 2]), intercept_=0.0, feature_names_in_=np.array(["z", "x"])
+    )
+
+    for solution in (pd.Series({"z": 0, "x": 2}), estimator):
+        assert server.grade(frame, solution=solution, **fit).result.objective == pytest.approx(0.375)
+    bounded = server.solve(frame, upper=pd.Series({"z": np.inf, "x": 1}), **fit)
+    assert bounded.solution().coefficients == pytest.approx([1, 1], abs=1e-2)
 
 
 def test_predictions_are_the_same_however_the_rows_are_given(server: Client) -> None:

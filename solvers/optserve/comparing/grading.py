@@ -12,6 +12,7 @@ from optserve.arrays import Array
 from optserve.comparing import given, reference
 from optserve.comparing.given import Solution
 from optserve.comparing.optimum import Optimum
+from optserve.comparing.sources import as_matrix
 from optserve.errors import InputError
 from optserve.features import Features
 from optserve.models.base import Model
@@ -82,6 +83,7 @@ def grade(
     is_value = not isinstance(keywords.get("intercept", True), bool | np.bool_)
     with given.checking():
         point = given.shaped(solution, keywords.pop("intercept") if is_value else None)
+        keywords = as_matrix(keywords)
         if callable(X):  # A function's variables are known only from a start.
             keywords["start"] = point
         found = _valued(kind, point, keywords)

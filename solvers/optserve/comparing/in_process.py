@@ -10,6 +10,7 @@ from optserve.comparing.comparison import Case, Comparison
 from optserve.comparing.lineup import Contender
 from optserve.comparing.optimum import Optimum, Summary
 from optserve.comparing.runs import Curve, Entrant, Run, Yardstick
+from optserve.comparing.sources import as_matrix
 from optserve.comparing.timing import timed_solve
 from optserve.comparing.traces import MemoryTrace
 from optserve.errors import InputError
@@ -49,14 +50,15 @@ def compare(
     Each of `solvers` is a method (a name, or a class or instance of your own), or a dict with `method`
     and any of its settings, `label`, `seed` or `seeds`, `start` and `threads`. `seeds` is how many to
     run each with, or a list. Further keywords are those of `solve`, and so is `X`, which may be a
-    problem of your own. A solver that raises an error is a failed run, unless all do.
+    problem of your own, or a file or a table as for `fit`. A solver that raises an error is a failed run,
+    unless all do.
 
     For a performance profile, give `datasets` instead of X and y: by name, each is (X, y), or a dict
     with X, y and keywords of its own.
     """
     for name in keywords.keys() & _NOT_SHARED.keys():
         raise InputError(f"compare takes no {name}; {_NOT_SHARED[name]}", field=name)
-    problems = {name: keywords | own for name, own in _named(X, y, datasets).items()}
+    problems = {name: as_matrix(keywords | own) for name, own in _named(X, y, datasets).items()}
     contenders = lineup.contenders(solvers, seeds, len(problems))
     tolerances = [_default_tolerance(contender) for contender in contenders]
     limits = {item.name: keywords[item.name] for item in fields(Stop) if item.name in keywords}

@@ -26,6 +26,7 @@ _FAINT: dict[str, Any] = {"alpha": 0.4, "linewidth": 0.7, "markersize": 2.5}
 
 _INCHES = 4.8, 3.2
 _WIDE = 30  # A range of more than this factor gets a logarithmic axis.
+_FARTHEST = 1e100  # Matplotlib overflows as it looks for ticks beyond the ends of a wider axis.
 _LEGEND_WIDTH = 66  # In characters.
 _STYLE = {
     "svg.fonttype": "none",
@@ -122,7 +123,9 @@ def profile(found: Profile, words: Words) -> str:
 
 def _points(curve: Curve, x: str, y: str, log_x: bool) -> Any:
     points = np.array([getattr(curve, x), getattr(curve, y)], np.float64)
-    return points[:, np.isfinite(points[1]) & ((points[0] > 0) | (not log_x))]
+    points = points[:, np.isfinite(points[1]) & ((points[0] > 0) | (not log_x))]
+    size = np.abs(points[1]).clip(1 / _FARTHEST, _FARTHEST)
+    return np.array([points[0], np.sign(points[1]) * size])
 
 
 def look_of(at: int) -> dict[str, Any]:

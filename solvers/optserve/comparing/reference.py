@@ -6,6 +6,7 @@ from typing import Any
 from numpy.random import Generator
 
 from optserve.arrays import Array
+from optserve.errors import InputError
 from optserve.methods.base import Method, State, Stuck
 from optserve.models.base import Model
 from optserve.models.linear import LinearModel
@@ -35,7 +36,12 @@ def look(keywords: dict[str, Any]) -> tuple[Problem, Result]:
     """The problem that `solve` makes of these keywords, and what it says of the starting point."""
     seen: list[Problem] = []
     keywords = {**keywords, "max_iterations": 0}
-    result = solve(**keywords, method=_Stay(seen))
+    try:
+        result = solve(**keywords, method=_Stay(seen))
+    except InputError as error:
+        if error.field in keywords:
+            solve(**keywords)  # Refuses an unknown keyword too, without naming the stand-in for a method.
+        raise
     return seen[0], result
 
 
