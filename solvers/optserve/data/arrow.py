@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow as pa
 
 from optserve.data import arrow_cells, layout, sparse_lists, table
 from optserve.data.cells import Block, Notation, Part

@@ -32,7 +32,7 @@ _USUAL_ENCODINGS = [
 
 
 def _open_zstd(path: Path) -> Any:
-    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow as pa
 
     return pa.input_stream(path, compression="zstd")
 

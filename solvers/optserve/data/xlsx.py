@@ -11,8 +11,8 @@ from typing import Any
 
 import fastexcel
 import numpy as np
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.compute as pc  # type: ignore[import-untyped]
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from optserve.data import arrow_cells, layout, table
 from optserve.data.cell_kernels import EMPTY
