@@ -143,7 +143,7 @@ def test_sql_gives_the_same_numbers() -> None:
     encoder, database = gappy_encoder(), duckdb.connect()
     new, w = encoder.encode(new_rows()), rng.normal(size=len(encoder.features))
     database.register("t", pd.DataFrame(new_rows()))
-    expressions = [encoder.sql(w, 0.5), *map(encoder.feature_sql, range(len(w)))]
+    expressions = [encoder.sql(w, 0.5), *map(encoder.sql, np.eye(len(w)))]
     values = np.array(database.execute(f"SELECT {', '.join(expressions)} FROM t").fetchall())
-    assert_allclose(values[:, 1:], dense(new), rtol=1e-12, atol=1e-12)
+    assert_allclose(values[:, 1:], dense(new) + new.offset[:, None], rtol=1e-12, atol=1e-12)
     assert_allclose(values[:, 0], new.X @ w + 0.5 + new.offset, rtol=1e-12)

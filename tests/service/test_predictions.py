@@ -50,21 +50,28 @@ def export(client, job, **query):
     return reply
 
 
-def in_postgres(url, expression, rows):
+@pytest.fixture(scope="module")
+def warehouse(postgres):
+    """PostgreSQL, with the new rows in the table t."""
+    rows = new_rows()
     kinds = {str: "text", int: "integer", float: "double precision"}
     columns = ", ".join(f"{sql.name(name)} {kinds[type(value)]}" for name, value in rows[-1].items())
-    with psycopg.connect(url.replace("+psycopg", "")) as db:
+    with psycopg.connect(postgres.new_database()) as db:
         db.execute(f"CREATE TEMPORARY TABLE t ({columns})")
         with db.cursor().copy("COPY t FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(list(row.values()))
-        return [value for (value,) in db.execute(f"SELECT {expression} FROM t")]
+        yield db
+
+
+def in_postgres(db, expression):
+    return [value for (value,) in db.execute(f"SELECT {expression} FROM t")]
 
 
 @embedded_only
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_exports_give_the_server_s_predictions(client, training, postgres, name):
-    job, rows, url = client.submit(training, PROBLEMS[name]), new_rows(), postgres.new_database()
+def test_exports_give_the_server_s_predictions(client, training, warehouse, name):
+    job, rows = client.submit(training, PROBLEMS[name]), new_rows()
     answer = predict(client, job, rows=rows)
     wanted = [({}, answer["predictions"])]
     for at, label in enumerate(answer["classes"] if "probabilities" in answer else ()):
@@ -75,7 +82,7 @@ def test_exports_give_the_server_s_predictions(client, training, postgres, name)
     for query, expected in wanted:
         expression = export(client, job, format="sql", **query).text
         assert in_duckdb(expression, rows) == alike(expected)
-        assert in_postgres(url, expression, rows) == alike(expected)
+        assert in_postgres(warehouse, expression) == alike(expected)
     offline = Predictor.from_json(export(client, job).content).predict(rows)
     assert offline.predictions.tolist() == alike(answer["predictions"])
     assert (

@@ -96,13 +96,13 @@ def test_postgresql_computes_the_same_features(postgres: Postgres, conforming: s
     new, w = encoder.encode(rows), rng.normal(size=len(encoder.features))
     types = {"a": "text", ODD: "varchar", "k": "integer", "x": "numeric"}
     columns = ", ".join(f"{sql.name(name)} {types.get(name, 'float8')}" for name in rows)
-    expressions = [encoder.sql(w, 0.5), *map(encoder.feature_sql, range(len(w)))]
-    with psycopg.connect(postgres.new_database().replace("+psycopg", "")) as db:
+    expressions = [encoder.sql(w, 0.5), *map(encoder.sql, np.eye(len(w)))]
+    with psycopg.connect(postgres.new_database()) as db:
         db.execute(f"SET standard_conforming_strings = {conforming}")
         db.execute(f"CREATE TABLE t ({columns})")
         db.cursor().executemany(
             f"INSERT INTO t VALUES ({', '.join(['%s'] * len(rows))})", zip(*rows.values(), strict=True)
         )
         values = np.array(db.execute(f"SELECT {', '.join(expressions)} FROM t").fetchall())
-    assert_allclose(values[:, 1:], new.X.toarray(), rtol=1e-12, atol=1e-12)
+    assert_allclose(values[:, 1:], new.X.toarray() + new.offset[:, None], rtol=1e-12, atol=1e-12)
     assert_allclose(values[:, 0], new.X @ w + 0.5 + new.offset, rtol=1e-12)

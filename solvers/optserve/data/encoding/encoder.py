@@ -112,9 +112,6 @@ class Encoder(ABC):
         addends = self.addends(np.asarray(coefficients, np.float64))
         return sql.double(sql.total([sql.number(intercept), *addends, offset, exposure]))
 
-    def feature_sql(self, position: int) -> str:
-        return sql.double(sql.total(self.addends(np.eye(1, len(self.features), position)[0])))
-
     def to_json(self) -> dict[str, Any]:
         return {role: getattr(self, role) for role in ("target", "weights", "offset", "exposure")}
 
