@@ -61,7 +61,10 @@ class Bar:
 
     def follow(self, work: Job | Comparison | Batch) -> None:
         """Until it has ended."""
-        if isinstance(work, Job) and work.json.get("path") is None:
+        while isinstance(work, Job) and work.state == "queued":
+            self.show(work.json["waiting"] or work.state)
+            work.refresh(LOOK_SECONDS / 4)
+        if isinstance(work, Job) and work.json.get("path") is None and not work.ended:
             self._follow_gap(work)
         while not work.ended:
             self.show(*_runs(work) if isinstance(work, Comparison) else _fits(work))

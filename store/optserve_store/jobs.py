@@ -1,5 +1,6 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,6 +21,7 @@ from optserve_store import (
     salvage,
     starts,
     trace,
+    turns,
     webhooks,
 )
 from optserve_store import tags as tagging
@@ -32,6 +34,8 @@ from optserve_store.spec import SPEC_VERSION, JobSpec
 from optserve_store.starts import Start
 from optserve_store.store import Store
 from optserve_store.tables import State, jobs
+
+_SOON_SECONDS = 1.0  # Most jobs start sooner, and no time is spent on saying why they have not.
 
 
 @dataclass(frozen=True)
@@ -168,7 +172,11 @@ def get(store: Store, id: str) -> Job:
 
 
 def find(db: Connection, id: str) -> Job:
-    return _job(db, rows.find(db, jobs, id))
+    job = _job(db, rows.find(db, jobs, id))
+    is_late = job.state == State.QUEUED and time.time() - job.created_at > _SOON_SECONDS
+    if is_late and not job.waiting and not job.comparison_id:
+        return replace(job, waiting=turns.hindrance(db, job.pool, id))
+    return job
 
 
 def among(db: Connection, ids: Sequence[str]) -> list[Job]:

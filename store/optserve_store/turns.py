@@ -29,6 +29,13 @@ def nothing_runs() -> ColumnElement[bool]:
     return ~_running()
 
 
+def hindrance(db: Connection, pool: str, id: str) -> str | None:
+    """Why this job is still queued, if that is because of a comparison."""
+    ahead = select(jobs.c.comparison_id).filter_by(timed=True, pool=pool).where(jobs.c.id < id)
+    found = db.scalar(ahead.where(jobs.c.state.in_(UNFINISHED), is_due()).limit(1))
+    return found and f"behind {found}, whose timed runs share no cores"
+
+
 def must_wait(db: Connection, pool: str, is_timed: bool) -> bool:
     """For a pool that a timed run takes whole. With SQLite, every pool is on one machine."""
     same = {} if db.dialect.name == "sqlite" else {"pool": pool}

@@ -2,7 +2,7 @@
 
 from sqlalchemy import insert
 
-from optserve_store import leases, rows, tables
+from optserve_store import jobs, leases, rows, tables
 from optserve_store.database import Now
 from optserve_store.tables import State
 from optserve_worker.lines import Lines, is_timed_next
@@ -41,7 +41,7 @@ def test_brief_work_goes_first_and_the_rest_by_age_after_one_look(store):
     assert len(seen) == 1
 
 
-def test_a_timed_run_is_overtaken_only_while_what_it_found_running_holds_it_up(store):
+def test_a_timed_run_is_overtaken_only_while_what_it_found_running_holds_it_up(store, monkeypatch):
     lines = Lines(store, "cpu", TASKS)
     enqueue(store)
     first, second = timed_run(store), timed_run(store)
@@ -56,6 +56,8 @@ def test_a_timed_run_is_overtaken_only_while_what_it_found_running_holds_it_up(s
         grade = add(store, tables.grades)
         assert take(lines).lease.id == grade
     end(store, overtaking)
+    monkeypatch.setattr(jobs, "_SOON_SECONDS", -1)
+    assert "cmp_1" in jobs.get(store, later[2]).waiting
 
     for id in (first, second):
         waiting = lines.waiting()

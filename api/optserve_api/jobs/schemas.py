@@ -74,7 +74,7 @@ class JobReply(BaseModel):
     relatedness: bool = False
     labels: dict[str, str] = {}
     waiting: str | None = Field(
-        description="While it asks for more nodes than the cluster has, this says so."
+        description="Why it is queued, if the cluster has too few nodes or it is behind a comparison."
     )
     comparison: str | None = Field(None, description="The comparison that made it.")
     created_at: Moment

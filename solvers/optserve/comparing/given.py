@@ -129,7 +129,7 @@ def _intercept(given: Solution, shape: tuple[int, ...], fitted: bool) -> Array:
 
 def _places(names: Sequence[Any], features: Features) -> NDArray[np.intp]:
     places = features.locate(list(map(str, names)))
-    for at in np.flatnonzero(places < 0):
+    for at in np.flatnonzero(places < 0).tolist():
         advice = suggestion(str(names[at]), features[:50]) + ", ..." * (len(features) > 50)
         raise InputError(
             f"the solution's {str(names[at])!r:.80} is not a feature; {advice}", field="solution"

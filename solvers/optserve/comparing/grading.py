@@ -116,7 +116,7 @@ def check_point(
         given.center(point, {"center": features}, features)
     if model.name in ("enclosing_ball", "mlp"):
         return
-    names, shape = point.get("features"), np.shape(point.get("coefficients"))
+    names, shape = point.get("features"), np.shape(point.get("coefficients", 0.0))
     outputs = (classes or (shape or (0,))[0],) if model.target == "classes" else ()
     width = len(features) if features is not None else len(names) if names else (shape or (0,))[-1]
     own = {} if isinstance(model, LinearModel) else point  # The solutions of those kinds have more fields.
