@@ -32,6 +32,7 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     loss: str
     server: str | bool | None
     options: dict[str, Any] | None
+    result_: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -78,14 +78,14 @@ def check(store: Store, spec: PredictionSpec) -> Ready | None:
         return None
     if unknown := set(spec.keep) - {column["name"] for column in dataset.description["table"]}:
         raise InputError(f"the dataset has no named column {listing(sorted(unknown))}", field="keep")
-    return predictor and Ready(predictor, dataset.arrays)
+    return None if predictor is None else Ready(predictor, dataset.arrays)
 
 
 def submit(store: Store, spec: PredictionSpec, idempotency_key: str | None) -> Prediction:
     once = Idempotency.of(idempotency_key, spec.model_dump())
     if (row := rows.replay(store.database, predictions, once)) is None:
         check(store, spec)
-        values = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
+        values: dict[str, Any] = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
         row = rows.create(store.database, predictions, once, id=rows.new_id("pred"), **values)
         store.broker.wake(row["pool"])
     return Prediction(**row)

@@ -52,7 +52,9 @@ def _columns(given: Mapping[Any, Any]) -> dict[str, Any]:
     """A single value stands for the same in every row."""
     columns = {str(name): values for name, values in given.items()}
     lengths = {
-        name: len(each) for name, each in columns.items() if np.iterable(each) and not np.isscalar(each)
+        name: len(each)
+        for name, each in columns.items()
+        if hasattr(each, "__len__") and not np.isscalar(each)
     }
     count = max(lengths.values(), default=1)
     return {name: values if name in lengths else [values] * count for name, values in columns.items()}
@@ -85,15 +87,16 @@ def _positional(encoder: Encoder, given: Any, unseen: Unseen) -> Design:
     """Values in the order of the columns that the model reads, with any offset and exposure last."""
     roles = [name for name in (encoder.offset, encoder.exposure) if name is not None]
     width, by_name = len(encoder.inputs) + len(roles), isinstance(encoder, TableEncoder) or roles
-    X = sparse.csr_array(given) if sparse.issparse(given) else given
+    is_sparse = bool(sparse.issparse(given))
+    X: Any = sparse.csr_array(given) if is_sparse else given
     if isinstance(X, Sequence):
         X = np.array(X, object) if by_name else numbers(X, "rows", "rows")
     if X.ndim != 2 or X.shape[1] != width:
         order = listing([*encoder.inputs[:13], *roles]) if width < 14 else f"{width:,} columns"
         raise InputError(f"each row must be {{name: value}}, or hold in order: {order}", field="rows")
     if by_name:
-        X = X.toarray() if sparse.issparse(X) else X
+        X = X.toarray() if is_sparse else X
         return encoder.encode(dict(zip([*encoder.inputs, *roles], X.T, strict=True)), unseen)
-    if not np.isfinite(X.data if sparse.issparse(X) else (X := numbers(X, "rows", "rows"))).all():
+    if not np.isfinite(X.data if is_sparse else (X := numbers(X, "rows", "rows"))).all():
         raise InputError("rows must hold finite numbers", field="rows")
     return Design(X, None, None, None, encoder, Counts(X.shape[0]), [], range(X.shape[0]))

@@ -10,7 +10,7 @@ from scipy import special
 from optserve.arrays import Array
 from optserve.losses.base import Loss
 
-MEANS = {"identity": np.asarray, "log": np.exp, "logit": special.expit}
+MEANS: Mapping[str, Any] = {"identity": np.asarray, "log": np.exp, "logit": special.expit}
 
 
 def linear(loss: Loss, solution: Mapping[str, Any], X: Any, offset: Array | None) -> dict[str, Any]:
@@ -30,4 +30,4 @@ def linear(loss: Loss, solution: Mapping[str, Any], X: Any, offset: Array | None
 
 def labels(classes: Sequence[Any], chosen: NDArray[np.integer]) -> NDArray[Any]:
     """Text stays in objects, since fixed-width strings would be as wide as the longest in every row."""
-    return np.array(classes, object if isinstance(classes[0], str) else None)[chosen]
+    return np.array(classes, object if isinstance(classes[0], str) else None).take(chosen)

@@ -58,7 +58,7 @@ def for_matrix(model: Model, solution: Mapping[str, Any], X: Any, offset: Any = 
     offset = None if offset is None else vectors.numeric(offset, X.shape[0], "offset", Names())
     if "coefficients" in solution and (width := np.shape(solution["coefficients"])[-1]) != X.shape[1]:
         raise InputError(f"X must have {width} columns, but has {X.shape[1]}", field="X")
-    if not np.isfinite(X.data if sparse.issparse(X) else X).all():
+    if not np.isfinite(X if isinstance(X, np.ndarray) else X.data).all():
         raise InputError("X must be finite", field="X")
     return Predictions(Counts(X.shape[0]), solution.get("classes"), **model.predict(solution, X, offset))
 

@@ -30,24 +30,24 @@ def applies(terms: Sequence[Term], cells: Cells) -> bool:
 
 
 def matrix(terms: Sequence[Term], cells: Cells, means: Mapping[str, float]) -> tuple[Matrix, Counts]:
-    """Each term has a table of features: for each stored level, or for any number, and lastly for a gap."""
+    """Each term has a table: a number's one feature, or that of each stored level and lastly of a gap."""
     *starts, width = accumulate((term.width for term in terms), initial=0)
     columns, tables, codes = [term.columns[0] for term in terms], [], {}
     for term, name, start in zip(terms, columns, starts, strict=True):
-        places = np.zeros(2, np.intp)
+        places = np.zeros(1, np.intp)
         if isinstance(factor := term.factors[0], Levels):
             codes[name] = np.array([factor.code(cell, cells.gaps) for cell in (*cells.levels[name], None)])
             places = term.places([codes[name]])
         tables.append(np.where(places < 0, -1, start + places))
-    bounds = np.cumsum([0, *map(len, tables)])
+    bounds = np.cumsum([0, *map(len, tables)], dtype=np.uint64)
     fills = np.array([means[term.plain] if term.plain is not None else np.nan for term in terms])
-    stored = np.array([cells.places[name] for name in columns])
+    stored = np.array([cells.places[name] for name in columns], np.uint64)
     data, indices = np.empty(len(cells) * len(terms)), np.empty(len(cells) * len(terms), np.int32)
     values = frozen(np.ascontiguousarray(cells.values))
     indptr, tallies = _encode(values, stored, fills, bounds, np.concatenate(tables), data, indices)
 
     counts = Counts(len(cells))
-    for term, name, tally in zip(terms, columns, np.split(tallies, bounds[1:-1]), strict=True):
+    for term, name, tally in zip(terms, columns, np.split(tallies, bounds[1:-1].tolist()), strict=True):
         found = [(counts.filled, tally[-1])]
         if isinstance(factor := term.factors[0], Levels):
             unseen = codes[name] == UNSEEN
@@ -69,17 +69,21 @@ def _encode(
     data: Array,
     indices: NDArray[np.int32],
 ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-    """The rows' starts, and how often each entry of the tables was used. A text column's fill is NaN."""
-    indptr, tallies, count = np.zeros(len(values) + 1, np.int32), np.zeros(len(features), np.int64), 0
+    """The rows' starts, and a count of each level and of each number's gaps. A text column's fill is NaN."""
+    indptr, tallies = np.zeros(len(values) + 1, np.int32), np.zeros(len(features), np.int64)
+    count = np.uint64(0)  # Unsigned positions are spared the check for negative ones.
     for i in range(len(values)):
+        row = values[i]
         for term in range(len(columns)):
-            x, is_text = values[i, columns[term]], np.isnan(fills[term])
-            if np.isnan(x):
-                entry, x = bounds[term + 1] - 1, fills[term]
-            else:
-                entry = bounds[term] + (int(x) if is_text else 0)
-            tallies[entry] += 1
-            data[count], indices[count] = 1.0 if is_text else x, features[entry]
-            count += (features[entry] >= 0) & (is_text | (x != 0))
+            x, entry = row[columns[term]], bounds[term]
+            if np.isnan(fills[term]):
+                entry = bounds[term + 1] - np.uint64(1) if np.isnan(x) else entry + np.uint32(x)
+                tallies[entry] += 1
+                x = 1.0
+            elif np.isnan(x):
+                tallies[entry] += 1
+                x = fills[term]
+            data[count], indices[count] = x, features[entry]
+            count += np.uint64((features[entry] >= 0) & (x != 0))
         indptr[i + 1] = count
     return indptr, tallies
