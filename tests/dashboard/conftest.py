@@ -42,8 +42,16 @@ def refusals() -> set[int]:
     return set()
 
 
+@pytest.fixture(scope="package")
+def tab(browser: Browser, stack: Stack) -> Page:
+    """One for every test, so that Chromium compiles Plotly once."""
+    tab = browser.new_page(base_url=str(stack.client.base_url), reduced_motion="reduce")
+    tab.set_default_timeout(PATIENCE_SECONDS * 1000)
+    return tab
+
+
 @pytest.fixture
-def stranger(browser: Browser, stack: Stack, refusals: set[int]) -> Iterator[Page]:
+def stranger(tab: Page, stack: Stack, refusals: set[int]) -> Iterator[Page]:
     """A page that is not signed in. It may log no error, open no alert, and call no other host."""
     url, faults = str(stack.client.base_url), []
 
@@ -51,22 +59,27 @@ def stranger(browser: Browser, stack: Stack, refusals: set[int]) -> Iterator[Pag
         if message.type == "error" and "responded with a status of" not in message.text:
             faults.append(message.text)
 
-    with browser.new_context(base_url=url, reduced_motion="reduce") as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.on("console", logged)
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("response", lambda reply: reply.status >= 400 and refusals.add(reply.status))
-        page.on(
-            "request", lambda sent: sent.url.removeprefix("blob:").startswith(url) or faults.append(sent.url)
-        )
-        yield page
+    listeners = {
+        "console": logged,
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: faults.append(dialog),
+        "response": lambda reply: reply.status >= 400 and refusals.add(reply.status),
+        "request": lambda sent: sent.url.removeprefix("blob:").startswith(url) or faults.append(sent.url),
+    }
+    tab.goto("/static/icon.svg")  # Of the dashboard's origin, and idle.
+    tab.evaluate("localStorage.clear()")
+    tab.unroute_all()
+    tab.set_viewport_size({"width": 1000, "height": 600})
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert (faults, refusals) == ([], set())
 
 
 @pytest.fixture
 def page(stranger: Page, store: Store) -> Page:
     """The same, signed in."""
-    stranger.add_init_script(f"localStorage.setItem('optserve-session', '{sessions.begin(store, KEY)}')")
+    stranger.evaluate("token => localStorage.setItem('optserve-session', token)", sessions.begin(store, KEY))
     return stranger

@@ -57,6 +57,23 @@ def assert_fits_a_phone(page: Page) -> None:
     page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
+def run_code(page: Page, stack: Stack, section: str) -> list[Json]:
+    """What the form's curl and then its Python each made."""
+    code = page.get_by_role("region", name="The request as code")
+    subprocess.run(
+        code.text_content(), shell=True, check=True, capture_output=True, env=os.environ | {"no_proxy": "*"}
+    )
+    page.get_by_role("radio", name="Python").check()
+    exec(code.text_content(), {})
+    return stack.client.call("GET", f"/v1/{section}", params={"limit": 2})["items"]
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_terminal(monkeypatch, tmp_path: Path) -> None:
+    monkeypatch.setenv("OPTSERVE_API_KEY", KEY)
+    monkeypatch.chdir(tmp_path)
+
+
 def test_from_sign_in_to_a_proven_answer(stranger: Page, refusals: set[int]) -> None:
     page, fetched = stranger, []
     page.on("request", lambda request: fetched.append(request.url))
@@ -203,9 +220,7 @@ def test_the_list_filters_jobs_and_compares_those_ticked(page: Page, stack: Stac
     expect(page.get_by_text("fista ranks first.")).to_be_visible()
 
 
-def test_the_code_that_a_form_shows_makes_the_same_job(
-    page: Page, stack: Stack, dataset: Json, monkeypatch
-) -> None:
+def test_the_code_that_a_form_shows_makes_the_same_job(page: Page, stack: Stack, dataset: Json) -> None:
     page.goto(f"/jobs/new?dataset={dataset['id']}")
     page.get_by_label("Method", exact=True).select_option("fista")
     page.get_by_text("Settings of fista").click()
@@ -213,18 +228,47 @@ def test_the_code_that_a_form_shows_makes_the_same_job(
     page.get_by_text("Roles of columns").click()
     page.locator("[data-field='problem.features']").click()
     page.get_by_label(FEATURE, exact=True).check()
-    monkeypatch.setenv("OPTSERVE_API_KEY", KEY)
-
-    code = page.get_by_role("region", name="The request as code")
-    subprocess.run(
-        code.text_content(), shell=True, check=True, capture_output=True, env=os.environ | {"no_proxy": "*"}
-    )
-    page.get_by_role("radio", name="Python").check()
-    exec(code.text_content(), {})
-
-    made = stack.client.call("GET", "/v1/jobs", params={"limit": 2})["items"]
+    made = run_code(page, stack, "jobs")
     found = [(job["problem"]["target"], job["problem"]["features"], job["solver"]["restart"]) for job in made]
     assert found == [(TARGET, [FEATURE], False)] * 2
+
+
+def test_a_copy_of_a_comparison_is_the_same_request(page: Page, stack: Stack, dataset: Json) -> None:
+    body = {
+        "datasets": [dataset["id"], {"dataset": dataset["id"], "label": "strong", "problem": {"l2": 9}}],
+        "problem": {"loss": "squared", "target": TARGET},
+        "solvers": [{"method": "gd", "label": "gd, mine"}],
+        "seeds": [3],
+    }
+    first = stack.client.post("/v1/comparisons", json=body).json()
+    page.goto(f"/comparisons/new?comparison={first['id']}")
+
+    def request(id: str) -> list:
+        made = stack.client.call("GET", f"/v1/comparisons/{id}")
+        runs = [(run["label"], run["dataset"], run["seed"]) for run in made["runs"]]
+        return [runs, [case["problem"] for case in made["datasets"]]]
+
+    copies = [made["id"] for made in run_code(page, stack, "comparisons")]
+    assert first["id"] not in copies
+    assert [request(id) for id in copies] == [request(first["id"])] * 2
+
+
+def test_the_guesses_of_a_form_follow_the_choices(page: Page, stack: Stack) -> None:
+    labelled = stack.client.upload("1 1:1\n-1 2:1\n1 1:2\n-1 1:1\n1 2:3\n", name="labelled")
+    rows = [[f"c{at}" for at in range(400)], *([str(row % 2), *[str(row)] * 399] for row in range(4))]
+    wide = stack.client.upload("\n".join(map(",".join, rows)))
+    page.goto(f"/comparisons/new?dataset={wide['id']}")
+    code = card(page, "As code")
+    expect(code).to_contain_text('"squared"')
+    assert page.locator("option").count() < 400
+    page.get_by_label("Target", exact=True).fill("c0")
+    expect(code).to_contain_text('"logistic"')
+
+    page.get_by_label("Dataset", exact=True).select_option(label=labelled["name"])
+    expect(code).to_contain_text(re.compile(r'"logistic",\s+"l2": 0.2'))
+    page.get_by_label("Kind").select_option(label="enclosing_ball")
+    expect(code).to_contain_text("frank-wolfe")
+    expect(code).not_to_contain_text("lbfgs")
 
 
 def test_the_form_offers_whatever_the_catalog_lists(page: Page, stack: Stack, dataset: Json) -> None:
@@ -284,6 +328,7 @@ def test_a_batch_names_the_groups_that_failed(page: Page, stack: Stack) -> None:
     page.goto(f"/batches/new?dataset={shops['id']}")
     page.get_by_label("Group by").select_option("shop")
     page.get_by_label("l2 penalty").fill("1")
+    assert [made["group_by"] for made in run_code(page, stack, "batches")] == ["shop"] * 2
     button(page, "Fit every group").click()
     expect(card(page, "Groups to look at").get_by_role("cell").first).to_have_text(FEATURE)
     with page.expect_download() as download:

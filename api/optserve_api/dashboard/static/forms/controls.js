@@ -1,8 +1,10 @@
 // An input for a value of any JSON schema. Each calls `set` with the value, or with undefined for the default.
 
-import { fill, h } from "../lib/dom.js";
+import { fill, h, uniqueId } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { select } from "../parts/controls.js";
+
+const MOST_LISTED = 300; // Of the columns, of which a table may have many thousands.
 
 /** The forms that a value may take, other than null. */
 export const options = (rule) =>
@@ -69,10 +71,34 @@ function choice(attributes, rule, values, value, set, unset) {
   return select(attributes, [...blank, ...choices], value === fixed ? undefined : value, set);
 }
 
-/** Boxes to tick, made when they are first shown, since a table may have many thousands of columns. */
+function matching(names, text) {
+  return names.filter((name) => String(name).toLowerCase().includes(text.toLowerCase())).slice(0, MOST_LISTED);
+}
+
+/** One of too many columns for a list: its name is typed, and completed. */
+function completed(attributes, columns, value, set) {
+  const list = h("datalist", { id: uniqueId() });
+  const offer = () => fill(list, ...matching(columns, input.value).map((name) => h("option", { value: name })));
+  function oninput() {
+    offer();
+    set(input.value || undefined);
+  }
+  const input = h("input.input", { ...attributes, list: list.id, value, placeholder: "none", onfocus: offer, oninput });
+  return h("div", input, list);
+}
+
+/** Boxes to tick, made when they are first shown. */
 function several(attributes, columns, value, set) {
   const chosen = new Set(value);
   const [summary, boxes] = [h("summary.input", attributes), h(".picks")];
+  const draw = () => fill(boxes, matching([...new Set([...columns, ...chosen])], search.value).map(box));
+  const search = h("input.input", {
+    type: "search",
+    "aria-label": "Find a column",
+    placeholder: `Find among ${format.count(columns.length)}`,
+    oninput: draw,
+    onkeydown: (event) => event.key === "Enter" && event.preventDefault(), // It would submit the form.
+  });
   const summarise = () => fill(summary, chosen.size ? [...chosen].join(", ") : "none chosen");
 
   function tick(name, on) {
@@ -89,12 +115,7 @@ function several(attributes, columns, value, set) {
       name,
     );
   summarise();
-  return h(
-    "details",
-    { ontoggle: () => boxes.firstChild || fill(boxes, [...new Set([...columns, ...chosen])].map(box)) },
-    summary,
-    boxes,
-  );
+  return h("details", { ontoggle: draw }, summary, columns.length > MOST_LISTED && search, boxes);
 }
 
 /** `columns` are the names of the dataset's, if it is a table. */
@@ -104,6 +125,7 @@ export function control(attributes, rule, value, set, columns = []) {
     return h("input", { ...attributes, type: "checkbox", checked: value ?? rule.default, onchange });
   }
   if (rule.choices) return select(attributes, rule.choices, value, set);
+  if (columns.length > MOST_LISTED && isColumn(rule)) return completed(attributes, columns, value, set);
   if (columns.length && isColumn(rule)) return choice(attributes, rule, columns, value, set, "none");
   if (columns.length && (isColumns(rule) || rule.ofColumns)) return several(attributes, columns, value, set);
   const listed = options(rule).map((option) =>

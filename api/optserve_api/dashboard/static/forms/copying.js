@@ -1,13 +1,15 @@
 // A form can begin from the request of an earlier job or comparison.
 
 import { get } from "../lib/api.js";
+import { learnNames, nameOf } from "../lib/datasets.js";
 import { omit, pick, sectionOf } from "./fields.js";
+
+const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 /** A copy without what is null or the default, such as a stored request has filled in. */
 export function stated(object, ...schemas) {
   const rules = Object.assign({}, ...schemas.map((schema) => schema?.properties));
-  const differs = ([name, value]) =>
-    name in rules && value !== null && JSON.stringify(value) !== JSON.stringify(rules[name].default ?? {});
+  const differs = ([name, value]) => name in rules && value !== null && !same(value, rules[name].default ?? {});
   return Object.fromEntries(Object.entries(object).filter(differs));
 }
 
@@ -21,14 +23,33 @@ function solverOf({ solver }, known) {
 
 /** A comparison's solvers, from the first job of each. */
 async function contenders({ labels, runs }, known) {
-  const contender = async (label) => {
+  const seedsOf = (label) => [...new Set(runs.filter((run) => run.label === label).map(({ seed }) => seed))];
+  const written = (seeds) =>
+    same(seeds, [0]) ? {} : { seeds: seeds.every((seed, at) => seed === at) ? seeds.length : seeds };
+  const shared = labels.every((label) => same(seedsOf(label), seedsOf(labels[0])));
+
+  async function contender(label) {
     const job = await get(`/v1/jobs/${runs.find((run) => run.label === label).job}`);
     const { seed, ...solver } = solverOf(job, known);
     const placed = job.pool !== "cpu" && { pool: job.pool, nodes: job.nodes, partition: job.partition };
-    return { ...solver, ...placed, ...(!label.startsWith(solver.method) && { label }) };
-  };
-  const seeds = new Set(runs.map(({ seed }) => seed)).size;
-  return { solvers: await Promise.all(labels.map(contender)), ...(seeds > 1 && { seeds }) };
+    // A label that lists settings was made by the server, and would be wrong once they are edited.
+    const made = label === solver.method || (label.startsWith(solver.method) && label.includes("="));
+    return { ...solver, ...placed, ...(!made && { label }), ...(!shared && written(seedsOf(label))) };
+  }
+  return { solvers: await Promise.all(labels.map(contender)), ...(shared && written(seedsOf(labels[0]))) };
+}
+
+/** A comparison's several datasets, each with what sets it apart from the first. */
+async function cases({ datasets, problem: first }) {
+  await learnNames(datasets.map(({ dataset }) => dataset));
+  return datasets.map(({ dataset, name, problem }) => {
+    const own = Object.entries(problem).filter(([field, value]) => !same(value, first[field]));
+    const apart = {
+      ...(name !== nameOf(dataset) && { label: name }),
+      ...(own.length > 0 && { problem: Object.fromEntries(own) }),
+    };
+    return Object.keys(apart).length ? { dataset, ...apart } : dataset;
+  });
 }
 
 /** The fields of `schema` that the `job` or `comparison` in the query had. */
@@ -39,12 +60,12 @@ export async function copied(query, known, schema) {
   const { properties } = schema;
   // A form that takes no path begins at the penalty that the path chose.
   const problem = { ...source.problem, ...(!properties.path && pick(source.result?.path ?? {}, ["l1", "l2"])) };
-  const one = (solver) => (properties.solvers ? { solvers: [solver] } : { solver });
   return {
     ...stated(source, { properties: omit(properties, ["webhook", "datasets", "accuracies"]) }),
     problem: stated(problem, sectionOf(properties.problem), known.kinds.get(problem.kind).fields),
     ...(source.path && properties.path && { path: stated(source.path, sectionOf(properties.path)) }),
     stop: stated(source.stop, sectionOf(properties.stop)),
-    ...(noun === "job" ? one(solverOf(source, known)) : await contenders(source, known)),
+    ...(noun === "job" ? { solver: solverOf(source, known) } : await contenders(source, known)),
+    ...(source.datasets?.length > 1 && { datasets: await cases(source) }),
   };
 }

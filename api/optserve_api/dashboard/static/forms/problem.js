@@ -6,26 +6,45 @@ import { namesColumns } from "./controls.js";
 import { fields, hasAny, keepOnly, omit, pick } from "./fields.js";
 
 const FIRST_SHOWN = 4; // Of a kind's own fields.
+const KERNEL_SETTINGS = { polynomial: ["degree", "constant"], gaussian: ["bandwidth"] };
 
-/** A first guess, which the form shows and the user changes. */
-export function guess({ state, table, vectors, classes }) {
-  if (state === "ready" && !table.length && !vectors.length) return { kind: "enclosing_ball" };
-  const last = table.at(-1);
-  const count = last ? (last.distinct ?? last.levels) : classes;
-  const loss = count === 2 ? "logistic" : last?.type === "text" ? "softmax" : "squared";
-  return { loss, ...(last && { target: last.name }) };
+function lossFor({ type, distinct, levels } = {}) {
+  return (distinct ?? levels) === 2 ? "logistic" : type === "text" ? "softmax" : "squared";
 }
 
-export function problemFields(known, schema, place) {
+/** A first guess, which the form shows and the user changes. */
+export function guess({ state, table, vectors, classes, rows }) {
+  if (table.length) return { loss: lossFor(table.at(-1)), target: table.at(-1).name };
+  if (state === "ready" && !vectors.length) return { kind: "enclosing_ball" };
+  // With no penalty, a rare column can often separate some rows, and then there is no minimum.
+  return classes === 2 ? { loss: "logistic", l2: Number((1 / rows).toPrecision(1)) } : { loss: "squared" };
+}
+
+/** `table` describes the dataset's columns. */
+export function problemFields(known, schema, place, table) {
   const element = h(".stack");
   const problem = place.object;
   const lossSettings = (name) => Object.keys(known.losses.get(name)?.settings.properties ?? {});
   const own = { ...place, changed };
 
+  const suited = () => lossFor(table.find(({ name }) => name === problem.target));
+  let guessed = suited();
+
   function changed(name) {
     if (name === "kind") problem.target = kind().target ? (problem.target ?? place.columns.at(-1)) : undefined;
-    if (name === "kind" || name === "loss") draw(name);
+    if (name === "kind" || name === "target") followTarget();
+    if (["kind", "loss", "kernel"].includes(name)) draw(name);
     place.changed(name);
+  }
+
+  /** A loss that was guessed from the target changes with it. */
+  function followTarget() {
+    if (!place.columns.includes(problem.target)) return;
+    const before = guessed;
+    guessed = suited();
+    if (problem.loss !== before || guessed === before) return;
+    problem.loss = guessed;
+    draw("target");
   }
 
   const kind = () => known.kinds.get(problem.kind ?? schema.properties.kind.default);
@@ -39,10 +58,12 @@ export function problemFields(known, schema, place) {
     const others = [...known.losses.keys()]
       .flatMap(lossSettings)
       .filter((name) => !lossSettings(problem.loss).includes(name));
-    const rules = structuredClone(properties.loss ? omit(properties, others) : properties);
+    const unused = Object.values(omit(KERNEL_SETTINGS, [problem.kernel])).flat();
+    const rules = structuredClone(omit(properties, properties.loss ? others : properties.kernel ? unused : []));
     for (const name of required.filter((name) => rules[name].enum)) {
       rules[name].needed = true;
-      problem[name] ??= rules[name].enum.includes("squared") ? "squared" : rules[name].enum[0];
+      if (!rules[name].enum.includes(problem[name]))
+        problem[name] = rules[name].enum.includes(guessed) ? guessed : rules[name].enum[0];
     }
     if (rules.loss) rules.loss.description = known.losses.get(problem.loss)?.summary;
 
@@ -68,7 +89,9 @@ export function problemFields(known, schema, place) {
       fold("Roles of columns", roles),
       fold("More about the problem", omit(rest, Object.keys(roles))),
     );
-    element.querySelector(`[data-field="problem.${focused}"]`)?.focus();
+    const input = element.querySelector(`[data-field="problem.${focused}"]`);
+    input?.focus();
+    input?.setSelectionRange?.(input.value.length, input.value.length); // It may be half typed.
   }
 
   draw();

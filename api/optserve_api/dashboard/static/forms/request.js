@@ -109,7 +109,7 @@ export async function requestForm(view, route) {
         "Problem",
         {},
         chooser,
-        problemFields(known, sectionOf(schema.properties.problem), place(spec.problem, "problem")),
+        problemFields(known, sectionOf(schema.properties.problem), place(spec.problem, "problem"), dataset.table),
       ),
       own.elements,
       card(

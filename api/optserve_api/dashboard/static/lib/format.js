@@ -24,7 +24,7 @@ export const gap = known((value) => (value === 0 || (value >= 0.995 && value < 1
 
 export const number = known((value, most = 4) => {
   const size = Math.abs(value);
-  if (Number.isInteger(value) && size < 1e15) return minus(count(value + 0));
+  if (Number.isInteger(value) ? size < 1e15 : size >= 10 ** most && size < 1e9) return minus(count(value + 0));
   return size < 1e-4 || size >= 1e9 ? power(value, most - 1) : minus(digits(value, most));
 });
 

@@ -59,15 +59,16 @@ export function logAxis(title, values, more = {}) {
   const ticks =
     decades > 3
       ? { minexponent: 0, dtick: Math.ceil(decades / 9) }
-      : { tickformat: "~g", ...(decades > 0.8 && { dtick: "D2" }) };
+      : { tickformat: "~g", ...((decades > 0.8 || decades === 0) && { dtick: "D2" }) };
   return axis(title, { type: "log", ...ticks, ...more });
 }
 
 /** The axis of a cost, such as iterations, with no ticks between whole numbers where it is a count. */
 export function costAxis(name, values, logarithmic = false) {
   if (logarithmic) return logAxis(AXES[name], values);
+  const span = values.some(Boolean) ? { rangemode: "tozero" } : { range: [-0.1, 1] };
   const few = name !== "seconds" && name !== "passes" && values.every((value) => value <= 8);
-  return axis(AXES[name], few ? { dtick: 1 } : {});
+  return axis(AXES[name], { ...(few && { dtick: 1 }), ...span });
 }
 
 /** Whether these need a logarithmic axis, and allow one. */

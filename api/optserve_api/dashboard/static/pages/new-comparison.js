@@ -2,7 +2,7 @@ import { options } from "../forms/controls.js";
 import { fields, pick, sectionOf } from "../forms/fields.js";
 import { requestForm } from "../forms/request.js";
 import { solverFields, takes } from "../forms/solver.js";
-import { titleOf } from "../lib/datasets.js";
+import { nameOf, titleOf } from "../lib/datasets.js";
 import { fill, h } from "../lib/dom.js";
 import { seriesColour } from "../lib/plot.js";
 import { more } from "../parts/controls.js";
@@ -11,26 +11,39 @@ import { card, swatch } from "../parts/layout.js";
 const FAMILIAR = ["auto", "lbfgs", "fista", "newton", "coordinate-descent"];
 const AT_FIRST = 3;
 
-function otherDatasets({ spec, root, datasets }) {
-  const others = datasets.filter(({ id }) => id !== spec.dataset);
-  const boxes = others.map(({ id }) => h("input", { type: "checkbox", value: id, onchange }));
-  const own = spec.dataset;
-  delete spec.datasets;
+// The method that the form put in a solver, as against one that the user chose.
+const suggested = new WeakMap();
 
-  function onchange() {
-    const ticked = boxes.filter((box) => box.checked).map((box) => box.value);
-    Object.assign(
-      spec,
-      ticked.length ? { dataset: undefined, datasets: [own, ...ticked] } : { dataset: own, datasets: undefined },
-    );
+const idOf = (entry) => entry.dataset ?? entry;
+
+/** An entry of `datasets` is an id or, in a copy, may be an object with a label and a problem of its own. */
+function otherDatasets({ spec, root, datasets }) {
+  const id = spec.dataset;
+  const [first = id, ...earlier] = spec.datasets ?? [];
+  const kept = earlier.filter((entry) => entry !== id);
+  const unused = datasets.filter((each) => ![id, ...kept.map(idOf)].includes(each.id));
+  const others = [
+    ...kept.map((entry) => [entry, entry.label ?? nameOf(idOf(entry))]),
+    ...unused.map((each) => [each.id, titleOf(each)]),
+  ];
+  const onchange = () => {
+    write();
     root.changed();
+  };
+  const boxes = others.map((_, at) => h("input", { type: "checkbox", checked: at < kept.length, onchange }));
+
+  function write() {
+    const ticked = others.filter((_, at) => boxes[at].checked).map(([entry]) => entry);
+    spec.dataset = ticked.length ? undefined : id;
+    spec.datasets = ticked.length ? [idOf(first) === id ? first : id, ...ticked] : undefined;
   }
 
+  write();
   const list = h(
     ".picks",
-    others.map((dataset, at) => h("label.check", boxes[at], titleOf(dataset))),
+    others.map(([, title], at) => h("label.check", boxes[at], title)),
   );
-  return others.length > 0 && more("Also on other datasets, for a performance profile", false, list);
+  return others.length > 0 && more("Also on other datasets, for a performance profile", kept.length > 0, list);
 }
 
 function solvers(form) {
@@ -42,6 +55,29 @@ function solvers(form) {
   function untried() {
     const names = [...FAMILIAR, ...known.methods.keys()].filter((name) => takes(known.methods.get(name), spec.problem));
     return names.find((name) => !spec.solvers.some(({ method }) => method === name));
+  }
+
+  function suggestion() {
+    const solver = { method: untried() ?? "auto" };
+    suggested.set(solver, solver.method);
+    return solver;
+  }
+
+  /** Suggestions that the user has left alone give way to others when the problem no longer suits them. */
+  function redraw() {
+    const stale = (solver) =>
+      suggested.get(solver) === solver.method &&
+      Object.keys(solver).length === 1 &&
+      !takes(known.methods.get(solver.method), spec.problem);
+    const count = spec.solvers.length;
+    if (!spec.solvers.some(stale)) return parts.forEach((part) => part.redraw());
+    spec.solvers = spec.solvers.filter((solver) => !stale(solver));
+    fillTo(count);
+    draw();
+  }
+
+  function fillTo(count) {
+    while (!spec.solvers.length || (spec.solvers.length < count && untried())) spec.solvers.push(suggestion());
   }
 
   function change(edit) {
@@ -56,7 +92,7 @@ function solvers(form) {
   }
 
   function add() {
-    change(() => spec.solvers.push({ method: untried() }));
+    change(() => spec.solvers.push(suggestion()));
     list.lastChild.querySelector("select").focus();
   }
 
@@ -84,9 +120,11 @@ function solvers(form) {
   }
 
   const adder = h("button.button", { type: "button", onclick: add }, "Add a solver");
-  spec.solvers ??= [];
-  while (!spec.solvers.length || (spec.solvers.length < AT_FIRST && untried()))
-    spec.solvers.push({ method: untried() });
+  if (!spec.solvers) {
+    spec.solvers = spec.solver ? [spec.solver] : []; // That of a job, which others are to be compared with.
+    delete spec.solver;
+    fillTo(AT_FIRST);
+  }
   draw();
   const shared = pick(schema.properties, ["name", "seeds"]);
   return {
@@ -95,7 +133,7 @@ function solvers(form) {
       card("Solvers", { about: "They run one at a time, so that none slows another." }, list, h(".row", adder)),
       card("Runs", {}, fields(root, shared), otherDatasets(form)),
     ],
-    redraw: () => parts.forEach((part) => part.redraw()),
+    redraw,
   };
 }
 
@@ -105,7 +143,7 @@ const ROUTE = {
   verb: "Run the comparison",
   about: "Run several solvers on one problem, and measure each against the same proven bound.",
   call: "compare",
-  shown: "comparison",
+  shown: '[each["label"] for each in comparison.ranking]',
   own: solvers,
 };
 

@@ -1,8 +1,11 @@
-import { fields, pick } from "../forms/fields.js";
+import { fields, omit, pick } from "../forms/fields.js";
 import { requestForm } from "../forms/request.js";
 import { oneSolver } from "../forms/solver.js";
 import { titleOf } from "../lib/datasets.js";
+import { fill, h } from "../lib/dom.js";
 import { card } from "../parts/layout.js";
+
+const TUNED = { validation: ["linear", "mlp"], path: ["linear"] }; // The kinds that take each.
 
 function solverAndTuning(form) {
   const { schema, spec, root, datasets } = form;
@@ -18,10 +21,26 @@ function solverAndTuning(form) {
     choices: [[undefined, "none"], ...others],
   };
   rules.path = { ...rules.path, label: "Regularisation path, with cross-validation if you give folds" };
+  const tuning = h("div");
+  let offered = null;
+
+  function offer() {
+    const kind = spec.problem.kind ?? "linear";
+    if (kind === offered) return;
+    offered = kind;
+    const unsuited = Object.keys(rules).filter((name) => !TUNED[name].includes(kind));
+    for (const name of unsuited) delete spec[name];
+    tuning.hidden = unsuited.length === Object.keys(rules).length;
+    fill(tuning, card("Tuning", {}, fields(root, omit(rules, unsuited))));
+  }
+
   return {
     names: [...names, ...Object.keys(rules)],
-    elements: [elements, card("Tuning", {}, fields(root, rules))],
-    redraw,
+    elements: [elements, tuning],
+    redraw() {
+      redraw();
+      offer();
+    },
   };
 }
 

@@ -18,7 +18,9 @@ export function convergence(view, seen) {
   let [job, metrics, marked] = [null, [], null];
 
   const has = (name) => metrics.some((metric) => metric[name] !== null && metric[name] !== undefined);
-  const measure = () => chosen.y ?? (has("gap") ? "gap" : "objective");
+  // Where no bound was ever found, as when there is no minimum, the gap is a level line that says nothing.
+  const level = () => job.result && metrics.length > 1 && metrics.every(({ gap }) => gap === metrics[0].gap && gap >= 1);
+  const measure = () => chosen.y ?? (has("gap") && !level() ? "gap" : "objective");
 
   function figure() {
     const [x, y] = [chosen.x, measure()];

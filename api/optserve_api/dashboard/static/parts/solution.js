@@ -27,15 +27,12 @@ function bars(items) {
         },
       }),
     );
+  const errors = items.some((item) => item.standard_error !== null);
   const columns = [
     ["Name", (item) => item.name, ".text"],
     ["Value", (item) => h("span", { title: item.value }, format.number(item.value, 5)), ".number"],
-    items.some((item) => item.standard_error !== null) && [
-      "Std. error",
-      (item) => format.number(item.standard_error, 3),
-      ".number",
-    ],
-    [h("span.unseen", "Size"), bar, ".track"],
+    errors && ["Std. error", (item) => format.number(item.standard_error, 3), ".number"],
+    [h("span.unseen", "Size"), bar, errors ? ".track.optional" : ".track"],
   ];
   return h(".bars", table("Entries", columns, items));
 }

@@ -12,7 +12,11 @@ export const blank = (title, text, ...actions) =>
 export const notice = (tone, title, text) =>
   h(`p.notice.${tone}`, { role: tone === "bad" ? "alert" : null }, title && h("strong", title, " "), text);
 
-export const warnings = (texts = []) => texts.map((text) => notice("warn", "Note:", sentence(text)));
+export function warnings(texts = []) {
+  if (texts.length < 2) return texts.map((text) => notice("warn", "Note:", sentence(text)));
+  const items = texts.map((text) => h("li", sentence(text)));
+  return h(".notice.warn", h("strong", "Notes"), h("ul", items));
+}
 
 /** How far some work has come, if it has said. */
 export function tally(progress, noun) {

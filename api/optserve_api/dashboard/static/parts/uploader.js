@@ -17,14 +17,15 @@ export async function overrides(options, columns = []) {
   const place = { object: options, columns, changed() {} };
   const rules = (await catalog()).parameters("/v1/datasets").filter(({ name }) => name !== "name");
   const ready = (await recentDatasets()).items.filter(({ state }) => state === "ready");
-  const like = {
-    label: "Read it like",
-    choices: [[undefined, "no other"], ...ready.map((each) => [each.id, titleOf(each)])],
+  const choices = (none) => [[undefined, none], ...ready.map((each) => [each.id, titleOf(each)])];
+  const ofDatasets = {
+    like: { label: "Read it like", choices: choices("no other") },
+    y: { label: "Target from", choices: choices("this file") },
   };
   const rule = ({ name, schema }) => ({
     ...schema,
     ofColumns: name.endsWith("_columns"),
-    ...(name === "like" && like),
+    ...ofDatasets[name],
   });
   return h(
     ".fields",

@@ -8,7 +8,7 @@ import { notice, tally, warnings } from "./states.js";
 const HEADLINES = {
   optimal: "Proven optimal.",
   stationary: "A stationary point.",
-  unbounded: "There is no minimum.",
+  unbounded: "Unbounded.",
   diverged: "The method diverged.",
 };
 
@@ -29,9 +29,9 @@ const ENDS = {
 };
 
 export function verdict({ problem, state, error, waiting, progress, result, attempt }) {
-  const outcome =
-    result &&
-    notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", format.sentence(result.message));
+  // A message may begin with a method's name, which stays as it is written.
+  const told = ({ message, method }) => (message.startsWith(`${method} `) ? message : format.sentence(message));
+  const outcome = result && notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", told(result));
   return [
     error && notice("bad", "The job could not run.", format.sentence(error)),
     state === "running" && progress?.total > 0 && tally(progress, "fit"),
