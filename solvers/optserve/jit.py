@@ -50,6 +50,12 @@ def vector_formula(function: F) -> F:
     return inlined(function)
 
 
+def bare_formula(function: F) -> F:
+    """A `vector_formula` that neither makes nor returns an array, and so need count no references."""
+    register_jitable(error_model="numpy", fastmath=REORDER, _nrt=False)(function)
+    return inlined(function)
+
+
 def inlined(function: F) -> F:
     """Note that kernels hold a copy of this function, so that editing it recompiles them."""
     _inlined.add(id(function))

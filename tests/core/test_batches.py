@@ -105,6 +105,41 @@ def test_a_bad_exposure_in_a_table_fails_only_its_group():
     assert (fitted["coef_x"], fitted["intercept"]) == pytest.approx((np.log(3), np.log(0.2)), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {},
+        {"l1": 0.05, "weights": "w"},
+        {"l2": 0.1, "reference": {"kind": "b"}},
+        {"l2": 0.1, "intercept": False, "drop_first": True},
+        {"formula": "y ~ log(x) + kind", "l1": 0.02},
+        {"formula": "y ~ kind * x + C(w)", "l1": 0.02},
+        {"formula": "y ~ poly(x, 2)", "l2": 0.1},
+    ],
+)
+def test_a_group_of_a_table_gets_what_a_fit_of_its_rows_would(problem):
+    rng, shop = np.random.default_rng(0), np.arange(160) % 4
+    kind, x = np.maximum(rng.integers(4, size=160), shop), rng.random(160) + shop
+    table = {"kind": np.array(list("abcd"))[kind], "w": rng.integers(3, size=160)}
+    table["x"] = np.where((rng.random(160) < 0.2) | (shop == 3), np.nan, x)
+    table["y"] = x + kind + rng.standard_normal(160)
+    problem = {"loss": "squared", "tolerance": 1e-10, **problem} | (
+        {} if "formula" in problem else {"target": "y"}
+    )
+    found = optserve.fit_batch(table | {"shop": shop}, group_by="shop", **problem)
+
+    assert found.outcomes.tolist() == ["optimal"] * 3 + ["failed"]
+    assert "'x' is empty" in found.messages[3]
+    for at in range(3):
+        own = problem | ({"reference": {"kind": "c"}} if at == 2 and "reference" in problem else {})
+        alone = optserve.fit({name: table[name][shop == at] for name in table}, **own)
+        named = dict(zip(alone.features, alone.coefficients, strict=True))
+        assert found.coefficients[at] == pytest.approx(
+            [named.get(name, 0) for name in found.features], abs=1e-4
+        )
+        assert found.objectives[at] == pytest.approx(alone.objective)
+
+
 def test_a_limit_leaves_the_groups_that_it_cuts_off_without_a_model():
     X, y = generated("squared")
     for outcome, limit in (("time_limit", {"max_seconds": 1e-9}), ("cancelled", {"cancelled": lambda: True})):

@@ -43,6 +43,26 @@ def test_a_killed_worker_takes_its_child_along_and_loses_no_work(victim: Stack) 
     assert client.call("GET", f"/v1/datasets/{unparsed['id']}", wait=True)["state"] == "ready"
 
 
+def test_a_batch_starts_again_when_its_worker_is_killed(victim: Stack) -> None:
+    client = victim.client
+    dataset = client.upload("shop,x,y\n" + "a,1,2\na,2,3\na,4,4\nb,1,1\nb,2,5\nb,3,4\n")
+    request = {
+        "dataset": dataset["id"],
+        "group_by": "shop",
+        "problem": {"loss": "huber", "target": "y", "l1": 0.1},
+    }
+    slow = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0, "max_seconds": 1.5}}
+    url = "/v1/batches/" + client.call("POST", "/v1/batches", json=request | slow)["id"]
+    eventually(lambda: client.call("GET", url)["progress"])
+
+    victim.worker.kill()
+    victim.start_worker()
+
+    ended = client.call("GET", url, wait=True)
+    assert (ended["state"], ended["attempt"], ended["result"]["groups"]) == ("finished", 2, 2)
+    assert client.get(f"{url}/output").content.startswith(b"PAR1")
+
+
 def test_a_stopped_worker_hands_its_job_back_without_blame(victim: Stack) -> None:
     job, child = victim.client.progressing(submit_slow(victim.client)), victim.solver()
 

@@ -200,7 +200,7 @@ def _solve_alone(
             **{item.name: getattr(model, item.name) for item in fields(model)},
         )
     except InputError as error:
-        into.outcomes[group], into.messages[group] = "failed", str(error)
+        into.fail(group, str(error))
         return
     if result.outcome == "cancelled" and crew.ending == "time_limit":
         result = replace(

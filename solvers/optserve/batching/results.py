@@ -73,6 +73,11 @@ class BatchResult:
             " ".join([*told, *result.warnings]) or None,
         )
 
+    def fail(self, group: int, cause: str) -> None:
+        self.outcomes[group], self.messages[group], self.iterations[group] = "failed", cause, 0
+        for figures in (self.coefficients, self.intercepts, self.objectives, self.lower_bounds, self.gaps):
+            figures[group] = np.nan
+
     def among(self, labels: list[Any], cause: str) -> Self:
         """Its groups are places among these labels. Those that it lacks have failed for this cause."""
         whole = self.blank(labels, self.classes, np.zeros(len(labels), np.intp), self.coefficients.shape[1:])

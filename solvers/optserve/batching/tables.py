@@ -10,6 +10,8 @@ from optserve.batching.results import BatchResult
 from optserve.errors import InputError
 from optserve.fitting import requested
 from optserve.models.base import Model
+from optserve.spec import Stop
+from optserve.tracing.crew import Crew
 from optserve.tuning.tables import arguments
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 def fit_batch(source: Any, *, group_by: str | int, **keywords: Any) -> BatchResult:
     """`batch` on a file, a data frame or a `data.Dataset`, with the keywords of `fit`.
 
-    All groups have the same features: levels and the means that fill gaps are those of the whole table.
+    Each group gets the model that `fit` would give its rows alone, with 0 for the features that it lacks.
     """
     from optserve.data.groups import set_aside
 
@@ -30,27 +32,37 @@ def fit_batch(source: Any, *, group_by: str | int, **keywords: Any) -> BatchResu
 def batch_of(
     dataset: "Dataset", roles: "Roles", model: Model, group_by: str | int, **keywords: Any
 ) -> BatchResult:
+    from optserve.data.group_designs import by_group
     from optserve.data.groups import Groups
 
-    groups, design = Groups.of(dataset, group_by), _design(dataset, roles)
-    found = batch(design.X, design.y, groups.codes[design.rows], **arguments(design, model), **keywords)
+    groups, (roles, design) = Groups.of(dataset, group_by), _design(dataset, roles)
+    codes, seconds = groups.codes[design.rows], keywords.pop("max_seconds", Stop.max_seconds)
+    crew = Crew(None, seconds, keywords.get("cancelled"), None)
+    design, faults = by_group(dataset, roles, design, codes, crew.stopped)
+    if crew.ending == "cancelled":
+        keywords["cancelled"] = lambda: True
+    seconds = None if seconds is None else max(seconds - crew.clock(), 1e-9)
+    found = batch(design.X, design.y, codes, max_seconds=seconds, **arguments(design, model), **keywords)
     found = found.among(groups.labels, "every row was left out, as it lacks the target or another value")
+    for group, cause in faults.items():
+        found.fail(group, cause)
     return replace(found, group_by=groups.column, warnings=[*design.warnings, *found.warnings])
 
 
-def _design(dataset: "Dataset", roles: "Roles") -> "Design":
+def _design(dataset: "Dataset", roles: "Roles") -> tuple["Roles", "Design"]:
     """An exposure with no logarithm becomes an offset that is not finite, which fails only its group."""
     from optserve.data.roles import column_name
 
     try:
-        return dataset.design(roles)
+        return roles, dataset.design(roles)
     except InputError as error:
         if error.field != "exposure" or roles.exposure is None or roles.formula is not None:
             raise
     name = column_name(dataset.description, "exposure", roles.exposure)
-    design = dataset.design(replace(roles, exposure=None, exclude=(*(roles.exclude or ()), name)))
+    roles = replace(roles, exposure=None, exclude=(*(roles.exclude or ()), name))
+    design = dataset.design(roles)
     with np.errstate(all="ignore"):
         offset = np.log(dataset.numbers(name, design.rows)) + (
             0.0 if design.offset is None else design.offset
         )
-    return replace(design, offset=offset, encoder=replace(design.encoder, offset=f"log({name})"))
+    return roles, replace(design, offset=offset, encoder=replace(design.encoder, offset=f"log({name})"))

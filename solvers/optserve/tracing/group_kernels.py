@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from optserve.arrays import Array, Indices
-from optserve.bare import bare_formula
-from optserve.jit import formula, inlined, vector_kernel
+from optserve.jit import bare_formula, formula, inlined, vector_kernel
 from optserve.matrices.passes import Kernel
 from optserve.methods.parts.lasso_kernels import Positions
 from optserve.problems.bounds import Scales, Strengths

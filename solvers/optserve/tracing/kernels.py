@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.bare import bare_formula
-from optserve.jit import vector_formula, vector_kernel
+from optserve.jit import bare_formula, vector_formula, vector_kernel
 from optserve.methods.parts.lasso_kernels import Positions, Store
 from optserve.pointwise import Loop, run, total_slack
 from optserve.problems.bounds import Evidence, Scales, Strengths, proven

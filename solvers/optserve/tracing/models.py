@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import EPSILON, Array
-from optserve.bare import bare_formula
-from optserve.jit import vector_formula
+from optserve.jit import bare_formula, vector_formula
 from optserve.methods.parts.lasso_kernels import (
     Positions,
     Store,

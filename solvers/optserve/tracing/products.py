@@ -1,7 +1,7 @@
 """Products with some of a store's columns. Dense ones go four at a time, to read the vector less often."""
 
 from optserve.arrays import Array
-from optserve.bare import bare_formula
+from optserve.jit import bare_formula
 from optserve.methods.parts.lasso_kernels import Positions, Store, column_add, column_dot
 
 

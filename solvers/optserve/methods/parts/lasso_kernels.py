@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.bare import bare_formula
-from optserve.jit import formula, vector_formula, vector_kernel
+from optserve.jit import bare_formula, formula, vector_formula, vector_kernel
 
 Terms = tuple[Array, Array, Array]
 Positions = NDArray[np.int64]
