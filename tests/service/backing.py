@@ -60,7 +60,7 @@ class Postgres:
         self.start()
 
     def start(self) -> None:
-        options = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", ""]
+        options = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", "-F"]
         self._process = subprocess.Popen(
             [self._programs / "postgres", *options], stderr=subprocess.DEVNULL, **self._how
         )
