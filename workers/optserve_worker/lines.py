@@ -50,14 +50,16 @@ class Lines:
             due = SolveJob.next_in_line(pool).where(*turns.timed(pool, one_machine=one_machine))
             firsts.append(due)
             self._lines.append(Line(SolveJob, due.where(turns.nothing_runs()) if one_machine else due, True))
-        self._firsts = select(*(first.scalar_subquery() for first in firsts))
+        # As text, since filling in its many parameters would take longer than running it.
+        look = select(*(first.scalar_subquery() for first in firsts))
+        self._firsts = str(look.compile(store.database.engine, compile_kwargs={"literal_binds": True}))
         self._running: set[str] = set()
         self._timed_run, self._holding_it_up = "", set[str]()
 
     def waiting(self) -> list[Line]:
         """The lines that have work, in the order to serve them. It is one statement, and takes no lock."""
         with self._store.database.read() as db:
-            firsts = db.execute(self._firsts).one()
+            firsts = db.exec_driver_sql(self._firsts).one()
         found = (replace(line, first=first) for line, first in zip(self._lines, firsts, strict=True) if first)
         return sorted(found, key=lambda line: line.age)
 
