@@ -263,3 +263,16 @@ def test_refusals_name_the_field(options, field):
             np.arange(4.0)[:, None], **{"y": [0, 1, 0, 1], "loss": "logistic", "points": 2} | options
         )
     assert refusal.value.field == field
+
+
+@pytest.mark.parametrize("case", ["far from zero", "all but equal"])
+def test_what_sums_of_products_lose_in_rounding_is_not_taken_as_absent(case):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 3))
+    y, far = X.sum(axis=1) + rng.standard_normal(400), case == "far from zero"
+    X[:, :2] = np.c_[np.ones(400), X[:, 1] + 1e8] if far else np.c_[X[:, 0], X[:, 0] + 1e-12 * X[:, 1]]
+    found = optserve.path(X, y, loss="squared", penalties=[0.1, 0], intercept=not far)
+    best = optserve.solve(X, y, loss="squared", intercept=not far)
+
+    assert found.lower_bounds[-1] <= best.objective
+    assert found.objectives[-1] == pytest.approx(best.objective, rel=1e-2)

@@ -20,6 +20,8 @@ from optserve.tuning.results import CrossValidation
 from optserve.tuning.scores import RISING, HeldOut
 from optserve.tuning.settings import PathSettings
 
+_SCORE_ERROR = 1e-7  # The most, as a share, that stand-ins for a fold's rows may change its score.
+
 
 @dataclass(frozen=True)
 class _Fold:
@@ -65,8 +67,9 @@ class Search:
         return folds.deal(len(self._places), self.count, self.fitter.seed, strata, owners)
 
     def grid(self) -> Array:
-        whole = self._problem(*reduce(add, self._moments).stand_ins()) if self._moments else self.problem
-        return self.settings.grid(whole, self.fitter)
+        if self._moments and (summed := reduce(add, self._moments)).are_clear:
+            return self.settings.grid(self._problem(*summed.stand_ins()), self.fitter)
+        return self.settings.grid(self.problem, self.fitter)
 
     def run(self, penalties: Array) -> tuple[Trace | None, CrossValidation | None]:
         """If it is stopped: the points that were reached, and the folds that reached them all."""
@@ -103,28 +106,31 @@ class Search:
             return None
         rows, metric = np.flatnonzero(self._dealt == k).astype(np.uint32), self.settings.metric
         held = self._matrix.take(rows), self._targets.take(rows)
-        weight = held[1].total_weight
-        if self._moments and metric != "absolute_error":
-            held = self._moments[k].stand_ins()
-        scores = HeldOut(*held, self.problem.loss).scores(trace.coefficients, trace.intercepts, [metric])[
-            metric
-        ]
+
+        def scored(matrix: Matrix, targets: Targets) -> Array:
+            found = HeldOut(matrix, targets, self.problem.loss)
+            return found.scores(trace.coefficients, trace.intercepts, [metric])[metric]
+
+        quick = bool(self._moments) and metric != "absolute_error"
+        scores = scored(*(self._moments[k].stand_ins() if quick else held))
+        if quick and not (self._moments[k].blur(trace) <= _SCORE_ERROR * scores).all():
+            scores = scored(*held)
         if metric == "auc" and np.isnan(scores).all():
             message = f"fold {k} has only one class, and so no auc; use fewer folds, or another metric"
             raise InputError(message, field="metric")
-        return _Fold(scores, trace.gaps, weight)
+        return _Fold(scores, trace.gaps, held[1].total_weight)
 
     def _traced(
         self, tracer: Tracer, parts: list[Moments], real: Callable[[], Penalised], origin: float
     ) -> Trace | None:
         """On stand-ins for the rows as far as they prove anything, and from there on the rows themselves."""
-        if parts:
-            summed = reduce(add, parts)
+        if parts and (summed := reduce(add, parts)).are_clear:
             small = self._problem(*summed.stand_ins())
             tracer.extend(small)
             if (trace := Trace.joined(tracer.parts)) is None:
                 return None
-            trace = summed.allowed(replace(trace, intercepts=trace.intercepts + origin), small.scale(0.0))
+            trace = replace(trace, intercepts=trace.intercepts + origin)
+            trace = summed.allowed(trace, small, tracer.l2s, tracer.l1s)
             if (proven := trace.gaps <= self.fitter.stop.tolerance).all():
                 return trace
             tracer.parts = [trace[: proven.argmin()]] if proven[0] else []
