@@ -301,3 +301,18 @@ def test_short_cells_are_numbers_just_when_python_says_so(words: list[str]) -> N
 def test_decimal_commas_in_every_row_are_not_taken_for_separators(top: str) -> None:
     x, *_, y = cells(stored(top + "0,5;a;False;0,25\n" * 9)).values()
     assert (x, y) == ([0.5] * 9, [0.25] * 9)
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("Sales report 2024\n\nv0 (kg),v1 (kg)\n2.36,98 Main St\n28.84,49 Main St\n", [2.36, 28.84]),
+        (
+            "Export, all rows\n\nv0 (kg)|c1|v2 (kg)\n-19,53|46 Main St|a;b\n1,5|45 Main St|c;d\n",
+            [-19.53, 1.5],
+        ),
+        ("-3.5,c|d,87\n-2.5,1|2,182\n1.5,a|b,218\n", [-3.5, -2.5, 1.5]),
+    ],
+)
+def test_neither_a_title_nor_marks_in_text_decide_the_separator(text, first):
+    assert next(iter(cells(stored(text)).values())) == first

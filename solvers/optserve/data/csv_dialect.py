@@ -109,19 +109,20 @@ def sniff(head: str, options: ReadOptions, like: Description | None) -> Dialect:
 
 def _best_separator(samples: dict[str, list[Record]], default: str, like: Description | None) -> str:
     """The one that gives the other dataset's names, or else that dataset's own, or else the best rows."""
-    scores = {mark: _score(rows) for mark, rows in samples.items()}
+    tables = {mark: _below_title(rows) for mark, rows in samples.items()}
+    scores = {mark: _score(rows) for mark, rows in tables.items()}
     expects_decimal_commas = like is not None and like.reading.get("decimal") == "," and default != ","
-    by_commas = samples.get(",", [])
+    by_commas = tables.get(",", [])
     if expects_decimal_commas or any(
-        _explains_commas(samples[mark], by_commas) for mark in samples.keys() - {",", " "}
+        _explains_commas(tables[mark], by_commas) for mark in tables.keys() - {",", " "}
     ):
         scores[","] = 0.0
     # A mark that leaves out the header is inside the values, as in 1,5 €. Text is full of spaces, so they
     # also lose a tie.
-    even = {mark: _commonest_length(rows)[1] for mark, rows in samples.items() if scores[mark]}
+    even = {mark: _commonest_length(rows)[1] for mark, rows in tables.items() if scores[mark]}
     most = max((count for mark, count in even.items() if mark != " "), default=0)
     for mark, count in even.items():
-        if count < most or (count == most and mark == " " and not _explains_commas(samples[" "], by_commas)):
+        if count < most or (count == most and mark == " " and not _explains_commas(tables[" "], by_commas)):
             scores[mark] = 0.0
 
     def rank(mark: str) -> tuple[int, bool, float, bool]:
@@ -134,6 +135,14 @@ def _best_separator(samples: dict[str, list[Record]], default: str, like: Descri
         )
 
     return max(samples, key=rank)
+
+
+def _below_title(rows: list[Record]) -> list[Record]:
+    """Without a first line that stands apart, whose words would count as one more row split at spaces."""
+    is_apart = (
+        len(rows) > 2 and rows[1].line > rows[0].last_line + 1 and rows[2].line == rows[1].last_line + 1
+    )
+    return rows[1:] if is_apart else rows
 
 
 def line_of(cell: str, rows: Iterable[Record]) -> int:
@@ -234,9 +243,12 @@ def _score(rows: list[Record]) -> float:
 def _explains_commas(rows: list[Record], by_commas: list[Record]) -> bool:
     """Whether the commas are inside numbers. A split at them can look as even, and give as many numbers."""
     length, count = _commonest_length(rows)
-    cells = (cell for row in rows[-SAMPLE_ROWS:] for cell in row.cells[:100])
+    body = (row.cells[:100] for row in rows[1:][-SAMPLE_ROWS:] or rows if len(row.cells) == length)
     is_as_even = length > 1 and count >= _commonest_length(by_commas)[1]
-    return is_as_even and any(map(is_number_with_comma, cells))
+    return is_as_even and any(
+        any(map(is_number_with_comma, column)) and 4 * sum(map(is_word, column)) <= len(column)
+        for column in zip(*body, strict=True)
+    )
 
 
 def _width(rows: list[Record], later: list[list[str]]) -> int:
