@@ -59,6 +59,12 @@ def test_tokens_expire_and_are_then_deleted(store: Store) -> None:
         assert len(db.execute(select(tables.sessions)).all()) == 1
 
 
+@pytest.mark.parametrize("key", [None, "wrong"])
+def test_signing_in_needs_a_key(stack: Stack, key: str | None) -> None:
+    with Client(stack.port, key) as stranger:
+        assert stranger.post("/session").status_code == 401
+
+
 def test_signing_out_ends_the_session(stack: Stack) -> None:
     with Client(stack.port, stack.client.call("POST", "/session")["token"]) as browser:
         assert browser.get("/v1/jobs").status_code == 200

@@ -6,6 +6,7 @@ window.SwaggerUIBundle({
   url: "/openapi.json",
   dom_id: "#swagger-ui",
   validatorUrl: null,
+  defaultModelsExpandDepth: 0,
   requestInterceptor(request) {
     if (token() && new URL(request.url, location).origin === location.origin) {
       request.headers.Authorization ??= `Bearer ${token()}`;

@@ -33,10 +33,10 @@ export function refill(element, ...children) {
   const scrolled = element.querySelector(".scroll")?.scrollLeft;
   fill(element, [...fresh.childNodes]);
   if (scrolled) element.querySelector(".scroll")?.scrollTo(scrolled, 0);
-  if (focused)
-    controls()
-      .find((each) => identity(each) === identity(focused))
-      ?.focus({ preventScroll: true });
+  if (focused) {
+    const twin = controls().find((each) => identity(each) === identity(focused));
+    (twin ?? document.querySelector("main")).focus({ preventScroll: true });
+  }
   return element;
 }
 

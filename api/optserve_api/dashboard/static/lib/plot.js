@@ -45,6 +45,7 @@ export function axis(title, more = {}) {
     ticklabelstandoff: 6,
     exponentformat: "power",
     minexponent: 5,
+    separatethousands: true,
     ...more,
   };
 }
@@ -66,7 +67,7 @@ export function logAxis(title, values, more = {}) {
 /** The axis of a cost, such as iterations, with no ticks between whole numbers where it is a count. */
 export function costAxis(name, values, logarithmic = false) {
   if (logarithmic) return logAxis(AXES[name], values);
-  const span = values.some(Boolean) ? { rangemode: "tozero" } : { range: [-0.1, 1] };
+  const span = values.some(Boolean) ? { rangemode: values.includes(0) ? "normal" : "tozero" } : { range: [-0.1, 1] };
   const few = name !== "seconds" && name !== "passes" && values.every((value) => value <= 8);
   return axis(AXES[name], { ...(few && { dtick: 1 }), ...span });
 }

@@ -18,8 +18,8 @@ export function convergence(view, seen) {
   let [job, metrics, marked] = [null, [], null];
 
   const has = (name) => metrics.some((metric) => metric[name] !== null && metric[name] !== undefined);
-  // Where no bound was ever found, as when there is no minimum, the gap is a level line that says nothing.
-  const level = () => job.result && metrics.length > 1 && metrics.every(({ gap }) => gap === metrics[0].gap && gap >= 1);
+  // Until a bound is found, and always if there is no minimum, the gap is a level line that says nothing.
+  const level = () => metrics.length > 1 && metrics.every(({ gap }) => gap === metrics[0].gap && gap >= 1);
   const measure = () => chosen.y ?? (has("gap") && !level() ? "gap" : "objective");
 
   function figure() {

@@ -108,7 +108,9 @@ export function findings(view, { id, labels, datasets, accuracies, tolerance }) 
     );
     refill(verdict, comparison.state === "finished" && conclusion(own, proven(), several && chosen.dataset));
     refill(ranking, rankingTable(own, colourOf, jobOf));
-    effortCard.hidden = level.hidden = measured.hidden = !proven();
+    level.hidden = measured.hidden = !proven();
+    effortCard.hidden =
+      !proven() || own.items.every((item) => item.efforts.every((each) => each[own.by].median === null));
     refill(efforts, effortTable(own, chosen.accuracy, colourOf));
     drawPlots();
   });
