@@ -200,5 +200,7 @@ def _proven(kind: str, found: _Valued, best: Result) -> Grade:
         warnings.append(
             f"The solve for the bound ended `{best.outcome}`, so the true gap may be far smaller."
         )
-    message = f"The gap is at most {gap:.3g}" + (f", and at least {least_gap:.3g}." if least_gap else ".")
+    least, most = f"{least_gap:.3g}", f"{gap:.3g}"
+    span = most if least == most else f"from {least} to {most}" if least_gap else f"at most {most}"
+    message = f"The proven gap is {span}."
     return Grade(objective, message, warnings, lower, upper, gap, least_gap)
