@@ -110,6 +110,7 @@ def test_a_bad_exposure_in_a_table_fails_only_its_group():
     [
         {},
         {"l1": 0.05, "weights": "w"},
+        {"lower": 0.5},
         {"l2": 0.1, "reference": {"kind": "b"}},
         {"l2": 0.1, "intercept": False, "drop_first": True},
         {"formula": "y ~ log(x) + kind", "l1": 0.02},

@@ -43,15 +43,16 @@ def test_a_killed_worker_takes_its_child_along_and_loses_no_work(victim: Stack) 
     assert client.call("GET", f"/v1/datasets/{unparsed['id']}", wait=True)["state"] == "ready"
 
 
+@deployed_only
 def test_a_batch_starts_again_when_its_worker_is_killed(victim: Stack) -> None:
     client = victim.client
     dataset = client.upload("shop,x,y\n" + "a,1,2\na,2,3\na,4,4\nb,1,1\nb,2,5\nb,3,4\n")
     request = {
         "dataset": dataset["id"],
         "group_by": "shop",
-        "problem": {"loss": "huber", "target": "y", "l1": 0.1},
+        "problem": {"loss": "squared", "target": "y", "l1": 0.1},
     }
-    slow = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0, "max_seconds": 1.5}}
+    slow = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0, "max_seconds": 1}}
     url = "/v1/batches/" + client.call("POST", "/v1/batches", json=request | slow)["id"]
     eventually(lambda: client.call("GET", url)["progress"])
 

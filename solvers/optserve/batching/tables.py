@@ -32,7 +32,7 @@ def fit_batch(source: Any, *, group_by: str | int, **keywords: Any) -> BatchResu
 def batch_of(
     dataset: "Dataset", roles: "Roles", model: Model, group_by: str | int, **keywords: Any
 ) -> BatchResult:
-    from optserve.data.group_designs import by_group
+    from optserve.data.group_designs import by_group, lacked
     from optserve.data.groups import Groups
 
     groups, (roles, design) = Groups.of(dataset, group_by), _design(dataset, roles)
@@ -44,6 +44,9 @@ def batch_of(
     seconds = None if seconds is None else max(seconds - crew.clock(), 1e-9)
     found = batch(design.X, design.y, codes, max_seconds=seconds, **arguments(design, model), **keywords)
     found = found.among(groups.labels, "every row was left out, as it lacks the target or another value")
+    if any(getattr(model, side) is not None for side in ("lower", "upper")):
+        # A bound may have kept such a coefficient from 0, which would be wrong for a group's reference level.
+        np.moveaxis(found.coefficients, 0, -2)[...] *= ~lacked(design, codes, len(found))
     for group, cause in faults.items():
         found.fail(group, cause)
     return replace(found, group_by=groups.column, warnings=[*design.warnings, *found.warnings])

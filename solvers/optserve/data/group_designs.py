@@ -30,6 +30,17 @@ def by_group(
     return _one_by_one(dataset, roles, whole, codes, stopped)
 
 
+def lacked(design: Design, codes: NDArray[np.intp], count: int) -> NDArray[np.bool_]:
+    """For each group and feature, whether that is a level's which the group alone would not have."""
+    terms = design.encoder.terms if isinstance(design.encoder, TableEncoder) else []
+    if not any(term.categorical for term in terms):
+        return np.zeros((count, len(design.features)), np.bool_)
+    weights = np.ones(len(codes)) if design.weights is None else design.weights
+    members = sparse.csr_array((weights, (codes, np.arange(len(codes)))), shape=(count, len(codes)))
+    of_levels = np.repeat([bool(term.categorical) for term in terms], [term.width for term in terms])
+    return np.asarray(of_levels & (sparse.csr_array(members @ abs(design.X)).toarray() == 0))
+
+
 def _is_simple(term: Term, encoder: TableEncoder) -> bool:
     """Whether it learns no more than the means that fill gaps, or one column's levels."""
     first, *others = term.factors
