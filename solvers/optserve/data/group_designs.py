@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +39,7 @@ def lacked(design: Design, codes: NDArray[np.intp], count: int) -> NDArray[np.bo
     weights = np.ones(len(codes)) if design.weights is None else design.weights
     members = sparse.csr_array((weights, (codes, np.arange(len(codes)))), shape=(count, len(codes)))
     of_levels = np.repeat([bool(term.categorical) for term in terms], [term.width for term in terms])
-    return np.asarray(of_levels & (sparse.csr_array(members @ abs(design.X)).toarray() == 0))
+    return np.asarray(of_levels & ((members @ abs(sparse.csr_array(design.X))).toarray() == 0))
 
 
 def _is_simple(term: Term, encoder: TableEncoder) -> bool:
@@ -57,9 +58,10 @@ def _all_at_once(
     if not (whole.counts.filled or referring):
         return whole, {}
     cells, count = dataset.cells(encoder.inputs, whole.rows), int(codes.max()) + 1
-    cells = replace(cells, values=np.require(cells.values, requirements="OW"))
+    cells = replace(cells, values=np.require(cells.values, requirements=["O", "W"]))
     counted = np.ones(len(codes), np.bool_) if whole.weights is None else whole.weights != 0
-    faults, warnings = {}, []
+    faults: Faults = {}
+    warnings = []
     for name in whole.counts.filled:
         column = cells.column(name)
         gaps = np.isnan(column)
@@ -89,7 +91,8 @@ def _one_by_one(
     dataset: Dataset, roles: Roles, whole: Design, codes: NDArray[np.intp], stopped: Callable[[], bool]
 ) -> tuple[Design, Faults]:
     order, numbers = np.argsort(codes, kind="stable"), np.asarray(whole.rows)
-    faults, parts, borrowing = {}, [], 0
+    faults: Faults = {}
+    parts, borrowing = [], 0
     for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
         if stopped():
             return whole, faults
@@ -105,8 +108,8 @@ def _one_by_one(
         parts.append((entries.data, rows[entries.row], places[entries.col]))
     if not parts:
         return whole, faults
-    values, *positions = map(np.concatenate, zip(*parts, strict=True))
-    joined = sparse.csr_array((values, tuple(positions)), shape=whole.X.shape)
+    values, owners, columns = (np.concatenate(each) for each in zip(*parts, strict=True))
+    joined: Any = sparse.csr_array((values, (owners, columns)), shape=whole.X.shape)
     warning = (
         f"{borrowing:,} groups are encoded like the whole table, since alone they would have other features, "
         "as quantile bins do"

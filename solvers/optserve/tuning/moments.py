@@ -123,5 +123,5 @@ class Moments:
         if len(used) and (hidden > _NEGLIGIBLE * trace.objectives).any():
             least = np.linalg.eigvalsh(self._spread[np.ix_(used, used)])[0]
             if least > 4 * self._error * len(used):
-                return np.fmin(hidden, noise**2 * len(used) / least)
+                hidden = np.fmin(hidden, noise**2 * len(used) / least)
         return np.asarray(hidden)
