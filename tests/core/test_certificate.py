@@ -72,10 +72,11 @@ def test_a_misleading_hint_cannot_make_the_bound_wrong(case, seed):
     overconfident = NewtonModel(
         Curvature(rows, rng.random(len(rows)), 1.0), cholesky(1e30 * np.eye(problem.size))
     )
+    minimum = case.minimum()
     for hint in (overconfident, 0.1 * rng.standard_normal(len(case.y)), np.zeros(len(case.y))):
         with np.errstate(all="ignore"):
             bound = problem.certify(point, hint, 1e-3, 0, rng).lower_bound
-        assert bound <= case.minimum() * (1 + 1e-12)
+        assert bound <= minimum * (1 + 1e-12)
 
 
 @pytest.mark.parametrize("closeness", [1e-4, 1e-6, 1e-7, 1e-9, 1e-11])

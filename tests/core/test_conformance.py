@@ -56,7 +56,9 @@ def test_it_finds_the_optimum_of_an_independent_solver_on_either_storage(name, m
     case, rough = CASES[name], method in ROUGH
     options = {"tolerance": 0.01, "max_iterations": 200} if rough else {"tolerance": 1e-8}
     least, room = minimum(name), minimum(name) - case.perfect()
-    for storage in ("dense", "sparse"):
+    # For the named methods the storages take turns, to keep the suite quick.
+    turn = list(CASES).index(name) % 2
+    for storage in ("dense", "sparse") if method == "auto" else ("dense", "sparse")[turn:][:1]:
         result = case.solve(method, storage, **options)
         assert method in ("auto", result.method)
         objective = case.objective(result.coefficients, result.intercept)

@@ -18,7 +18,7 @@ from optserve.link import Link
 from optserve.matrices import as_matrix
 from optserve.problems.separation.programs import program
 from optserve.spec import Shape
-from tests.core import ranks
+from tests.core import oracle, ranks
 from tests.core.oracle import KINKED, LINES, ROUGH, SMOOTH, generated, kept_sparse
 
 METHODS = catalog.methods()
@@ -154,7 +154,7 @@ def test_resuming_each_rank_from_its_own_checkpoint_changes_nothing(method):
     assert (again.lower_bound, again.counters) == (straight.lower_bound, straight.counters)
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - SHARDED))
+@pytest.mark.parametrize("method", sorted(oracle.METHODS.keys() - SHARDED))
 def test_a_method_that_cannot_be_sharded_is_refused_by_name(method):
     case = example("auto")
     with pytest.raises(InputError, match=f"{method} needs all the rows on one node.*; try auto, admm"):
@@ -168,12 +168,14 @@ def test_a_function_of_your_own_is_refused():
 
 
 def test_every_call_of_the_transport_is_counted_and_the_limits_cost_none():
-    case, comms = example("gd"), []
+    case, seen = example("gd"), []
     shards = ranks.split("random", case.y, 2)
-    result = ranks.solve_case(
-        case, shards, "gd", step_size=0.01, max_iterations=5, own=lambda c: comms.append(c) or {}
-    )
-    assert result.counters["rounds"] == comms[0].calls - 1  # The last call is the harness's own.
+
+    def own(comm):
+        return {"observer": lambda progress: seen.append((progress.metric["rounds"], comm.calls))}
+
+    result = ranks.solve_case(case, shards, "gd", step_size=0.01, max_iterations=5, own=own)
+    assert all(rounds == calls for rounds, calls in seen)
     assert np.diff([metric["rounds"] for metric in result.metrics]).tolist() == [1] * 5
     assert np.diff([metric["bytes_sent"] for metric in result.metrics]).tolist() == [8 * (4 + 4 + 6)] * 5
     assert np.diff([metric["entries_read"] for metric in result.metrics]).tolist() == [case.X.size] * 5

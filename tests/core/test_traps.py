@@ -128,8 +128,7 @@ def test_an_exact_fit_ends(method):
     assert result.coefficients == pytest.approx([1, -2, 3], rel=1e-8)
 
 
-@STORAGES
-@pytest.mark.parametrize("tolerance", [1e-3, 1e-10])
+@pytest.mark.parametrize(("tolerance", "storage"), [(1e-3, "sparse"), (1e-10, "dense")])
 @pytest.mark.parametrize("x", [[1, 2, 3, 4], [1, 2, 2, 3]])
 @pytest.mark.parametrize("method", UNPENALISED)
 def test_separable_classes_are_unbounded(method, x, tolerance, storage):

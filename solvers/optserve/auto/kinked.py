@@ -64,7 +64,7 @@ def plan(traits: Traits) -> Plan:
     if shape.columns > 10 * shape.rows:
         passes = max(passes, 5 * _LEAST_ASCENT)  # So few rows are seldom close to dependent.
     if passes < _LEAST_ASCENT * (1 if shape.nodes == 1 else 4 * shape.nodes):
-        return Plan(interior, f"the loss has a kink, and a Gram matrix on {shape.columns:,} columns is cheap")
+        return Plan(interior, f"the loss has a kink, and a Gram matrix of side {shape.columns:,} is cheap")
     reason = "the loss has a kink, and with l2 above 0 each row's dual value has a closed form"
     ascent = Stage(BriefSdca(passes=passes)) if shape.nodes == 1 else Stage(Cocoa(), round(passes / 2))
     return Plan((ascent, *interior), reason)

@@ -24,7 +24,7 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
         return smooth.plan(traits)
     side = traits.short_side
     sides = "columns" if side == shape.columns else "rows"
-    gram = f"the loss is squared, and the Gram matrix of {side:,} {sides}"
+    gram = f"the loss is squared, and the {sides}' Gram matrix of side {side:,}"
     time, one_pass = _times(shape, side)
     if direct_width is None:
         if side <= _LARGEST_SIDE and time <= max(_ITERATIVE_PASSES * one_pass, _SMALL_TIME):

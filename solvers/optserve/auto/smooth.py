@@ -96,7 +96,7 @@ def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Pl
 def _by_hessian_price(traits: Traits) -> Plan:
     shape, price = traits.shape, _hessian_passes(traits.shape)
     newton = _newton_stages(traits)
-    hessian = f"the objective is smooth, and a Hessian on {shape.columns:,} columns"
+    hessian = f"the objective is smooth, and a Hessian of side {shape.columns:,}"
     if shape.columns > MOST_VARIABLES // 2:
         return Plan(_matrix_free(traits), f"{hessian} is too large")
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.

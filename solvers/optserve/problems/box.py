@@ -57,5 +57,8 @@ def _side(name: str, given: Any, free: float) -> Array | None:
 def spread(lower: Array | None, upper: Array | None, features: int) -> Box | None:
     if lower is None and upper is None:
         return None
+    for name, side in (("lower", lower), ("upper", upper)):
+        if side is not None and side.ndim and len(side) != features:
+            raise InputError(f"{name} has {len(side)} values, but there are {features} variables", field=name)
     sides = ((lower, -np.inf), (upper, np.inf))
     return Box(*(np.full(features, free if side is None else side) for side, free in sides))
