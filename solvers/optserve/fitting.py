@@ -63,7 +63,7 @@ def fit(source: Any, *, kind: str = "linear", **keywords: Any) -> Fit:
         dataset, roles, model, others = requested(source, kind, keywords)
         design = dataset.design(roles)
         held, warnings = _held_out(others.pop("validation", None), dataset, design)
-    own = {item.name: getattr(model, item.name) for item in fields(model)}
+    own = model.given()
     rows: dict[str, Any] = {"weights": design.weights, "offset": design.offset, "names": design.names}
     result = solve(design.X, design.y, kind=kind, validation=held, **rows, **own, **others)
     result = replace(result, warnings=[*design.warnings, *warnings, *result.warnings])

@@ -56,7 +56,10 @@ def _taken(problems: list[dict[str, Any]]) -> list[list[str]]:
         kind, *variant = (value for key, value in problem.items() if key not in ("penalties", "bounds"))
         alike = kind, ", ".join(problem["penalties"]), "yes" if problem["bounds"] else "no"
         groups.setdefault(alike, []).extend(variant)
-    return [[f"{kind}: {_names(variants)}".removesuffix(": "), *rest] for (kind, *rest), variants in groups.items()]
+    return [
+        [f"{kind}: {_names(variants)}".removesuffix(": "), *rest]
+        for (kind, *rest), variants in groups.items()
+    ]
 
 
 def _settings(title: str, schema: dict[str, Any]) -> Iterator[str]:

@@ -39,6 +39,10 @@ class Settings:
             properties[item.name] = rule if item.default is MISSING else {**rule, "default": item.default}
         return {"type": "object", "properties": properties, "additionalProperties": False}
 
+    def given(self) -> dict[str, Any]:
+        """Its fields, as the keywords that would make it again."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
     def defaults(self) -> dict[str, Any]:
         """Of its settings, and of those of any field that has its own, such as a model's loss."""
         found = {

@@ -156,3 +156,19 @@ def test_one_class_or_unusable_weights_are_refused_by_name(y, weights, words):
     names = optserve.Names(target="sold", weights="count")
     with pytest.raises(optserve.InputError, match=words):
         optserve.solve(K[:, None], y, loss="logistic", weights=weights, names=names)
+
+
+def test_an_offset_keeps_its_digits_beside_a_target_far_from_zero():
+    offset = np.array([0.0003, -0.0004, 0.0001, 0.0002])
+    far, near = (
+        optserve.solve(X4[:, None], np.add(B, level), offset=offset, loss="squared") for level in (1e13, 0)
+    )
+    assert far.objective == pytest.approx(near.objective, rel=1e-9)
+
+
+def test_classes_that_only_nearly_equal_columns_separate_are_never_optimal():
+    rng = np.random.default_rng(0)
+    common, difference = rng.standard_normal((2, 12))
+    for closeness in (1e-5, 1e-7, 1e-8, 1e-9):
+        X = np.column_stack([common, common + closeness * difference])
+        assert optserve.solve(X, difference > 0, loss="logistic").outcome in ("unbounded", "stalled")

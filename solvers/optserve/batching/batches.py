@@ -1,7 +1,7 @@
 """`optserve.batch`: from arrays, a label for each row and keywords to a model for each label."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -197,7 +197,7 @@ def _solve_alone(
             threads=max(crew.cores // others, 1),
             cancelled=crew.stopped,
             keep_metrics=False,
-            **{item.name: getattr(model, item.name) for item in fields(model)},
+            **model.given(),
         )
     except InputError as error:
         into.fail(group, str(error))

@@ -1,6 +1,5 @@
 """Lets a file or a data frame stand for X and y, as it does in `fit`."""
 
-from dataclasses import fields
 from os import PathLike
 from typing import Any
 
@@ -17,4 +16,4 @@ def as_matrix(keywords: dict[str, Any]) -> dict[str, Any]:
         raise InputError("with a file or a table, name its target in place of y", field="y")
     design = dataset.design(roles)
     rows = {name: getattr(design, name) for name in ("X", "y", "weights", "offset", "names")}
-    return others | rows | {item.name: getattr(model, item.name) for item in fields(model)}
+    return others | rows | model.given()

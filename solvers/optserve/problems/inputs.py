@@ -140,7 +140,12 @@ def _residuals(targets: Targets, intercept: bool, comm: Comm) -> tuple[Targets, 
         origin = float(
             np.clip(np.average(levels, weights=counts), levels[counts > 0].min(), levels[counts > 0].max())
         )
-    return Targets(y - origin if origin else y, targets.weights), origin
+    if targets.offset is None:
+        return Targets(y - origin if origin else y, targets.weights), origin
+    # What the first subtraction rounded away is put back, by Knuth's two-sum.
+    taken = targets.y - y
+    lost = (targets.y - (y + taken)) + (taken - targets.offset)
+    return Targets((y - origin) + lost, targets.weights), origin
 
 
 def _check_columns(matrix: Matrix, columns: Columns, names: Names, comm: Comm) -> None:

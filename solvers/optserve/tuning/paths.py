@@ -1,7 +1,7 @@
 """`optserve.path`: from arrays and keywords to a path, a choice and a refit."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ def path(
         names=names,
         observer=observer,
         cancelled=cancelled,
-        **{item.name: getattr(chosen_model, item.name) for item in fields(model)},
+        **chosen_model.given(),
     )
     timings = {
         "path": spent,

@@ -1,6 +1,6 @@
 """Paths and validation sets from datasets, as files and data frames give them."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from optserve.errors import InputError
@@ -49,7 +49,7 @@ def path_of(
 
 def arguments(design: "Design", model: Model) -> dict[str, Any]:
     """The keywords that go with a design's X and y."""
-    own = {item.name: getattr(model, item.name) for item in fields(model)}
+    own = model.given()
     return own | {"weights": design.weights, "offset": design.offset, "names": design.names}
 
 

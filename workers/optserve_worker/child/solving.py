@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import optserve
@@ -57,7 +56,7 @@ def fit(request: Solve, design: Design, **keywords: Any) -> Result:
         relatedness=request.relatedness,
         keep_metrics=False,
         **keywords,
-        **{item.name: getattr(request.model, item.name) for item in fields(request.model)},
+        **request.model.given(),
         **vars(request.stop),
     )
 

@@ -1,6 +1,6 @@
 """Grading a solution that was fitted elsewhere."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -35,7 +35,7 @@ class Grading(Errand):
             kind=self.model.name,
             max_seconds=self.max_seconds,
             threads=desk.setup.threads,
-            **{item.name: getattr(self.model, item.name) for item in fields(self.model)},
+            **self.model.given(),
         )
         return Done(vars(replace(found, warnings=[*design.warnings, *found.warnings])))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from optserve.problems.linear import LinearProblem
 
 _PLAINLY_PINNED = 0.25  # For when there are too many rows for the argument above.
+_ROUNDING = 1e-14
 
 
 def explain(problem: "LinearProblem", point: Point, target: float, rng: Generator) -> str | None:
@@ -43,7 +44,11 @@ def explain(problem: "LinearProblem", point: Point, target: float, rng: Generato
         direction, moved = directions.checked(candidate)
         if moved:
             return _account(directions, direction, moved)
-    return None
+    if problem.design.total(pinned.any()):
+        return None
+    # Nearly equal columns may separate every row, by moves that are small beside their own terms.
+    direction, moved = directions.checked(x, _ROUNDING)
+    return _account(directions, direction, moved) if moved == problem.rows else None
 
 
 def pinned_rows(

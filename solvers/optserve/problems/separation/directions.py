@@ -26,20 +26,20 @@ class Directions:
         if problem.box:
             self.lower[np.isfinite(problem.box.lower)] = self.upper[np.isfinite(problem.box.upper)] = 0.0
 
-    def checked(self, direction: Array) -> tuple[Array, int]:
+    def checked(self, direction: Array, zero: float = ZERO) -> tuple[Array, int]:
         """The direction rid of rounding error, and how many rows gain along it: 0 if any row loses."""
         direction = np.clip(direction, self.lower, self.upper)
         w, constant = direction[: self.design.width], self.design.constant(direction)
         effects = abs(w) * self.problem.typical_entries()
         if not effects.any():
             return direction, 0
-        w[effects <= ZERO * effects.max()] = 0.0
-        constant = 0.0 if abs(constant) <= ZERO * effects.max() else constant
+        w[effects <= zero * effects.max()] = 0.0
+        constant = 0.0 if abs(constant) <= zero * effects.max() else constant
         w, constant = w / effects.max(), constant / effects.max()
         self.design.count_pass()
         moves = self.design.matrix.product(w, constant)
         # Each row is judged by its own terms, so that a huge entry elsewhere excuses nothing.
-        noise = ZERO * (np.sqrt(self.design.row_norms(w * w)) + abs(constant))
+        noise = zero * (np.sqrt(self.design.row_norms(w * w)) + abs(constant))
         noise += rounding.intercept_noise(self.design.columns, abs(w))
         moved = ~(abs(moves) <= noise)
         count, losing = self.design.comm.total(moved.sum(), not (self.sides * moves > 0)[moved].all())
