@@ -121,7 +121,7 @@ def test_auto_goes_over_to_iterations_on_wide_data_and_both_branches_agree():
         for method in ("auto", "normal-equations")
     )
     assert (chosen.outcome, chosen.method) == ("optimal", "newton-cg")
-    assert "2,000 columns" in chosen.reason
+    assert "side 2,000" in chosen.reason
     assert chosen.coefficients == pytest.approx(direct.coefficients, abs=1e-6)
 
 

@@ -92,4 +92,4 @@ def test_auto_starts_with_lbfgs_on_wide_data():
     X = sparse.random_array((500, 20_000), density=0.002, rng=rng)
     result = optserve.solve(X, rng.integers(2, size=500), loss="logistic", l2=1e-3)
     assert (result.outcome, result.method) == ("optimal", "lbfgs")
-    assert "20,000 columns" in result.reason
+    assert "side 20,000" in result.reason

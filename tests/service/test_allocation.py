@@ -11,7 +11,8 @@ from optserve_store.store import Store
 
 
 def enqueue(store: Store, nodes: int) -> str:
-    values = {"dataset_id": "none", "spec": {}, "spec_version": 1, "pool": "cluster", "nodes": nodes}
+    spec = {"problem": {"kind": "linear"}}
+    values = {"dataset_id": "none", "spec": spec, "spec_version": 1, "pool": "cluster", "nodes": nodes}
     return rows.create(store.database, tables.jobs, None, id=rows.new_id("job"), **values)["id"]
 
 

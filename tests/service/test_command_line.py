@@ -238,7 +238,12 @@ def test_a_terminal_shows_the_live_gap_and_ctrl_c_cancels(embedded: Stack) -> No
     screen, device = pty.openpty()
     settings = environment(home=embedded.home, api_key=KEY) | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(
-        [OPTSERVE, "submit", dataset, *slow.split()], env=settings, stdout=device, stderr=device
+        [OPTSERVE, "submit", dataset, *slow.split()],
+        env=settings,
+        stdout=device,
+        stderr=device,
+        # A shell's background jobs inherit a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as command:
         os.close(device)
         shown = b""

@@ -68,7 +68,7 @@ def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
         (', "exposure": "x"', "", "problem.features", "no column is left"),
         (', "step_size": 1', "", "problem.step_size", "belongs in 'solver'"),
         (', "standardize": true', "", "problem.standardize", "standardize_penalty"),
-        (', "kind": "game"', "", "problem.kind", "linear"),
+        (', "kind": "maze"', "", "problem.kind", "linear"),
         ("", ', "solver": {"method": "newtn"}', "solver.method", "did you mean 'newton'"),
         ("", ', "solver": {"method": "fista", "step_size": NaN}', "solver.step_size", "finite"),
         ("", ', "solver": {"method": "fista", "memory_": 3}', "solver.memory_", "unknown field"),
@@ -210,7 +210,7 @@ def test_lists_come_in_pages_newest_first(client: Client) -> None:
 
     assert [job["id"] for job in first["items"] + second["items"]] == ids[::-1]
     assert second["next"] is None
-    assert client.call("GET", "/v1/datasets?limit=1")["items"] == [dataset]
+    assert client.call("GET", "/v1/datasets?limit=1")["items"] == [dataset | {"table": []}]
 
 
 def test_more_requests_can_wait_than_there_are_threads_or_connections(client: Client) -> None:

@@ -35,7 +35,8 @@ OVERDUE = -1.0
 
 
 def enqueue(store: Store) -> str:
-    values = {"id": rows.new_id("job"), "dataset_id": "none", "spec": {"nodes": 1}, "spec_version": 1}
+    spec = {"nodes": 1, "problem": {"kind": "linear"}}
+    values = {"id": rows.new_id("job"), "dataset_id": "none", "spec": spec, "spec_version": 1}
     return rows.create(store.database, tables.jobs, None, **values)["id"]
 
 
