@@ -17,6 +17,11 @@ def test_the_library_example_runs():
     assert names["probability_of_yes"].mean() == pytest.approx((names["y"] == "yes").mean(), abs=1e-3)
 
 
+def test_the_examples_of_predicting_run():
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/predictions.md").read_text(), re.DOTALL):
+        exec(example, {})
+
+
 def test_the_reference_is_current():
     assert (ROOT / "docs/reference.md").read_text() == reference.page(), "run `make reference`"
 
