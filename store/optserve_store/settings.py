@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     max_features: int = Field(default=10_000_000, gt=0)
     concurrency: int = Field(default=2, gt=0)
     threads: int | None = Field(default=None, gt=0)
+    warm_up: bool = True
     lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
     cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)

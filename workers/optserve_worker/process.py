@@ -60,7 +60,7 @@ class SolverProcess:
                 max_iterate_bytes=settings.max_iterate_bytes,
                 lease_seconds=settings.lease_seconds,
                 node_seconds=settings.node_seconds,
-                warms_up=not self._on_demand,
+                warms_up=settings.warm_up and not self._on_demand,
             )
         )
 

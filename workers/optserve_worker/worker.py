@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
+from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController
 
 from optserve_store.broker import EMBEDDED_URL, WAKE_TASK, celery_app, queue_name
@@ -38,6 +40,13 @@ def parsing(store: Store) -> Iterator[None]:
         slots.stop()
 
 
+class _Threads(TaskPool):
+    def on_apply(self, *args: Any, **kwargs: Any) -> Any:
+        # A call that comes while the interpreter exits finds no executor. Any rescuer will see to its work.
+        with suppress(RuntimeError):
+            return super().on_apply(*args, **kwargs)
+
+
 def _consumer(slots: Slots) -> WorkController:
     store = slots.store
     app = celery_app(
@@ -63,7 +72,7 @@ def _consumer(slots: Slots) -> WorkController:
 
     return WorkController(
         app=app,
-        pool="threads",
+        pool=_Threads,
         concurrency=store.settings.concurrency,
         without_heartbeat=True,
         without_mingle=True,
