@@ -54,7 +54,7 @@ def batch_of(
 
 def _design(dataset: "Dataset", roles: "Roles") -> tuple["Roles", "Design"]:
     """An exposure with no logarithm becomes an offset that is not finite, which fails only its group."""
-    from optserve.data.roles import column_name
+    from optserve.data.claims import column_name
 
     try:
         return roles, dataset.design(roles)

@@ -11,7 +11,8 @@ from optserve.data.encoding.encoder import Encoder
 from optserve.data.ingestion import ingest, is_table, load, read
 from optserve.data.layout import FORMAT_VERSION
 from optserve.data.options import Limits, ReadOptions
-from optserve.data.roles import FeatureNames, Roles, Selection, check_roles
+from optserve.data.roles import Roles
+from optserve.data.selection import FeatureNames, Selection, check_roles
 
 __all__ = [
     "FORMAT_VERSION",

@@ -20,7 +20,8 @@ from optserve.data.encoding.encoder import Encoder, TableEncoder
 from optserve.data.encoding.inputs import Inputs
 from optserve.data.encoding.learning import Learner
 from optserve.data.encoding.matrix import MatrixEncoder, is_indexed
-from optserve.data.roles import ROW_ROLES, Roles, Selection, Source
+from optserve.data.roles import ROW_ROLES, Roles
+from optserve.data.selection import Selection, Source
 from optserve.data.words import MISSING_WORDS
 from optserve.errors import InputError
 

@@ -16,7 +16,8 @@ from optserve.data.assembly import Assembly, Texts, as_index, column, features
 from optserve.data.description import Description
 from optserve.data.design import Design, Matrix, Rows
 from optserve.data.encoding.cells import Cells
-from optserve.data.roles import Roles, Source, check_roles
+from optserve.data.roles import Roles
+from optserve.data.selection import Source, check_roles
 from optserve.errors import InputError
 
 __all__ = ["Dataset", "Design", "Matrix"]

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from optserve.data.claims import column_name
 from optserve.data.dataset import Dataset
 from optserve.data.description import Description
-from optserve.data.roles import ROW_ROLES, ColumnKey, Roles, column_name
+from optserve.data.roles import ROW_ROLES, ColumnKey, Roles
 from optserve.errors import InputError
 from optserve.grouping import grouped
 

@@ -12,7 +12,8 @@ from optserve.data import layout
 from optserve.data.assembly import Assembly, Texts, column, features
 from optserve.data.design import Design, Matrix
 from optserve.data.ranges import Ranges, Rows
-from optserve.data.roles import Roles, Source, check_roles
+from optserve.data.roles import Roles
+from optserve.data.selection import Source, check_roles
 from optserve.features import Numbers
 
 # Takes the number of rows in the fit and a function that gives their targets; returns ours, rising.
