@@ -38,7 +38,7 @@ class Rank:
         self._comm: MpiComm | None = None
         self._due = math.inf  # As `MpiComm.due`, for the waits outside it.
         self._key: object = None
-        self._shard: tuple[Design, NDArray[Any]] | None = None
+        self._shard: Design | None = None
         self._last_used = 0.0
 
     @property
@@ -86,7 +86,7 @@ class Rank:
         if not all_have_it or self._shard is None:
             self._key = self._shard = None  # Frees the last one first.
             self._shard, self._key = self._read(request, share, comm), key
-        design, _ = self._shard
+        design = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         resume = None if share.resume is None else checkpoints.read(self._blobs, share.resume)
         recorder = solving.Recorder(design.encoder, self._setup.max_iterate_bytes, self._send, resume)
@@ -107,12 +107,12 @@ class Rank:
         summary = solving.summary(request, design, result, watch)
         return Done(summary | {"resumed_from": resume and resume.iteration}, recorder.last_batch(result))
 
-    def _read(self, request: Solve, share: Share, comm: "MpiComm") -> tuple[Design, NDArray[Any]]:
+    def _read(self, request: Solve, share: Share, comm: "MpiComm") -> Design:
         def choose(count: int, targets: Callable[[], NDArray[Any]]) -> NDArray[Any]:
             labels = targets() if share.partition == "label" else None
             return partitions.rows(share.partition, count, share.rank, share.size, request.seed, labels)
 
-        return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm)
+        return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm)[0]
 
 
 class Saver:
