@@ -105,9 +105,7 @@ def get(store: Store, id: str) -> Batch:
 def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Batch]:
     """Newest first, among those whose columns have the given values."""
     filters = [batches.c[column] == value for column, value in equal.items() if value is not None]
-    with store.database.read() as db:
-        found = [Batch(**row) for row in rows.newest_first(db, batches, limit, after, *filters)]
-    return Page.cut(found, limit, lambda batch: batch.id)
+    return rows.page(store.database, batches, Batch, limit, after, *filters)
 
 
 def cancel(store: Store, id: str) -> Batch:

@@ -83,9 +83,7 @@ def get(store: Store, id: str) -> Grade:
 
 
 def page(store: Store, limit: int, after: str | None) -> Page[Grade]:
-    with store.database.read() as db:
-        found = [Grade(**row) for row in rows.newest_first(db, grades, limit, after)]
-    return Page.cut(found, limit, lambda grade: grade.id)
+    return rows.page(store.database, grades, Grade, limit, after)
 
 
 def remove(store: Store, id: str) -> None:

@@ -97,9 +97,7 @@ def get(store: Store, id: str) -> Prediction:
 
 
 def page(store: Store, limit: int, after: str | None) -> Page[Prediction]:
-    with store.database.read() as db:
-        found = [Prediction(**row) for row in rows.newest_first(db, predictions, limit, after)]
-    return Page.cut(found, limit, lambda prediction: prediction.id)
+    return rows.page(store.database, predictions, Prediction, limit, after)
 
 
 def cancel(store: Store, id: str) -> Prediction:

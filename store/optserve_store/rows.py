@@ -126,6 +126,20 @@ def among(db: Connection, column: ColumnElement[Any], values: Sequence[object]) 
     return column == any_(literal(values, ARRAY(column.type)))
 
 
+def page(
+    database: Database,
+    table: Table,
+    kind: Callable[..., T],
+    limit: int,
+    after: str | None,
+    *filters: ColumnElement[bool],
+) -> Page[T]:
+    """The newest rows, each made into a `kind` from its columns."""
+    with database.read() as db:
+        found = Page.cut(newest_first(db, table, limit, after, *filters), limit, lambda row: row["id"])
+    return Page([kind(**row) for row in found.items], found.next)
+
+
 def replay(database: Database, table: Table, once: Idempotency | None) -> RowMapping | None:
     """The row that an earlier request with this key created."""
     if once is None:
