@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from optserve import InputError, catalog
+from optserve import InputError
 from optserve.data import FeatureNames
 from optserve.models.base import Model
 from optserve.models.linear import BY_NAME, LinearModel
 
 
-def model(kind: str, fields: Mapping[str, Any], features: FeatureNames | None) -> Model:
-    """Like `catalog.model`, with the names checked as far as the dataset's description allows."""
-    chosen = catalog.model(kind, fields)
-    if features is None or not isinstance(chosen, LinearModel):
-        return chosen
+def check(chosen: Model, fields: Mapping[str, Any], features: FeatureNames) -> None:
+    """Check the names in a model's fields, as far as the dataset's description allows."""
+    if not isinstance(chosen, LinearModel):
+        return
     for key in BY_NAME:
         if isinstance(given := fields.get(key), dict):
             features.check(key, list(given))
@@ -22,4 +21,3 @@ def model(kind: str, fields: Mapping[str, Any], features: FeatureNames | None) -
             raise InputError(message, field=key)
     if features.exact:
         chosen.on(features)  # Bounds that cross are refused here.
-    return chosen

@@ -5,6 +5,7 @@ fields there are, so the library and the service refuse the same things in the s
 """
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -78,7 +79,13 @@ class ProblemSpec(Section):
 
     def to_model(self, features: FeatureNames | None = None) -> Model:
         """Without the features, values that are given by column name are only checked."""
-        return by_name.model(self.kind, self.extra | formulas.implied(self.formula), features)
+        if features is not None:
+            by_name.check(self._model, self.extra, features)
+        return self._model
+
+    @cached_property
+    def _model(self) -> Model:
+        return catalog.model(self.kind, self.extra | formulas.implied(self.formula))
 
     def to_roles(self) -> Roles:
         roles = {name: getattr(self, name) for name in ProblemSpec.model_fields if name != "kind"}
