@@ -160,9 +160,7 @@ def get(database: Database, id: str) -> Webhook:
 
 def page(database: Database, limit: int, after: str | None, subject: str | None) -> Page[Webhook]:
     filters = [_c.subject == subject] if subject else []
-    with database.read() as db:
-        found = [Webhook(**row) for row in rows.newest_first(db, webhooks, limit, after, *filters)]
-    return Page.cut(found, limit, lambda webhook: webhook.id)
+    return rows.page(database, webhooks, Webhook, limit, after, *filters)
 
 
 def remove(database: Database, id: str) -> None:
