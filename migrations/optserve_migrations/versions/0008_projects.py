@@ -1,0 +1,8 @@
+"""Projects, and the scopes of keys."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass

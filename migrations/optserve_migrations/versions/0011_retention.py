@@ -1,0 +1,8 @@
+"""Retention and storage quotas."""
+
+revision = "0011"
+down_revision = "0010"
+
+
+def upgrade() -> None:
+    pass
