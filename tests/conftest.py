@@ -1,20 +1,46 @@
-"""Settings shared by every test."""
+"""Settings shared by every test. They need only the solver core's packages, as on a bare GPU machine."""
 
 import os
+from functools import cache
+from importlib.util import find_spec
 
 import pytest
-from hypothesis import settings
 
-# Seeded, so that a failure repeats; and with no deadline, since a first example may compile kernels.
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):
+    from hypothesis import settings
+
+    # Seeded, so that a failure repeats; and with no deadline, since a first example may compile kernels.
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+    settings.load_profile("seeded")
+
+
+NO_GPU = "needs a GPU"
+
+
+@cache
+def has_gpu() -> bool:
+    if not find_spec("cupy"):
+        return False
+    import cupy
+
+    return cupy.cuda.is_available()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs CuPy and a device, and is skipped without them")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip(NO_GPU)
 
 
 def pytest_sessionfinish(session):
-    """CI installs every service that a test can need, so there a skip is a failure."""
+    """CI installs every service that a test can need, so there only the want of a GPU excuses a skip."""
     if hasattr(session.config, "workerinput"):  # Only the first process sees every report.
         return
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("OPTSERVE_TEST_NO_SKIPS") and reporter.stats.get("skipped"):
+    skipped = [report for report in reporter.stats.get("skipped", []) if NO_GPU not in report.longrepr[2]]
+    if os.environ.get("OPTSERVE_TEST_NO_SKIPS") and skipped:
         reporter.write_line("\nOPTSERVE_TEST_NO_SKIPS is set, and tests were skipped.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED

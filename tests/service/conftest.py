@@ -1,15 +1,19 @@
+from __future__ import annotations
+
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from optserve_migrations import upgrade
-from optserve_store.settings import Settings
-from optserve_store.store import Store
-from tests.service.backing import Postgres
-from tests.service.examples import TABLE_B
-from tests.service.stack import KEY, Client, Json, Stack
+# A GPU machine may have only the solver core's packages, and run the tests here that use no fixture.
+with suppress(ModuleNotFoundError):
+    from optserve_migrations import upgrade
+    from optserve_store.settings import Settings
+    from optserve_store.store import Store
+    from tests.service.backing import Postgres
+    from tests.service.examples import TABLE_B
+    from tests.service.stack import KEY, Client, Json, Stack
 
 STACKS = ["embedded", "deployed"]
 MAX_UPLOAD_BYTES = 8 * 2**20
