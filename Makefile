@@ -2,14 +2,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test lint bench reference constraints
+.PHONY: run test drills lint bench reference constraints
 
 run: .venv/installed-cluster
 	$(BIN)/optserve serve --demo $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) --ignore tests/drills $(ARGS)
+
+# The slow proofs, which break, flood and restore real servers.
+drills: .venv/installed-test
+	$(PYTEST) tests/drills $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
