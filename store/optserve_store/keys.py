@@ -20,6 +20,10 @@ class Key:
     sha256: str
     created_at: float
     revoked_at: float | None
+    project: str
+    scope: str
+    idempotency_key: str | None
+    request_hash: str | None
 
 
 def generate() -> str:

@@ -57,6 +57,7 @@ class Work:
     error: str | None
     idempotency_key: str | None
     request_hash: str | None
+    project: str
 
     @property
     def ended(self) -> bool:

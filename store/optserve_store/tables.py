@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     false,
 )
+from sqlalchemy.engine.default import DefaultExecutionContext
 
 
 class State(StrEnum):
@@ -41,6 +42,39 @@ metadata = MetaData(
 )
 
 Document = JSON(none_as_null=True)
+
+DEFAULT_PROJECT = "default"
+
+projects = Table(
+    "projects",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    # Set while what it holds is being deleted.
+    Column("closed_at", Double),
+    # Null means the server's setting.
+    Column("max_storage_bytes", BigInteger),
+    Column("max_running_jobs", Integer),
+    Column("requests_per_minute", Integer),
+    Column("retention_days", Double),
+    Column("s3_read_prefixes", Document),
+    Column("s3_write_prefixes", Document),
+    # When the requests that it has been granted are paid off, at its rate.
+    Column("paid_off_at", Double),
+    Column("idempotency_key", Text, unique=True),
+    Column("request_hash", Text),
+)
+
+
+def _own_project(context: DefaultExecutionContext) -> str:
+    return str(context.execution_options.get("project", DEFAULT_PROJECT))
+
+
+def in_a_project() -> tuple[Column[str], Index]:
+    """For a table whose rows each belong to a project: by default, that of the connection that adds them."""
+    # No foreign key, which SQLite cannot add to a table that exists.
+    column = Column("project", Text, nullable=False, default=_own_project, server_default=DEFAULT_PROJECT)
+    return column, Index(None, "project", "id")
 
 
 def _work_table(name: str, *own: Column[Any] | Index) -> Table:
@@ -66,6 +100,7 @@ def _work_table(name: str, *own: Column[Any] | Index) -> Table:
         Column("error", Document),
         Column("idempotency_key", Text, unique=True),
         Column("request_hash", Text),
+        *in_a_project(),
         *own,
         Index(None, "state", "id"),
     )
@@ -231,6 +266,11 @@ keys = Table(
     Column("sha256", Text, nullable=False, unique=True),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("scope", Text, nullable=False, server_default="submit"),
+    Column("idempotency_key", Text),
+    Column("request_hash", Text),
+    *in_a_project(),
+    Index(None, "idempotency_key", unique=True),
 )
 
 # Browsers that are signed in, and the tickets of sign-in links. `key_id` is null for OPTSERVE_API_KEY.

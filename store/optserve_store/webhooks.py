@@ -19,7 +19,7 @@ from optserve_store.database import Database, Now
 from optserve_store.rows import Page
 from optserve_store.sections import Section
 from optserve_store.settings import Settings
-from optserve_store.tables import UNFINISHED, metadata
+from optserve_store.tables import UNFINISHED, in_a_project, metadata
 
 # The pauses between attempts, in seconds: a day and a half in all.
 PAUSES = (1, 5, 30, 120, 600, 1800, 7200, 18_000, 36_000, 72_000)
@@ -52,6 +52,7 @@ webhooks = Table(
     Column("error", Text),
     Column("created_at", Double, nullable=False),
     Column("due_at", Double),
+    *in_a_project(),
     Index(None, "subject", "id"),
     Index(None, "due_at"),
 )
@@ -102,6 +103,7 @@ class Webhook:
     error: str | None
     created_at: float
     due_at: float | None
+    project: str
 
 
 def refusal(settings: Settings, host: str) -> str | None:

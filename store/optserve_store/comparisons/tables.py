@@ -1,6 +1,6 @@
 from sqlalchemy import Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
 
-from optserve_store.tables import Document, State, metadata
+from optserve_store.tables import Document, State, in_a_project, metadata
 
 comparisons = Table(
     "comparisons",
@@ -17,6 +17,7 @@ comparisons = Table(
     Column("spec", Document, nullable=False),
     # What is proven of each dataset, once the comparison has ended.
     Column("cases", Document),
+    *in_a_project(),
     Index(None, "state"),
 )
 
