@@ -1,5 +1,7 @@
 """Every `OPTSERVE_*` setting of a server."""
 
+from typing import Literal
+
 from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -17,17 +19,36 @@ class Settings(BaseSettings):
     broker_url: SecretStr | None = None
     storage_url: SecretStr | None = None
     api_key: SecretStr | None = None
+    metrics_key: SecretStr | None = None
+
+    # The defaults of these two depend on the command.
+    log_format: Literal["json", "text"] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
 
     max_upload_bytes: int = Field(default=16 * GIB, gt=0)
     max_iterate_bytes: int = Field(default=128 * MIB, gt=0)
     max_features: int = Field(default=10_000_000, gt=0)
-    concurrency: int = Field(default=2, gt=0)
+    # None leaves these four to `optserve.data.Limits`.
+    max_decompressed_bytes: int | None = Field(default=None, gt=0)
+    max_columns: int | None = Field(default=None, gt=0)
+    max_table_columns: int | None = Field(default=None, gt=0)
+    max_parse_bytes: int | None = Field(default=None, gt=0)
+
+    # Each holds for a project that has no figure of its own.
+    max_storage_bytes: int | None = Field(default=None, ge=0, lt=2**63)
+    max_running_jobs: int | None = Field(default=None, gt=0, lt=2**31)
+    requests_per_minute: int | None = Field(default=None, gt=0, lt=2**31)
+    retention_days: float | None = Field(default=None, gt=0, le=1e6)
+
+    sweep_seconds: float = Field(default=60.0, gt=0, le=86_400)
+    concurrency: int = Field(default=2, gt=0)  # If it is not set, a cpu worker with many cores runs more.
+    memory_bytes: int | None = Field(default=None, ge=64 * MIB, lt=2**62)  # For one worker's jobs together.
+    gpu: bool = True  # Without it, GPU jobs are refused, and `serve` leaves the devices alone.
     threads: int | None = Field(default=None, gt=0)
     warm_up: bool = True
     lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
     cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
-    requests_per_minute: int | None = Field(default=None, gt=0, lt=2**31)
     webhook_hosts: str = ""  # Each `host` or `host:port`, with commas between.
     # Each `s3://bucket` or `s3://bucket/folder`, with commas between.
     s3_read_prefixes: str = ""
