@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from optserve.data import arrow_cells, layout, sparse_lists, table
+from optserve.data import arrow_cells, arrow_sizes, layout, sparse_lists, table
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.description import Description
 from optserve.data.parts import Parts
@@ -28,6 +28,7 @@ class Batches:
 
     schema: pa.Schema
     batches: Iterator[pa.RecordBatch]
+    source: Source
 
     def empty_columns(self) -> list[tuple[str, pa.Array]]:
         return self._columns([pa.nulls(0, field.type) for field in self.schema])
@@ -38,7 +39,9 @@ class Batches:
             batch.validate(full=True)  # Kernels trust the offsets of strings.
             step = rows_at_a_time(self.schema)
             for start in range(0, batch.num_rows, step):
-                yield self._columns(batch.slice(start, step).columns)
+                columns = self._columns(batch.slice(start, step).columns)
+                _check_held(sum(arrow_sizes.spelt_bytes(column) for _, column in columns), self.source)
+                yield columns
 
     def _columns(self, columns: list[pa.Array]) -> list[tuple[str, pa.Array]]:
         found = arrow_cells.leaves([name.strip(PADDING) for name in self.schema.names], columns)
@@ -84,24 +87,34 @@ def _reporting_damage(what: str) -> Iterator[None]:
 
 
 def _open(source: Source) -> Batches:
-    file = source.seekable()
+    file, has_footer, cells = source.seekable(), source.head.startswith(b"ARROW1"), 0
+    size = file.seek(0, os.SEEK_END)
+    # A stream that was cut between two batches would pass for a shorter one.
+    file.seek(max(0, size - len(_END_OF_STREAM)))
+    if not has_footer and file.read() != _END_OF_STREAM:
+        raise pa.ArrowInvalid("it does not end as a stream does")
+    for unpacked in arrow_sizes.unpacked_batches(file, size, has_footer=has_footer):
+        _check_held(unpacked, source)
+    file.seek(0)
 
     def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-        source.limits.check("decompressed_bytes", 8 * batch.num_rows * batch.num_columns, "the table")
+        nonlocal cells
+        cells += batch.num_rows * batch.num_columns
+        source.limits.check("decompressed_bytes", 8 * cells, "the table")
+        source.limits.check_expansion(cells, source.size)
         return batch
 
-    if source.head.startswith(b"ARROW1"):
+    if has_footer:
         reader = pa.ipc.open_file(file)
-        return Batches(
-            reader.schema, (checked(reader.get_batch(at)) for at in range(reader.num_record_batches))
-        )
-    # A stream that was cut between two batches would pass for a shorter one.
-    file.seek(-min(len(_END_OF_STREAM), len(source.head)), os.SEEK_END)
-    if file.read() != _END_OF_STREAM:
-        raise pa.ArrowInvalid("it does not end as a stream does")
-    file.seek(0)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+        return Batches(reader.schema, map(checked, batches), source)
     stream = pa.ipc.open_stream(file)
-    return Batches(stream.schema, map(checked, stream))
+    return Batches(stream.schema, map(checked, stream), source)
+
+
+def _check_held(size: int, source: Source) -> None:
+    source.limits.check("batch_bytes", size, "a batch of rows", "save the table in smaller batches")
+    source.limits.check_expansion(size, source.size)
 
 
 def _part(file: Batches, source: Source) -> Part:

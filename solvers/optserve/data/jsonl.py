@@ -13,12 +13,15 @@ import pyarrow as pa
 from optserve.data import arrow_cells, layout, table
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.description import Description
+from optserve.data.options import Limits
 from optserve.data.parts import Parts
 from optserve.data.source import Source, whole_lines
 from optserve.data.words import PADDING
 from optserve.errors import InputError
 
 Rows = list[dict[str, Any]]
+
+LONGEST_PREFIX = 500  # It is repeated in the name of each of the object's fields.
 
 # Numbers stay text, so that one grammar serves every format, and warehouses that quote them lose nothing.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
@@ -81,35 +84,47 @@ def _objects(source: Source) -> Iterator[tuple[Rows, list[int]]]:
         for line in str(text[:-1], "utf-8").split("\n"):
             number += 1
             if line and not line.isspace():
-                rows.append(_object(line, number))
+                rows.append(_object(line, number, source.limits))
                 lines.append(number)
         if rows:
             yield rows, lines
 
 
-def _object(line: str, number: int) -> dict[str, Any]:
+def _object(line: str, number: int, limits: Limits) -> dict[str, Any]:
     try:
         row = _DECODER.decode(line)
         if isinstance(row, dict):
-            return _flat(row) if line.count("{") > 1 else row
+            objects = line.count("{")
+            if objects + line.count("[") > limits.depth:
+                limits.check("depth", _depth(row), f"line {number}", "nest it less deeply")
+            return _flat(row, number) if objects > 1 else row
         fault = "it is not an object"
     except json.JSONDecodeError as error:
         fault = f"{error.msg}, at character {error.colno}"
     except RecursionError:
-        fault = "it is nested too deeply"
+        fault = f"it is nested too deeply, past the limit `depth` of {limits.depth:,}"
     raise InputError(
         f'line {number}: {fault}; JSON Lines has one whole object, such as {{"x": 1}}, on each line'
     )
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
+def _depth(value: Any) -> int:
+    inner = value.values() if isinstance(value, dict) else value
+    return 1 + max((_depth(each) for each in inner if isinstance(each, dict | list)), default=0)
+
+
+def _flat(row: dict[str, Any], number: int, prefix: str = "") -> dict[str, Any]:
     """With each object inside replaced by its fields, named as in `address.city`."""
     flat: dict[str, Any] = {}
     for key, value in row.items():
-        if isinstance(value, dict):
-            flat |= {f"{key}.{name}": inner for name, inner in _flat(value).items()}
+        if not isinstance(value, dict):
+            flat[prefix + key] = value
+        elif len(prefix + key) <= LONGEST_PREFIX:
+            flat |= _flat(value, number, f"{prefix}{key}.")
         else:
-            flat[key] = value
+            raise InputError(
+                f"line {number}: an object's name has over {LONGEST_PREFIX} characters; shorten it"
+            )
     return flat
 
 

@@ -103,6 +103,11 @@ def _write_labels(y: Member, folder: Path) -> None:
             labels = y.take(block.stop - block.start)
             if labels.dtype.kind == "S":
                 labels = np.strings.decode(labels, "utf-8", "replace")
-            elif labels.view(f"{labels.dtype.byteorder}u4").max() > sys.maxunicode:
+            elif not _is_unicode(labels.view(f"{labels.dtype.byteorder}u4")):
                 raise InputError("the array y is damaged: its strings are not Unicode")
             stored.append(labels)
+
+
+def _is_unicode(codes: NDArray[np.uint32]) -> bool:
+    """Half of a surrogate pair is not, and could be written neither as UTF-8 nor in a reply."""
+    return not ((codes > sys.maxunicode) | (codes >> 11 == 0xD800 >> 11)).any()

@@ -50,13 +50,14 @@ class Member:
         self.size = math.prod(self.shape)
         limits.check("line_bytes", self.dtype.itemsize, f"a cell of the array {name}")
         # Cells are stored as float64, however narrow they arrive.
-        limits.check("decompressed_bytes", self.size * max(8, self.dtype.itemsize), f"the array {name}")
+        limits.check_arrays(self.size * max(8, self.dtype.itemsize), f"the array {name}")
         if min(self.shape, default=0) < 0 or self.size * self.dtype.itemsize != size - self._file.tell():
             raise InputError(f"the array {name} is damaged: its size does not match its shape {self.shape}")
 
     @classmethod
     def of(cls, archive: zipfile.ZipFile, name: str, limits: Limits) -> Self:
         entry = archive.getinfo(f"{name}.npy")
+        limits.check_expansion(entry.file_size, entry.compress_size, f"the array {name}")
         with _reporting_damage(f"the array {name}"):
             file = archive.open(entry)
         return cls(name, file, entry.file_size, limits)

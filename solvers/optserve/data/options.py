@@ -12,6 +12,9 @@ Format = Literal["csv", "parquet", "arrow", "xlsx", "jsonl", "libsvm", "npz", "n
 # Sparse indices and row starts are 32-bit.
 LARGEST_INDEX = 2**31 - 1
 
+# A file may unpack to this many bytes however small it is.
+FREE_EXPANSION = 2**28
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -86,6 +89,7 @@ class Limits:
     """Sizes past which a file is refused, so that a small upload cannot fill the memory or the disk."""
 
     decompressed_bytes: int = 200 * 2**30
+    expansion: int = 1000
     line_bytes: int = 256 * 2**20
     columns: int = 100_000_000
     empty_columns: int = 20_000_000
@@ -95,6 +99,8 @@ class Limits:
     levels: int = 20_000_000
     workbook_bytes: int = 2**30
     sheet_cells: int = 20_000_000
+    batch_bytes: int = 4 * 2**30
+    depth: int = 100
     parts: int = 100_000
 
     def check(self, limit: str, found: int, where: str = "the file", advice: str = "") -> None:
@@ -103,7 +109,21 @@ class Limits:
         if limit in ("columns", "entries"):
             allowed = min(allowed, LARGEST_INDEX)
         if found > allowed:
+            unit = "levels of nesting" if limit == "depth" else limit.replace("_", " ")
             raise InputError(
-                f"{where} needs at least {found:,} {limit.replace('_', ' ')}, "
+                f"{where} needs at least {found:,} {unit}, "
                 f"which is past the limit `{limit}` of {allowed:,}{advice and '; '}{advice}"
+            )
+
+    def check_arrays(self, size: int, where: str) -> None:
+        """Refuse the file if the arrays that are stored for it would take so many bytes."""
+        self.check("decompressed_bytes", size, where)
+
+    def check_expansion(self, unpacked: int, packed: int, where: str = "the file") -> None:
+        """Stop a small file that unpacks without end, long before it reaches `decompressed_bytes`."""
+        if unpacked > max(FREE_EXPANSION, self.expansion * packed):
+            raise InputError(
+                f"{where} unpacks from {packed:,} bytes to at least {unpacked:,}, which is past the limit "
+                f"`expansion` of {self.expansion:,} times; if it is mostly zeros, save it as LIBSVM, "
+                "or else compress it less"
             )

@@ -13,8 +13,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, TypeVar
 
-from isal import igzip, igzip_lib
-
 from optserve.data.options import Limits, ReadOptions
 from optserve.errors import InputError
 
@@ -31,22 +29,32 @@ _USUAL_ENCODINGS = [
 ]
 
 
-def _open_zstd(path: Path) -> Any:
+def _open_gzip(file: IO[bytes]) -> Any:
+    from isal import igzip
+
+    return igzip.open(file)
+
+
+def _open_zstd(file: IO[bytes]) -> Any:
     import pyarrow as pa
 
-    return pa.input_stream(path, compression="zstd")
+    return pa.input_stream(file, compression="zstd")
 
 
-_CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[Path], Any]]] = {
-    "gzip": ((b"\x1f\x8b",), igzip.open),
+_CODECS: dict[str, tuple[tuple[bytes, ...], Callable[[IO[bytes]], Any]]] = {
+    "gzip": ((b"\x1f\x8b",), _open_gzip),
     "bz2": (tuple(b"BZh%d" % level for level in range(1, 10)), bz2.open),
     "xz": ((b"\xfd7zXZ\0",), lzma.open),
     # The second mark is that of a skippable frame, which the parallel compressor writes first.
     "zstd": ((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"), _open_zstd),
 }
 
-# The stubs of isal declare its error to be an instance, and not a class.
-_DAMAGE: tuple[Any, ...] = (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError)
+
+def _damage() -> tuple[Any, ...]:
+    """What the decompressors raise."""
+    from isal import igzip_lib
+
+    return EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError
 
 
 class Source:
@@ -63,6 +71,7 @@ class Source:
         self.path, self.options, self.limits, self.partition = path, options, limits, partition
         self.encoding = options.encoding or "utf_8"
         self._scratch, self._open = scratch, ExitStack()
+        self.size = path.stat().st_size
         with path.open("rb") as file:
             mark = file.read(8)
         self.compression = next(
@@ -121,14 +130,19 @@ class Source:
             ) from error
 
     def _plain(self) -> Generator[bytes, None, None]:
-        self.limits.check("decompressed_bytes", self.path.stat().st_size)
+        self.limits.check("decompressed_bytes", self.size)
         with self.path.open("rb") as file:
             yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
     def _pieces(self, size: int) -> Iterator[bytes]:
         assert self.compression
-        with _CODECS[self.compression][1](self.path) as stream:
-            yield from iter(partial(stream.read1, size), b"")
+        with self.path.open("rb") as file, _CODECS[self.compression][1](file) as stream:
+            unpacked = 0
+            for piece in iter(partial(stream.read1, size), b""):
+                unpacked += len(piece)
+                self.limits.check("decompressed_bytes", unpacked)
+                self.limits.check_expansion(unpacked, file.tell())
+                yield piece
 
     def _decompressed(self) -> Generator[bytes, None, None]:
         pieces: list[bytes] = []
@@ -136,12 +150,11 @@ class Source:
         try:
             for piece in self._pieces(BLOCK_BYTES):
                 size += len(piece)
-                self.limits.check("decompressed_bytes", size)
                 pieces.append(piece)
                 if size - sent >= BLOCK_BYTES:
                     yield b"".join(pieces)
                     pieces, sent = [], size
-        except _DAMAGE as error:
+        except _damage() as error:
             is_cut = isinstance(error, EOFError) or "Truncated" in str(error)
             fault = "truncated" if is_cut else f"damaged ({error})"
             raise InputError(
@@ -153,7 +166,7 @@ class Source:
 
     def _damaged_line(self) -> int:
         line = 1
-        with suppress(*_DAMAGE):
+        with suppress(*_damage()):
             for piece in self._pieces(2**12):  # A read that fails gives nothing.
                 line += piece.count(b"\n")
         return line

@@ -39,7 +39,9 @@ class SparseWriter:
 
     def append(self, ends: NDArray[Any], indices: NDArray[Any], values: NDArray[Any]) -> None:
         """Add rows; `ends` says where each one ends among these entries."""
-        self._limits.check("entries", self._data.rows + len(values))
+        rows, entries = self.rows + len(ends), self._data.rows + len(values)
+        self._limits.check("entries", entries)
+        self._limits.check_arrays(8 * max(entries, rows), "the matrix")  # At least, if it turns out dense.
         self._indptr.append(ends + self._data.rows)
         self._indices.append(indices)
         self._data.append(values)

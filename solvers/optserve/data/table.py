@@ -145,7 +145,7 @@ class _Table:
         self._summaries = Summaries([at for at in self._kept if self._types[at] == "number"])
 
     def _store(self, block: Block, matrix: layout.ArrayWriter) -> None:
-        self._limits.check("decompressed_bytes", 8 * self._tally.rows * len(self._kept), "the table")
+        self._limits.check_arrays(8 * self._tally.rows * len(self._kept), "the table")
         remembered = 0
         for at, column in self._levels.items():
             column.encode(block.text(at), block.kinds[at], block.values[at])

@@ -5,31 +5,32 @@ import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.parsers.expat import ExpatError
 
 import fastexcel
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from optserve.data import arrow_cells, layout, table
+from optserve.data import arrow_cells, layout, table, xlsx_size
 from optserve.data.cell_kernels import EMPTY
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.csv_dialect import Record, line_of, outline, sample
 from optserve.data.csv_notation import number_marks, plain
 from optserve.data.description import Description
 from optserve.data.npz_archive import DAMAGE
-from optserve.data.options import Limits
 from optserve.data.parts import Parts
-from optserve.data.source import BLOCK_BYTES, Source
+from optserve.data.source import Source
 from optserve.errors import InputError
 from optserve.features import listing
 
 # As fastexcel spells a number. Other spellings are of numbers that were stored as text.
 _PLAIN = r"^-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?$"
 _MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+_DAMAGE = (*DAMAGE, fastexcel.FastExcelError, ExpatError)
 _ERRORS = {
     "Div0": "#DIV/0!",
     "NA": "#N/A",
@@ -38,9 +39,6 @@ _ERRORS = {
     "Num": "#NUM!",
     "Ref": "#REF!",
 }
-_FILLED_CELL = re.compile(
-    rb"""<(?:\w+:)?c\s(?:[^<>]*?\s)??r=["']([A-Za-z]+)(\d{1,12})["'](?![^<>]{0,200}/>)"""
-)
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -55,7 +53,7 @@ def _reporting_damage() -> Iterator[None]:
         raise
     except BaseException as error:
         # A panic in Rust arrives as a class that cannot be imported.
-        if isinstance(error, (*DAMAGE, fastexcel.FastExcelError)) or type(error).__name__ == "PanicException":
+        if isinstance(error, _DAMAGE) or type(error).__name__ == "PanicException":
             cause = str(error).partition("\n")[0][:200]
             raise InputError(f"the workbook is truncated or damaged ({cause}); save it again") from error
         raise
@@ -64,7 +62,7 @@ def _reporting_damage() -> Iterator[None]:
 def _open(source: Source, like: Description | None) -> Part:
     options, file = source.options, source.seekable()
     with _reporting_damage():
-        _check_size(zipfile.ZipFile(file), source.limits)
+        xlsx_size.check(zipfile.ZipFile(file), source.limits)
         file.seek(0)
         workbook = fastexcel.read_excel(file.read())
         sheet, warnings = _choose(workbook, options.sheet)
@@ -97,28 +95,6 @@ def _open(source: Source, like: Description | None) -> Part:
 
     reading = {"sheet": sheet.name, **dialect.reading()}
     return Part(dialect.names, blocks(), "row", reading, [*warnings, *dialect.warnings])
-
-
-def _check_size(archive: zipfile.ZipFile, limits: Limits) -> None:
-    """A sheet is held in memory as a full rectangle, so two cells far apart would exhaust it."""
-    advice = "delete any cells far from the table, or save it as CSV or Parquet"
-    size = sum(entry.file_size for entry in archive.infolist())
-    limits.check("decompressed_bytes", size)
-    limits.check("workbook_bytes", size, "the workbook, unpacked,", advice)
-    for entry in archive.infolist():
-        letters: set[bytes] = set()
-        height, text = 0, b""
-        with archive.open(entry) as file:
-            for block in iter(partial(file.read, BLOCK_BYTES), b""):
-                if cells := _FILLED_CELL.findall(text := text[-1024:] + block):
-                    found, numbers = zip(*cells, strict=True)
-                    letters, height = letters | set(found), max(height, *map(int, set(numbers)))
-        width = max(map(_column_number, letters), default=0)
-        limits.check("sheet_cells", width * height, "a sheet, out to its last cell,", advice)
-
-
-def _column_number(letters: bytes) -> int:
-    return reduce(lambda number, letter: 26 * number + letter % 32, letters[:8], 0)
 
 
 def _load(workbook: Any, name: str, dtype: str = "string") -> Any:
