@@ -66,6 +66,8 @@ class Batch(Work):
     result: dict[str, Any] | None
     output: str | None
     output_bytes: int | None
+    niceness: int
+    memory: int | None
 
 
 def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | None]:

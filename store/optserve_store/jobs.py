@@ -49,6 +49,8 @@ class Job(Work):
     comparison_id: str | None
     timed: bool
     validation_id: str | None
+    niceness: int
+    memory: int | None
     waiting: str | None = None
 
     @property

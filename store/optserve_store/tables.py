@@ -17,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    text,
 )
 from sqlalchemy.engine.default import DefaultExecutionContext
 
@@ -106,6 +107,24 @@ def _work_table(name: str, *own: Column[Any] | Index) -> Table:
     )
 
 
+def _of_queued(name: str, *columns: str) -> Index:
+    """An index that holds only the rows that wait, so that history costs the queue nothing."""
+    queued = text("state = 'queued'")
+    return Index(f"ix_{name}", "pool", *columns, postgresql_where=queued, sqlite_where=queued)
+
+
+def _scheduled(table: str, *kinds: str) -> list[Column[Any] | Index]:
+    """For work that lasts, and so is taken by priority and by free memory."""
+    return [
+        # The priority with its sign changed, so that the line is in the rising order of one index.
+        Column("niceness", Integer, nullable=False, server_default="0"),
+        # The bytes that it is estimated to need. Null until its dataset has been parsed.
+        Column("memory", BigInteger),
+        _of_queued(f"{table}_line", "project", *kinds, "niceness", "id"),
+        _of_queued(f"{table}_queued_by_memory", "memory"),
+    ]
+
+
 def _job_id() -> Column[str]:
     return Column("job_id", Text, ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
 
@@ -126,6 +145,7 @@ datasets = _work_table(
     # The description without its columns, for listings.
     Column("overview", Document),
     Index(None, "sha256", "id"),
+    _of_queued("datasets_line", "project", "id"),
 )
 
 jobs = _work_table(
@@ -144,6 +164,7 @@ jobs = _work_table(
     Index(None, "dataset_id", "id"),
     Index(None, "comparison_id", "state"),
     Index(None, "timed", "state", "id"),
+    *_scheduled("jobs", "timed"),
 )
 
 grades = _work_table(
@@ -151,6 +172,7 @@ grades = _work_table(
     Column("dataset_id", Text, nullable=False),
     Column("spec", Document, nullable=False),
     Column("result", Document),
+    _of_queued("grades_line", "project", "id"),
 )
 
 # Apart from the grade's row, which listings read.
@@ -169,6 +191,7 @@ predictions = _work_table(
     Column("counts", Document),
     Column("output", Text),
     Column("output_bytes", BigInteger),
+    _of_queued("predictions_line", "project", "id"),
 )
 
 batches = _work_table(
@@ -179,6 +202,16 @@ batches = _work_table(
     Column("result", Document),
     Column("output", Text),
     Column("output_bytes", BigInteger),
+    *_scheduled("batches"),
+)
+
+# When each project last started work in each pool while another project waited.
+turns = Table(
+    "turns",
+    metadata,
+    Column("project", Text, ForeignKey("projects.name", ondelete="CASCADE"), primary_key=True),
+    Column("pool", Text, primary_key=True),
+    Column("taken_at", Double, nullable=False),
 )
 
 # The points of a job's path, with its overview at position -1.
@@ -233,6 +266,7 @@ hosts = Table(
     Column("network", Text, nullable=False),
     Column("nodes", Integer, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("offer", Document),
 )
 
 ranks = Table(
@@ -283,7 +317,7 @@ sessions = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-# The workers of the other pools than the cluster. They are listed only to be shown.
+# The workers of the other pools than the cluster.
 workers = Table(
     "workers",
     metadata,
@@ -292,4 +326,6 @@ workers = Table(
     Column("pool", Text, nullable=False),
     Column("slots", Integer, nullable=False),
     Column("expires_at", Double, nullable=False),
+    # Its cores, memory and devices.
+    Column("offer", Document),
 )
