@@ -1,9 +1,9 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, RowMapping, Select, delete, insert, select
@@ -51,6 +51,7 @@ class Job(Work):
     validation_id: str | None
     niceness: int
     memory: int | None
+    parent_id: str | None
     waiting: str | None = None
 
     @property
@@ -126,13 +127,29 @@ def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> J
     # A repeat gets its job even if the request would be refused by now.
     if (row := rows.replay(store.database, jobs, once)) is not None:
         return get(store, row["id"])
+    return accept(store, spec, start_of(store, spec), once)
+
+
+def accept(
+    store: Store,
+    spec: JobSpec,
+    start: Start | None,
+    once: Idempotency | None,
+    along: Callable[[Connection, str], None] | None = None,
+    **columns: Any,
+) -> Job:
+    """Check a job and queue it. `along` is given its id, in the transaction that adds it."""
     check_nodes(store, spec)
     webhooks.check(store.settings, spec.webhook)
-    id, start = rows.new_id("job"), start_of(store, spec)
     check(store, spec, start)
-    values = _columns(spec)
-    along = partial(_accompany, id=id, spec=spec, start=start, tags=tagging.of_spec(values["spec"]))
-    job = Job(**rows.create(store.database, jobs, once, along, id=id, **values))
+    id, values = rows.new_id("job"), _columns(spec) | columns
+
+    def accompany(db: Connection) -> None:
+        _accompany(db, id, spec, start, tagging.of_spec(values["spec"]))
+        if along:
+            along(db, id)
+
+    job = Job(**rows.create(store.database, jobs, once, accompany, id=id, **values))
     if job.pool == cluster.POOL:
         return replace(job, waiting=shortage(store, spec))
     store.broker.wake(job.pool)

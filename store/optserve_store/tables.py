@@ -161,6 +161,8 @@ jobs = _work_table(
     Column("comparison_id", Text),
     Column("timed", Boolean, nullable=False, server_default=false()),
     Column("validation_id", Text),
+    # The job that it continues, which may since have been deleted.
+    Column("parent_id", Text),
     Index(None, "dataset_id", "id"),
     Index(None, "comparison_id", "state"),
     Index(None, "timed", "state", "id"),
@@ -256,6 +258,15 @@ labels = Table(
 
 # A job's own copy of its starting point. It is apart from the job's row, which listings read.
 starts = Table("starts", metadata, _job_id(), Column("data", LargeBinary, nullable=False))
+
+# A method's whole state: the one that a job stopped in, or else the one that it takes over from its parent.
+states = Table(
+    "states",
+    metadata,
+    _job_id(),
+    Column("is_final", Boolean, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
 
 # The workers of the cluster pool.
 hosts = Table(

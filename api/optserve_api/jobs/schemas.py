@@ -49,6 +49,9 @@ class Result(BaseModel):
     nodes: int
     relatedness: float | None = Field(None, description="The shards' delta, if it was asked for.")
     resumed_from: int | None = Field(None, description="The checkpoint's iteration, if it went on from one.")
+    continued_from: Literal["state", "iterate"] | None = Field(
+        None, description="What it took over from its parent: the method's whole state, or the best iterate."
+    )
     path: dict[str, Any] | None = Field(None, description="What a path chose, and how.")
     validation: dict[str, float] | None = Field(None, description="The solution's held-out metrics.")
     timings: dict[str, float] = Field(
@@ -77,6 +80,7 @@ class JobReply(BaseModel):
         description="Why it is queued, if the cluster has too few nodes or it is behind a comparison."
     )
     comparison: str | None = Field(None, description="The comparison that made it.")
+    parent: str | None = Field(None, description="The job that it continues.")
     created_at: Moment
     started_at: Moment | None
     ended_at: Moment | None
@@ -86,7 +90,8 @@ class JobReply(BaseModel):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls.model_validate(job.spec | vars(job) | {"comparison": job.comparison_id})
+        makers = {"comparison": job.comparison_id, "parent": job.parent_id}
+        return cls.model_validate(job.spec | vars(job) | makers)
 
 
 class Validation(BaseModel):
