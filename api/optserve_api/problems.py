@@ -10,17 +10,19 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from obstore.exceptions import BaseError as StorageError
 from pydantic import BaseModel, Field
-from sqlalchemy import exc as sql
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from optserve import InputError
+from optserve_store import room
+from optserve_store.database import OUTAGES
 from optserve_store.errors import Conflict, NotFound
 
 log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 LONGEST_DETAIL = 2000
+SOON = {"Retry-After": "2"}
 
 
 class Problem(BaseModel):
@@ -44,11 +46,14 @@ def problem(
 
 def install(app: FastAPI) -> None:
     known = (InputError, NotFound, Conflict, RequestValidationError, HTTPException, ClientDisconnect)
-    for kind in (*known, sql.OperationalError, sql.TimeoutError, StorageError, Exception):
+    for kind in (*known, *OUTAGES, StorageError, OSError, Exception):
         app.add_exception_handler(kind, _explain)
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    if room.ran_out(error):
+        log.error("A disk is full (%s)", getattr(error, "orig", error))
+        return problem(507, room.FULL)
     match error:
         case InputError():
             return problem(422, _naming(error.field, str(error)), error.field)
@@ -65,12 +70,14 @@ async def _explain(request: Request, error: Exception) -> Response:
             return problem(error.status_code, error.detail, headers=error.headers)
         case ClientDisconnect():
             return problem(400, "the connection closed before the whole body had arrived")
-        case sql.OperationalError() | sql.TimeoutError():
+        case _ if isinstance(error, OUTAGES):
             log.warning("The database is away (%s)", getattr(error, "orig", error))
-            return problem(503, "the database is not answering; try again soon", headers={"Retry-After": "2"})
+            return problem(503, "the database is not answering; try again soon", headers=SOON)
         case StorageError():
             log.error("Storage failed: %s", error)
-            return problem(503, "the server's file storage is full or not answering; its log has the details")
+            return problem(503, "the server's file storage is failing; its log has the details", headers=SOON)
+        case OSError():
+            log.error("Unexpected error", exc_info=error)
     return problem(500, "something went wrong on the server; its log has the details")
 
 

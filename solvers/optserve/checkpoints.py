@@ -1,7 +1,8 @@
 """Everything a solve remembers between iterations, so that it can be saved and resumed exactly."""
 
+import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from optserve import records
 from optserve.arrays import Array
@@ -45,14 +46,33 @@ class Checkpoint(Record):
     next_test: float = 0.0  # With no bound: the passes at which the curvature may be tested again.
     communication: float = 0.0  # The share of `seconds` that went to rounds.
     ends: tuple[Bracket, ...] = ()  # Of a bracket: the iterates with the best objective and the best bound.
+    earlier: int = 0  # The iterations of the runs that this one continues,
+    earlier_counters: tuple[tuple[str, float], ...] = ()  # and their share of `counters`.
+
+    def continued(self) -> "Checkpoint":
+        """For a new run that takes up this state, with its iterations, seconds and counters from 0."""
+        made = self.iteration
+        return replace(
+            self,
+            iteration=0,
+            seconds=0.0,
+            communication=0.0,
+            stage_start=self.stage_start - made,
+            best=replace(self.best, iteration=self.best.iteration - made),
+            last_gain=self.last_gain - made,
+            mark=replace(self.mark, iteration=self.mark.iteration - made),
+            earlier=self.earlier + made,
+            earlier_counters=self.counters,
+        )
 
     def marked(self) -> Mark:
         return Mark(self.iteration, self.best.objective, self.lower_bound, self.least_gradient)
 
     def to_bytes(self) -> bytes:
-        return records.to_bytes(self)
+        records.write(self, buffer := io.BytesIO())
+        return buffer.getvalue()
 
     @staticmethod
     def from_bytes(data: bytes) -> "Checkpoint":
-        checkpoint: Checkpoint = records.from_bytes(data)
+        checkpoint: Checkpoint = records.read(io.BytesIO(data))
         return checkpoint

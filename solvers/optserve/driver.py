@@ -39,6 +39,7 @@ class Progress:
     checkpoint: Checkpoint
     solution: Callable[[], dict[str, Any]]
     monitoring: float = 0.0  # Of the metric's seconds, those that went on grading iterates.
+    is_last: bool = False  # The outcome is known. A run that resumed here would take one more step.
 
 
 class Driver:
@@ -63,6 +64,7 @@ class Driver:
         self._metrics: list[Metric] = []
         self._stride = 1
         self._start_given = False
+        self._earlier = 0
         self._ending: Ending | None = None
         self._judge = judge_of(problem, stop)
         problem.seconds_left, problem.stop = self._seconds_left, stop
@@ -77,16 +79,25 @@ class Driver:
         if resume is None:
             self._begin(start)
         else:
-            self.now, self._rng = resume, self._random(resume.iteration)
-            self.problem.work.counts.update(resume.counters)
-            self._clock.add(resume.seconds - self._clock())
-            if self._link:
-                self._link.seconds = resume.communication
+            self._resume(resume)
         while not (ending := self._ending or self._limit_reached()):
             self._advance()
         if ending[0] == "optimal":
             self._refine()
         return self._result(*ending)
+
+    def _resume(self, now: Checkpoint) -> None:
+        self.now, self._earlier = now, now.earlier
+        self._rng = self._random(now.iteration)
+        self.problem.work.counts.update(now.counters)
+        self._clock.add(now.seconds - self._clock())
+        if self._link:
+            self._link.seconds = now.communication
+        if (limit := self.stop.max_iterations) is not None:  # A method counts its steps over all runs.
+            self.problem.stop = replace(self.stop, max_iterations=now.earlier + limit)
+        if now.earlier and now.iteration == 0:  # Its iterate 0 is the best of the runs before.
+            best = Point(now.best.x, now.best.objective, math.nan, np.empty(0))
+            self._report(now, now.ends[0] if now.ends else best)
 
     def _refine(self) -> None:
         """The gain may be lost in rounding, so the point is taken as long as it stays proven."""
@@ -104,7 +115,7 @@ class Driver:
     def _random(self, iteration: int) -> Generator:
         """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
         self._bits.state = self._origin
-        return Generator(self._bits.advance(iteration * _STRETCH))
+        return Generator(self._bits.advance((self._earlier + iteration) * _STRETCH))
 
     def _seconds_left(self) -> float:
         cancelled = self._cancelled and self._cancelled()
@@ -171,7 +182,7 @@ class Driver:
         )
         base, scale = self.problem.baseline, self.problem.scale(point.objective)
         bound = base + now.lower_bound if now.lower_bound > -math.inf else None
-        metric = Metric(now.iteration, seconds, base + point.objective, bound, scale, counters)
+        metric = Metric(now.iteration, seconds, base + point.objective, bound, scale, self._own(counters))
         self._record(metric)
         if self._observer:
             with self._clock.stopped():
@@ -182,8 +193,15 @@ class Driver:
                         self.now,
                         lambda: self._judge.solution(point),
                         self.problem.work.certifying_seconds,
+                        self._ending is not None,
                     )
                 )
+
+    def _own(self, counters: dict[str, float]) -> dict[str, float]:
+        """Without the work of the runs that this one continues."""
+        for name, count in self.now.earlier_counters:
+            counters[name] -= count
+        return counters
 
     def _judge_best(self, budget: float, *, final: bool = False) -> Ending | None:
         now, point = self.now, self.now.state.iterate
@@ -298,12 +316,12 @@ class Driver:
             gradient_norm=found.gradient_norm,
             least_curvature=found.least_curvature,
             iterations=now.iteration,
-            best_iteration=best.iteration,
+            best_iteration=max(best.iteration, 0),
             method=self.plan.stages[now.stage].method.name,
             reason=self.plan.reason and "; ".join([self.plan.reason, *now.handovers]),
             device=self.problem.device,
             nodes=self.problem.comm.size,
-            counters=dict(self.problem.work.counts),
+            counters=self._own(dict(self.problem.work.counts)),
             solution=solution,
             # A bound holds for every iterate, so early ones are graded by the best that was found.
             metrics=[

@@ -1,9 +1,8 @@
 """Frozen bundles of arrays and numbers, which can be saved and read back without pickle."""
 
-import io
 import json
 from dataclasses import fields
-from typing import Any, ClassVar
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
@@ -26,27 +25,39 @@ def _kind(cls: type) -> str:
     return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
 
 
-def to_bytes(record: Record) -> bytes:
-    """An npz file: the arrays, and a JSON tree of everything else."""
+def size(record: Record) -> int:
+    """About how many bytes `write` would give."""
+    return sum(array.nbytes for array in _flattened(record)[1].values())
+
+
+def write(record: Record, file: IO[bytes]) -> None:
+    """An npz file: the arrays, and a JSON tree of everything else. It takes no copy of the whole."""
+    root, arrays = _flattened(record)
+    tree = json.dumps({"version": FORMAT_VERSION, "root": root})
+    np.savez(file, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
+
+
+def _flattened(record: Record) -> tuple[Any, dict[str, Any]]:
     arrays: dict[str, Any] = {}
+    names: dict[int, str] = {}  # One array often stands in several places.
 
     def pack(value: Any) -> Any:
         if isinstance(value, Record):
             parts = {field.name: pack(getattr(value, field.name)) for field in fields(value)}  # type: ignore[arg-type]
             return {"record": _kind(type(value)), "fields": parts}
         if isinstance(value, np.ndarray):
-            arrays[name := str(len(arrays))] = value
+            arrays[name := names.setdefault(id(value), str(len(names)))] = value
             return {"array": name}
         if isinstance(value, tuple):
             return [pack(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    tree = json.dumps({"version": FORMAT_VERSION, "root": pack(record)})
-    np.savez(buffer := io.BytesIO(), tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
-    return buffer.getvalue()
+    return pack(record), arrays
 
 
-def from_bytes(data: bytes) -> Any:
+def read(file: IO[bytes]) -> Any:
+    """The file's checksums make this raise if it is damaged."""
+
     def unpack(node: Any) -> Any:
         if isinstance(node, list):
             return tuple(map(unpack, node))
@@ -56,8 +67,9 @@ def from_bytes(data: bytes) -> Any:
             return arrays[node["array"]]
         return Record.kinds[node["record"]](**{name: unpack(part) for name, part in node["fields"].items()})
 
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        tree = json.loads(arrays["tree"].tobytes())
-        if tree["version"] != FORMAT_VERSION:
-            raise ValueError(f"this checkpoint has format {tree['version']}; upgrade optserve to read it")
-        return unpack(tree["root"])
+    with np.load(file, allow_pickle=False) as stored:
+        arrays = dict(stored)
+    tree = json.loads(arrays["tree"].tobytes())
+    if tree["version"] != FORMAT_VERSION:
+        raise ValueError(f"this checkpoint has format {tree['version']}; upgrade optserve to read it")
+    return unpack(tree["root"])

@@ -3,30 +3,27 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import URL, Connection, Double, create_engine, event, exc, make_url, text
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from optserve_store import postgres
 from optserve_store.changes import Changes
 from optserve_store.errors import SetupError
 
 DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg", "sqlite": "sqlite"}
 
-# The last three end a wait on a network that has gone, which otherwise lasts a quarter of an hour or more.
-_POSTGRES_OPTIONS = {
-    "connect_timeout": 5,
-    "application_name": "optserve",
-    "tcp_user_timeout": 15_000,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-}
+# What may be raised while the database is away, overloaded or full.
+OUTAGES = (exc.OperationalError, exc.TimeoutError)
+
+# For a connection from the pool, and for another process's lock on SQLite.
+PATIENCE_SECONDS = 4
 
 # PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops in the middle of a COPY.
 _END_ABANDONED = text(
@@ -67,13 +64,17 @@ class Database:
             json_serializer=to_json,
             hide_parameters=True,
             pool_pre_ping=not self.is_sqlite,
-            connect_args={"timeout": 30} if self.is_sqlite else _POSTGRES_OPTIONS,
+            pool_timeout=PATIENCE_SECONDS,
+            connect_args={"timeout": PATIENCE_SECONDS} if self.is_sqlite else postgres.OPTIONS,
         )
         self.changes = Changes(None if self.is_sqlite else self.url)
-        # SQLite makes a second writer sleep and try again; a lock hands over at once.
-        self._writer: AbstractContextManager[object] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._writer: Callable[[], AbstractContextManager[None]] = (
+            _SoleWriter().turn if self.is_sqlite else nullcontext
+        )
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
+        else:
+            event.listen(self.engine, "do_connect", postgres.Gate().open)
 
     def read(self) -> Connection:
         """A connection on which each statement stands alone. Use it in a `with` block."""
@@ -82,7 +83,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, committed if the block ends normally."""
-        with self._writer, self.engine.connect() as db:
+        with self._writer(), self.engine.connect() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             with self.changes.delivered_after(db):
                 yield db
@@ -99,11 +100,32 @@ class Database:
                 db.execute(_END_ABANDONED, {"seconds": seconds})
 
 
+class _SoleWriter:
+    """SQLite makes a second writer sleep and try again; a lock hands over at once."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lockouts = 0
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """If another process keeps one writer out, those in line behind it do not each wait as long."""
+        lockouts = self._lockouts
+        with self._lock:
+            if lockouts != self._lockouts:
+                raise exc.OperationalError(None, None, sqlite3.OperationalError("database is locked"))
+            try:
+                yield
+            except exc.OperationalError as error:
+                self._lockouts += getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+                raise
+
+
 def _parse(address: str) -> URL:
     try:
         url = make_url(address)
         return url.set(drivername=DRIVERS[url.get_backend_name()])
-    except (ArgumentError, KeyError, ValueError):
+    except (exc.ArgumentError, KeyError, ValueError):
         raise SetupError(
             "OPTSERVE_DATABASE_URL must look like postgresql://user:password@host/name or sqlite:///path"
         ) from None
