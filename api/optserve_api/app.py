@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import FastAPI
-from pydantic import BaseModel
-from sqlalchemy import select
+from starlette.types import ASGIApp
 
 from optserve_api import dashboard, problems
 from optserve_api.batches.routes import router as batches
 from optserve_api.catalog.routes import kinds, losses, methods
-from optserve_api.common import Services
 from optserve_api.comparisons.routes import router as comparisons
 from optserve_api.datasets.routes import router as datasets
 from optserve_api.etags import ETags
@@ -22,6 +20,8 @@ from optserve_api.jobs.events import router as events
 from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
 from optserve_api.jobs.traces import router as traces
+from optserve_api.monitoring import health, metrics
+from optserve_api.monitoring.requests import Watched
 from optserve_api.paths.routes import router as paths
 from optserve_api.pools.routes import router as pools
 from optserve_api.predictions.exports import router as exports
@@ -31,7 +31,6 @@ from optserve_api.queries.routes import router as queries
 from optserve_api.waiting import Waiters
 from optserve_api.webhooks.routes import router as webhooks
 from optserve_api.webhooks.sending import send_forever
-from optserve_store import tables
 from optserve_store.store import Store
 
 ROUTERS = (
@@ -52,14 +51,15 @@ ROUTERS = (
     methods,
     losses,
     kinds,
+    health.router,
+    metrics.router,
 )
 
 
-class Health(BaseModel):
-    status: Literal["ok"] = "ok"
-
-
 class Api(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        return Watched(super().build_middleware_stack())
+
     def openapi(self) -> dict[str, Any]:
         # FastAPI lists only the models of JSON replies, and problems have a media type of their own.
         document = super().openapi()
@@ -91,17 +91,10 @@ def create_app(store: Store) -> FastAPI:
     app.state.store = store
     app.state.waiters = waiters
     app.state.feeds = feeds
+    app.state.probes = [health.Probe(store, part) for part in health.CHECKS]
     app.add_middleware(ETags)
     problems.install(app)
     for router in ROUTERS:
         app.include_router(router)
-    app.get("/healthz", tags=["health"])(health)
     dashboard.install(app)
     return app
-
-
-def health(store: Services) -> Health:
-    """200 when jobs can be submitted, which takes only the database. Needs no key."""
-    with store.database.read() as db:
-        db.execute(select(tables.jobs.c.id).limit(1))
-    return Health()

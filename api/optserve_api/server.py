@@ -29,7 +29,7 @@ class Server(uvicorn.Server):
     def __init__(self, store: Store) -> None:
         app = create_app(store)
         self._waiters = app.state.waiters
-        # No access log: a query string is the user's text, and a careless one may hold a key.
+        # `Watched` logs requests, without the query strings that uvicorn would.
         config = uvicorn.Config(
             app,
             log_config=None,

@@ -11,6 +11,7 @@ import typer
 
 from optserve_cli import commands, terminal
 from optserve_cli.commands import Home
+from optserve_cli.faults import explained
 
 # httpx loads a command line of its own if it can, which takes a fifth of the time of one of ours.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
@@ -32,21 +33,6 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")
 class Pool(StrEnum):
     CPU = "cpu"
     CLUSTER = "cluster"
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """Report what the operator can fix in one line, with no traceback."""
-    from sqlalchemy.exc import OperationalError
-
-    from optserve_store.errors import NotFound, SetupError
-
-    try:
-        yield
-    except (SetupError, NotFound) as error:
-        sys.exit(f"optserve: {error}")
-    except OperationalError as error:
-        sys.exit(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({error.orig})")
 
 
 @contextmanager
@@ -75,25 +61,29 @@ def serve(
     ] = False,
 ) -> None:
     """Run everything on this machine, with no other service installed."""
-    with _explained():
+    with explained():
         with _for_good():
             from optserve_cli import services
         services.serve(host, port, home, demo)
 
 
 @app.command()
-def api(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+def api(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="How many processes share the port.")] = 1,
+) -> None:
     """Run the HTTP API of a deployment."""
-    with _explained():
+    with explained():
         with _for_good():
             from optserve_cli import services
-        services.api(host, port)
+        services.api(host, port, workers)
 
 
 @app.command()
 def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Pool.CPU) -> None:
     """Run a worker of a deployment."""
-    with _explained():
+    with explained():
         with _for_good():
             from optserve_cli import services
         services.worker(pool.value)
@@ -102,7 +92,7 @@ def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Poo
 @app.command()
 def migrate() -> None:
     """Create or update the schema in OPTSERVE_DATABASE_URL."""
-    with _explained():
+    with explained():
         from optserve_migrations import upgrade
         from optserve_store.database import Database
         from optserve_store.settings import Settings
@@ -116,7 +106,7 @@ def create_key(
     name: Annotated[str, typer.Option(help="Who or what it is for.")] = "", home: Home = None
 ) -> None:
     """Print a new key. It is shown only this once."""
-    with _explained():
+    with explained():
         from optserve_cli.home import open_database
         from optserve_store import keys
 
@@ -128,7 +118,7 @@ def create_key(
 @keys_app.command("list")
 def list_keys(home: Home = None) -> None:
     """List the keys made with `keys create`."""
-    with _explained():
+    with explained():
         from datetime import UTC, datetime
 
         from optserve_cli.home import open_database
@@ -143,7 +133,7 @@ def list_keys(home: Home = None) -> None:
 @keys_app.command("revoke")
 def revoke_key(id: Annotated[str, typer.Argument(help="From `keys list`.")], home: Home = None) -> None:
     """Refuse a key from now on."""
-    with _explained():
+    with explained():
         from optserve_cli.home import open_database
         from optserve_store import keys
 

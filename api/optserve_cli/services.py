@@ -13,10 +13,11 @@ import typer
 
 from optserve_api.dashboard.links import sign_in_link
 from optserve_api.server import Server, listen
+from optserve_cli import replicas
 from optserve_cli.demo import run_demo
 from optserve_cli.home import Home
 from optserve_migrations import require_current, upgrade
-from optserve_store import cluster
+from optserve_store import cluster, logs, tallies
 from optserve_store.settings import Settings
 from optserve_store.store import Store
 from optserve_worker import rescuer
@@ -30,8 +31,7 @@ LOCAL_NODES = 16
 
 
 def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
-    _prepare_process()
-    given, home = Settings.from_environment(), Home(path)
+    given, home = _prepare_process(log_format="text", log_level="warning"), Home(path)
     with home.occupied(), listen(host, port) as listener:
         settings, has_ranks = home.complete(given), network.is_installed()
         if given.database_url is None:  # No other host can add to the local ranks.
@@ -44,7 +44,7 @@ def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
             with store.database.write() as db:
                 cluster.check_out(db, None)
         ranks = hosting(store, _local_nodes(given), local=True) if has_ranks else nullcontext()
-        with running(store, "cpu"), ranks:
+        with tallies.sharing(store.database), running(store, "cpu"), ranks:
             server, url = Server(store), _address(listener)
             home.publish(url)
             _greet(store, url, home, key_is_given=given.api_key is not None)
@@ -57,42 +57,53 @@ def _local_nodes(given: Settings) -> int:
     return given.max_nodes if "max_nodes" in given.model_fields_set else LOCAL_NODES
 
 
-def api(host: str, port: int) -> None:
+def api(host: str, port: int, processes: int) -> None:
     store = _deployed_store()
     with listen(host, port) as listener:
-        server = Server(store)
-        typer.echo(f"optserve is at {_address(listener)}")
-        server.run([listener])
+        log.info("optserve is at %s", _address(listener))
+        if processes == 1:
+            _answer(listener, store)
+        else:
+            store.database.engine.dispose()
+            replicas.run(processes, _answer, listener)
+
+
+def _answer(listener: socket.socket, store: Store | None = None) -> None:
+    store = store or _deployed_store()
+    with tallies.sharing(store.database):
+        Server(store).run([listener])
 
 
 def worker(pool: str) -> None:
     store = _deployed_store()
     count = store.settings.concurrency
     with ExitStack() as stack:
+        stack.enter_context(tallies.sharing(store.database))
         if pool == cluster.POOL:
             used = stack.enter_context(hosting(store, count))
             stack.enter_context(parsing(store))
             alone = ", which no other host can reach; see OPTSERVE_CLUSTER_INTERFACE" * used.is_loopback
-            typer.echo(f"optserve worker is offering {count} cluster nodes on {used.interface}{alone}")
+            log.info("optserve worker is offering %d cluster nodes on %s%s", count, used.interface, alone)
         else:
             stack.enter_context(running(store, pool))
-            typer.echo(f"optserve worker is taking {pool} jobs, {count} at a time")
+            log.info("optserve worker is taking %s jobs, %d at a time", pool, count)
         threading.Event().wait()
 
 
 def _deployed_store() -> Store:
-    _prepare_process()
-    store = Store(Settings.from_environment())
+    store = Store(_prepare_process(log_format="json", log_level="info"))
     require_current(store.database)
     return store
 
 
-def _prepare_process() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("optserve_worker").setLevel(logging.INFO)
+def _prepare_process(log_format: str, log_level: str) -> Settings:
+    """The arguments are the defaults of those settings."""
+    given = Settings.from_environment()
+    logs.configure(given.log_format or log_format, given.log_level or log_level)
     # Leaving by an exception runs the blocks that hand work back and end the solver processes.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
+    return given
 
 
 def _address(listener: socket.socket) -> str:

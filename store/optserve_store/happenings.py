@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from prometheus_client import Counter, Histogram
 
@@ -13,8 +13,12 @@ log = logging.getLogger(__name__)
 STAGES = ("queue", "load", "compile", "solve")
 
 _ended = Counter("optserve_ended", "Work that has ended.", ["kind", "state", "outcome"], registry=REGISTRY)
-_lost = Counter(
-    "optserve_lost_attempts", "Attempts that broke off before the end.", ["kind", "cause"], registry=REGISTRY
+_requeued = Counter("optserve_retries", "Attempts that led to another.", ["kind"], registry=REGISTRY)
+_strikes = Counter(
+    "optserve_failed_attempts",
+    "Attempts lost with their process or their worker.",
+    ["kind", "cause"],
+    registry=REGISTRY,
 )
 _seconds = Histogram(
     "optserve_job_seconds",
@@ -37,6 +41,11 @@ def ended(kind: str, id: str, attempt: int, state: str, result: Mapping[str, Any
     log.info("%s, attempt %d: %s", id, attempt, ", ".join(fields.values()), extra={"fields": fields})
 
 
-def broke_off(kind: str, id: str, attempt: int, cause: Literal["crash", "lost_worker", "handed_back"]) -> None:
-    _lost.labels(kind, cause).inc()
-    log.info("%s, attempt %d: broke off (%s)", id, attempt, cause, extra={"fields": {"cause": cause}})
+def requeued(kind: str, id: str, attempt: int) -> None:
+    _requeued.labels(kind).inc()
+    log.info("%s, attempt %d: back in the queue", id, attempt)
+
+
+def struck(kind: str, counter: str) -> None:
+    """`counter` is the column that counts such failures."""
+    _strikes.labels(kind, counter).inc()

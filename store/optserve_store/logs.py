@@ -31,9 +31,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def configure(format: str, level: str) -> None:
     """Take over all that this process reports: logs, warnings and errors that nothing caught."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if format == "json" else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(
+        _Json() if format == "json" else _Text("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    )
     # Libraries stay at warnings, since below that they quote addresses and headers.
-    logging.basicConfig(level=logging.ERROR if level == "error" else logging.WARNING, handlers=[handler], force=True)
+    logging.basicConfig(
+        level=logging.ERROR if level == "error" else logging.WARNING, handlers=[handler], force=True
+    )
     for name in OURS:
         logging.getLogger(name).setLevel(level.upper())
     logging.captureWarnings(True)
@@ -73,12 +77,16 @@ class _Text(logging.Formatter):
 
 
 class Relay:
-    """Logs what a child process writes to `descriptor`, which the parent closes once the child has it."""
+    """Logs what a solver process prints."""
 
     def __init__(self) -> None:
-        self.subject = "A solver process"  # What the child is working on.
-        source, self.descriptor = os.pipe()
+        self.subject = "A solver process"  # Or what it last worked on.
+
+    def open(self) -> int:
+        """A descriptor for a new process to write to. Close it once the process has it."""
+        source, descriptor = os.pipe()
         threading.Thread(target=self._copy, args=(source,), name="optserve-output", daemon=True).start()
+        return descriptor
 
     def _copy(self, source: int) -> None:
         # Whole lines, so that no secret is cut in two; and all that have come, to keep a traceback together.

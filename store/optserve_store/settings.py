@@ -48,7 +48,7 @@ class Settings(BaseSettings):
     warm_up: bool = True
     lease_seconds: float = Field(default=15.0, ge=1, allow_inf_nan=False)
     rescue_seconds: float = Field(default=1.0, gt=0, le=3600)
-    cancel_grace_seconds: float = Field(default=5.0, gt=0, allow_inf_nan=False)
+    cancel_grace_seconds: float = Field(default=0.6, gt=0, allow_inf_nan=False)
     webhook_hosts: str = ""  # Each `host` or `host:port`, with commas between.
     # Each `s3://bucket` or `s3://bucket/folder`, with commas between.
     s3_read_prefixes: str = ""

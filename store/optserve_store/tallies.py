@@ -56,7 +56,9 @@ def share(database: Database) -> None:
             index_elements=["sample"], set_={"value": tallies.c.value + insert.excluded.value}
         )
         with database.write() as db:
-            db.execute(adding, [{"sample": name, "value": now[name] - _shared.get(name, 0)} for name in changed])
+            db.execute(
+                adding, [{"sample": name, "value": now[name] - _shared.get(name, 0)} for name in changed]
+            )
         _shared.update(now)
 
 
@@ -84,7 +86,9 @@ def _place(name: str, labels: dict[str, str]) -> tuple[object, ...]:
 def sharing(database: Database) -> Iterator[None]:
     """Share in the background during the block, and once more after it."""
     stopping = threading.Event()
-    thread = threading.Thread(target=_share_until, args=(database, stopping), name="optserve-tally", daemon=True)
+    thread = threading.Thread(
+        target=_share_until, args=(database, stopping), name="optserve-tally", daemon=True
+    )
     thread.start()
     try:
         yield

@@ -76,7 +76,9 @@ class Probe:
         self._asked_at = 0.0
 
     async def is_up(self) -> bool:
-        if self._answer is None or (self._answer.done() and time.monotonic() > self._asked_at + FRESH_SECONDS):
+        if self._answer is None or (
+            self._answer.done() and time.monotonic() > self._asked_at + FRESH_SECONDS
+        ):
             answer: Future[bool] = Future()
             self._answer, self._asked_at = asyncio.wrap_future(answer), time.monotonic()
             # A daemon: S3's client goes on trying for minutes, which must not keep the process from ending.

@@ -37,7 +37,9 @@ class _Deployment(Collector):
     database: Database
 
     def collect(self) -> Iterator[Metric]:
-        workers = GaugeMetricFamily("optserve_workers", "Workers that have checked in lately.", labels=["pool"])
+        workers = GaugeMetricFamily(
+            "optserve_workers", "Workers that have checked in lately.", labels=["pool"]
+        )
         slots = GaugeMetricFamily("optserve_slots", "How much those workers run at once.", labels=["pool"])
         listed = pools.list_all(self.database)
         for pool in listed:
@@ -51,7 +53,9 @@ class _Deployment(Collector):
         labels = ["kind", "pool"]
         queued = GaugeMetricFamily("optserve_queued", "Work that waits.", labels=labels)
         running = GaugeMetricFamily("optserve_running", "Work that runs.", labels=labels)
-        age = GaugeMetricFamily("optserve_queue_age_seconds", "The age of the oldest that waits.", labels=labels)
+        age = GaugeMetricFamily(
+            "optserve_queue_age_seconds", "The age of the oldest that waits.", labels=labels
+        )
         for kind, table in tables.metadata.tables.items():
             if "lease_expires_at" not in (c := table.c):
                 continue
@@ -59,7 +63,9 @@ class _Deployment(Collector):
             with self.database.read() as db:
                 found = db.execute(query.where(c.state.in_(UNFINISHED)).group_by(c.pool, c.state))
                 load = {(pool, state): (count, seconds) for pool, state, count, seconds in found}
-            for pool in dict.fromkeys([*(names if table is tables.jobs else ["cpu"]), *(pool for pool, _ in load)]):
+            for pool in dict.fromkeys(
+                [*(names if table is tables.jobs else ["cpu"]), *(pool for pool, _ in load)]
+            ):
                 count, seconds = load.get((pool, State.QUEUED), (0, 0))
                 queued.add_metric([kind, pool], count)
                 age.add_metric([kind, pool], seconds)
