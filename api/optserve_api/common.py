@@ -7,15 +7,28 @@ from fastapi import Depends, Header, Query, Request
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from optserve import InputError
+from optserve_store import scoping
+from optserve_store.keys import Caller, Scope
 from optserve_store.rows import is_id
 from optserve_store.store import Store
 
 T = TypeVar("T")
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
 async def _store(request: Request) -> Store:
-    store: Store = request.app.state.store
-    return store
+    """Confined to the caller's project. Where no key was asked for, to one that cannot exist."""
+    caller: Caller | None = getattr(request.state, "caller", None)
+    return scoping.within(request.app.state.store, caller.project if caller else "")
+
+
+async def _managed(request: Request) -> Store:
+    is_operator = request.state.caller.scope == Scope.OPERATOR
+    return request.app.state.store if is_operator else await _store(request)
 
 
 def _id(text: str) -> str:
@@ -37,6 +50,9 @@ def _moment(value: object) -> object:
 AFTER = "The `next` of the previous page."
 
 Services = Annotated[Store, Depends(_store)]
+# For projects and keys, of which the operator sees all.
+Managed = Annotated[Store, Depends(_managed)]
+Asker = Annotated[Caller, Depends(_caller)]
 Id = Annotated[str, AfterValidator(_id)]
 Label = Annotated[str, Field(max_length=255), AfterValidator(_storable)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]

@@ -1,10 +1,10 @@
-"""What holds for every /v1 route: a key, no unknown parameters, and a bounded body."""
+"""What holds for every /v1 route: a key of enough scope, no unknown parameters, and a bounded body."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, Security
-from fastapi.concurrency import run_in_threadpool
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
@@ -12,13 +12,13 @@ from pydantic_core import from_json
 
 from optserve import InputError
 from optserve.spec import unknown_field
+from optserve_api.gate import Gate, unauthorized
 from optserve_api.problems import MEDIA_TYPE
-from optserve_store import keys, sessions
+from optserve_store.keys import Scope
 from optserve_store.settings import MIB
-from optserve_store.store import Store
 
 MAX_JSON_BYTES = 8 * MIB
-UNKNOWN_KEY = "this key is unknown or revoked; `optserve keys create` makes a new one"
+SCOPE_FIELD = "x-scope"
 
 _bearer = HTTPBearer(auto_error=False)
 _PROBLEM = {
@@ -27,34 +27,53 @@ _PROBLEM = {
 }
 
 
-def resource(name: str) -> APIRouter:
+def resource(name: str, scope: Scope | None = None) -> APIRouter:
+    """Its routes take a key of this scope; by default `read` for a GET and `submit` for anything else."""
     return APIRouter(
         prefix=f"/v1/{name}",
         tags=[name],
-        route_class=GuardedRoute,
+        route_class=type("GuardedRoute", (GuardedRoute,), {"usual_scope": scope}),
         dependencies=[Security(_bearer)],  # For the OpenAPI document; `GuardedRoute` enforces it.
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
     )
 
 
+def needing(scope: Scope) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes another scope than is usual for its resource."""
+    return {SCOPE_FIELD: scope}
+
+
 class GuardedRoute(APIRoute):
     """Checks the key before FastAPI reads the body, which a dependency could not."""
+
+    usual_scope: Scope | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        usual = self.usual_scope or (Scope.READ if set(options["methods"]) == {"GET"} else Scope.SUBMIT)
+        options["openapi_extra"] = needing(usual) | (options.get("openapi_extra") or {})
+        self.needs: Scope = options["openapi_extra"][SCOPE_FIELD]
+        super().__init__(*arguments, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
         known = set(_query_names(self.dependant))
 
-        async def guarded(request: Request) -> Response:
-            store: Store = request.app.state.store
-            await _authenticate(store, request)
+        async def checked(request: Request) -> Response:
             for name in request.query_params:
                 if name not in known:
                     raise InputError(
                         unknown_field(name, known) if known else "takes no parameters", field=name
                     )
             if self.body_field is None:
-                return await handler(BoundedRequest(request, store.settings.max_upload_bytes))
+                limit = request.app.state.store.settings.max_upload_bytes
+                return await handler(BoundedRequest(request, limit))
             return await handler(JsonRequest(request))
+
+        async def guarded(request: Request) -> Response:
+            gate: Gate = request.app.state.gate
+            secret = await presented(request)
+            request.state.caller = await gate.admit(secret, self.needs)
+            return await gate.escort(secret, partial(checked, request))
 
         return guarded
 
@@ -103,20 +122,6 @@ async def presented(request: Request) -> str:
     if credentials is None:
         raise unauthorized("send the header `Authorization: Bearer KEY`")
     return credentials.credentials
-
-
-def unauthorized(detail: str) -> HTTPException:
-    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-
-async def _authenticate(store: Store, request: Request) -> None:
-    secret = await presented(request)
-    if not keys.is_first(store.settings, secret) and not await run_in_threadpool(_is_stored, store, secret):
-        raise unauthorized(UNKNOWN_KEY)
-
-
-def _is_stored(store: Store, secret: str) -> bool:
-    return keys.is_valid(store.database, secret) or sessions.is_valid(store, secret)
 
 
 def _query_names(dependant: Dependant) -> Iterator[str]:

@@ -11,6 +11,7 @@ from typing import Annotated, Protocol, TypeVar
 from fastapi import Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
+from optserve_api.common import Services
 from optserve_store.store import Store
 
 
@@ -61,6 +62,7 @@ class Patience:
     """How long one request is willing to wait."""
 
     request: Request
+    store: Store
     seconds: float
 
     async def settle(self, get: Callable[[Store, str], W], work: W) -> W:
@@ -77,7 +79,7 @@ class Patience:
         try:
             while True:
                 changed.clear()
-                work = await run_in_threadpool(get, self.request.app.state.store, id)
+                work = await run_in_threadpool(get, self.store, id)
                 if work.ended or waiters.closing or clock() >= deadline:
                     return work
                 with suppress(TimeoutError):
@@ -91,13 +93,14 @@ class Patience:
 
 async def _patience(
     request: Request,
+    store: Services,
     prefer: Annotated[
         list[str] | None, Header(description="`wait=N` holds the reply until this ends, or for N seconds.")
     ] = None,
 ) -> Patience:
     # RFC 7240: a preference that is not understood is ignored.
     found = _PREFERENCE.search(",".join(prefer or ()))
-    return Patience(request, min(float(found[1]), LONGEST_WAIT_SECONDS) if found else 0.0)
+    return Patience(request, store, min(float(found[1]), LONGEST_WAIT_SECONDS) if found else 0.0)
 
 
 Wait = Annotated[Patience, Depends(_patience)]

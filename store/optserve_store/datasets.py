@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, delete, exists, null, select
 
 from optserve import InputError, data
-from optserve_store import leases, rows, s3, tables
+from optserve_store import leases, projects, rows, s3, tables
 from optserve_store.changes import announce
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
@@ -82,7 +82,7 @@ async def upload(
 
     try:
         await store.blobs.receive(f"{source_prefix(id)}/{SOURCE_FILE}", measured())
-    except Exception:
+    except BaseException:  # Also when the request is cancelled.
         await asyncio.to_thread(store.blobs.delete, prefix(id))
         raise
     content = {"name": name, "size": size, "sha256": digest.hexdigest(), "options": options}
@@ -91,7 +91,7 @@ async def upload(
 
 def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency_key: str | None) -> Dataset:
     """Queue the fetching and parsing of what is at an address on S3."""
-    s3.check(store.settings, url, "read")
+    s3.check(projects.settings(store), url, "read")
     _check_others(store, options)
     content = {"name": name or url.rstrip("/").rpartition("/")[2][:255], "url": url, "options": options}
     return _register(store, rows.new_id("ds"), content, Idempotency.of(idempotency_key, content))
@@ -158,7 +158,7 @@ def page(store: Store, limit: int, after: str | None, sha256: str | None = None)
     query = query.where(datasets.c.id < after) if after else query
     query = query.where(datasets.c.sha256 == sha256) if sha256 else query
     with store.database.read() as db:
-        found = [Dataset(**row) for row in db.execute(query).mappings()]
+        found = [Dataset(**row) for row in db.execute(query.where(*rows.visible(db, datasets))).mappings()]
     return Page.cut(found, limit, lambda dataset: dataset.id)
 
 

@@ -200,7 +200,11 @@ def find(db: Connection, id: str) -> Job:
 
 def among(db: Connection, ids: Sequence[str]) -> list[Job]:
     """Those that exist."""
-    found = db.execute(select(jobs).where(rows.among(db, jobs.c.id, ids))).mappings().all()
+    found = (
+        db.execute(select(jobs).where(rows.among(db, jobs.c.id, ids), *rows.visible(db, jobs)))
+        .mappings()
+        .all()
+    )
     return [_job(db, row) for row in found]
 
 
@@ -222,6 +226,8 @@ def page(store: Store, limit: int, after: str | None, facts: Iterable[tuple[str,
     """Newest first, among those of which all the facts hold, such as ("loss", "huber")."""
     filters = [_filter(*fact) for fact in facts]
     with store.database.read() as db:
+        if filters and (project := rows.project_of(db)) is not None:
+            filters.append((jobs.c.project, project))
         chosen = [jobs.c.id.in_(tagging.newest(db, filters, after).limit(limit + 1))] if filters else []
         found = [_job(db, row) for row in rows.newest_first(db, jobs, limit, after, *chosen)]
     return Page.cut(found, limit, lambda job: job.id)

@@ -11,7 +11,7 @@ from optserve import InputError
 from optserve.data.encoding.encoder import Unseen
 from optserve.features import listing
 from optserve.predicting.predictor import Predictor
-from optserve_store import cancelling, datasets, jobs, leases, predictors, rows, s3, tables
+from optserve_store import cancelling, datasets, jobs, leases, predictors, projects, rows, s3, tables
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.sections import Section, Whole
@@ -66,7 +66,7 @@ class Ready:
 def check(store: Store, spec: PredictionSpec) -> Ready | None:
     """Refuse a prediction that cannot be made. None while its job or its dataset has not ended."""
     if spec.url is not None:
-        s3.check(store.settings, spec.url, "write")
+        s3.check(projects.settings(store), spec.url, "write")
     dataset = datasets.usable(store, spec.dataset)
     try:
         job = jobs.get(store, spec.job)

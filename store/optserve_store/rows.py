@@ -14,6 +14,7 @@ from sqlalchemy import (
     ARRAY,
     ColumnElement,
     Connection,
+    Engine,
     Executable,
     RowMapping,
     Table,
@@ -29,8 +30,8 @@ from sqlalchemy.exc import IntegrityError
 
 from optserve import InputError
 from optserve_store.database import Database, Now
-from optserve_store.errors import NotFound
-from optserve_store.tables import UNFINISHED, State
+from optserve_store.errors import Conflict, NotFound
+from optserve_store.tables import DEFAULT_PROJECT, UNFINISHED, State, projects
 
 T = TypeVar("T")
 
@@ -98,6 +99,20 @@ def is_id(text: str) -> bool:
     return re.fullmatch(r"[a-z]+_[0-9a-f]{24}", text) is not None
 
 
+def project_of(db: Connection | Engine) -> str | None:
+    """The project that it is confined to, if it is."""
+    return db.get_execution_options().get("project")
+
+
+def visible(db: Connection, table: Table) -> list[ColumnElement[bool]]:
+    """What a query adds so as to see only the rows of the connection's project."""
+    if (project := project_of(db)) is None:
+        return []
+    own = table.c.project == project
+    # SQLite keeps no statistics, and would walk the project's index where another is far narrower.
+    return [func.likely(own) if db.dialect.name == "sqlite" else own]
+
+
 @cache
 def _by_id(table: Table) -> Executable:
     return select(table).where(table.c.id == bindparam("id"))
@@ -107,7 +122,7 @@ def find(db: Connection, table: Table, id: str) -> RowMapping:
     # Anything may arrive as an id, including bytes that PostgreSQL refuses to compare.
     if is_id(id):
         row = db.execute(_by_id(table), {"id": id}).mappings().first()
-        if row is not None:
+        if row is not None and project_of(db) in (None, row["project"]):
             return row
     raise NotFound(f"there is no {table.name.removesuffix('s')} {id[:80]!r}; it may have been deleted")
 
@@ -116,7 +131,7 @@ def newest_first(
     db: Connection, table: Table, limit: int, after: str | None, *filters: ColumnElement[bool]
 ) -> Sequence[RowMapping]:
     """One row more than `limit`, for `Page.cut`."""
-    query = select(table).where(*filters).order_by(table.c.id.desc()).limit(limit + 1)
+    query = select(table).where(*filters, *visible(db, table)).order_by(table.c.id.desc()).limit(limit + 1)
     return db.execute(query.where(table.c.id < after) if after else query).mappings().all()
 
 
@@ -141,16 +156,23 @@ def page(
     return Page([kind(**row) for row in found.items], found.next)
 
 
+def _stored_key(database: Database, once: Idempotency) -> str:
+    """Each project has keys of its own. No header holds a line break, so no two of them can meet."""
+    project = project_of(database.engine) or DEFAULT_PROJECT
+    return once.idempotency_key if project == DEFAULT_PROJECT else f"{project}\n{once.idempotency_key}"
+
+
 def replay(database: Database, table: Table, once: Idempotency | None) -> RowMapping | None:
     """The row that an earlier request with this key created."""
     if once is None:
         return None
     with database.read() as db:
-        query = select(table).where(table.c.idempotency_key == once.idempotency_key)
+        query = select(table).where(table.c.idempotency_key == _stored_key(database, once))
         row = db.execute(query).mappings().first()
     if row is not None and row["request_hash"] != once.request_hash:
+        made = row.get("id") or row["name"]
         raise KeyReused(
-            f"this Idempotency-Key created {row['id']} from a different request; use a new key",
+            f"this Idempotency-Key created {made} from a different request; use a new key",
             field="Idempotency-Key",
         )
     return row
@@ -165,14 +187,25 @@ def create(
 ) -> RowMapping:
     """Insert a row, with what goes `along` with it, or return the one that this idempotency key made."""
     statement = insert(table).values(created_at=Now()).returning(table)
+    if once is not None:
+        values |= {"idempotency_key": _stored_key(database, once), "request_hash": once.request_hash}
+    # The insert fails once the project is closed, and closing it waits for this lock: nothing is left behind.
+    is_open = None
+    if (project := project_of(database.engine)) not in (None, DEFAULT_PROJECT):
+        is_open = select(projects.c.name).filter_by(name=project, closed_at=None)
+        locked = is_open.with_for_update(read=True, key_share=True)
+        statement = statement.values(project=locked.scalar_subquery())
     try:
         with database.write() as db:
-            created = db.execute(statement, values | (vars(once) if once else {})).mappings().one()
+            created = db.execute(statement, values).mappings().one()
             if along:
                 along(db)
             return created
     except IntegrityError:
         # The unique index settles a race between repeats; looking first would not.
-        if (row := replay(database, table, once)) is None:
-            raise
-        return row
+        if (row := replay(database, table, once)) is not None:
+            return row
+        with database.read() as db:
+            if is_open is not None and db.scalar(is_open) is None:
+                raise Conflict(f"the project {project!r} is being deleted") from None
+        raise

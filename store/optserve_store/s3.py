@@ -49,20 +49,29 @@ class Address:
         return S3Store(self.names[0])
 
 
-def check(settings: Settings, url: str, action: Literal["read", "write"], field: str = "url") -> None:
-    """Refuse an address unless the operator allows this there. It sends nothing to S3."""
+def checked(url: str, field: str | None = None) -> str:
     if len(url) > LONGEST_URL or url != url.strip() or not _URL.fullmatch(url):
         raise InputError("expected s3://bucket/key, with no empty, `.` or `..` part in the key", field=field)
-    address, storage = (
-        Address.of(url),
-        settings.storage_url.get_secret_value() if settings.storage_url else "",
-    )
+    return url
+
+
+def checked_prefix(url: str) -> str:
+    if "," in checked(url):
+        raise InputError("a prefix cannot hold a comma; give the folder above it")
+    return url
+
+
+def check(settings: Settings, url: str, action: Literal["read", "write"], field: str = "url") -> None:
+    """Refuse an address unless the operator allows this there. It sends nothing to S3."""
+    address = Address.of(checked(url, field))
+    storage = settings.storage_url.get_secret_value() if settings.storage_url else ""
     if action == "write" and (url.endswith("/") or not address.key):
         raise InputError("this is a folder; add the name of the file to write", field=field)
     prefixes = settings.s3_read_prefixes if action == "read" else settings.s3_write_prefixes
     if not any(Address.of(prefix).holds(address) for prefix in prefixes.split(",")):
         raise InputError(
-            f"this server may not {action} there; see the setting OPTSERVE_S3_{action.upper()}_PREFIXES",
+            f"this project may not {action} there; have the operator add to its s3_{action}_prefixes, "
+            f"which for `default` are OPTSERVE_S3_{action.upper()}_PREFIXES",
             field=field,
         )
     if storage.startswith("s3://") and ((own := Address.of(storage)).holds(address) or address.holds(own)):

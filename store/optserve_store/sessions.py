@@ -5,23 +5,26 @@ A ticket is a token that can only be exchanged for a session, and only once, so 
 
 import secrets
 
-from sqlalchemy import ColumnElement, and_, delete, exists, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, delete, insert, or_, select
 
 from optserve_store import keys, tables
 from optserve_store.database import Now
+from optserve_store.keys import Caller
 from optserve_store.store import Store
 from optserve_store.tables import sessions
 
 SESSION_SECONDS = 7 * 24 * 3600.0
 TICKET_SECONDS = 3600.0
+PREFIX = "oss_"
 
 
 def begin(store: Store, key: str, *, ticket: bool = False) -> str | None:
     """A new token for this key, if the key is good."""
     if keys.is_first(store.settings, key):
         return _add(store, None, ticket)
-    key_id = keys.id_of(store.database, key)
-    return None if key_id is None else _add(store, key_id, ticket)
+    with store.database.read() as db:
+        found = keys.caller(db, key)
+    return None if found is None else _add(store, found.key, ticket)
 
 
 def redeem(store: Store, ticket: str) -> str | None:
@@ -33,9 +36,19 @@ def redeem(store: Store, ticket: str) -> str | None:
     return None if used is None else _add(store, used.key_id, ticket=False)
 
 
-def is_valid(store: Store, token: str) -> bool:
+def caller(store: Store, secret: str) -> Caller | None:
+    """Who a stored key or a session's token stands for, if it is good."""
     with store.database.read() as db:
-        return bool(db.scalar(select(exists().where(_live(store, token), ~sessions.c.is_ticket))))
+        return _of_token(store, db, secret) if secret.startswith(PREFIX) else keys.caller(db, secret)
+
+
+def _of_token(store: Store, db: Connection, token: str) -> Caller | None:
+    session = db.execute(select(sessions.c.key_id).where(_live(store, token), ~sessions.c.is_ticket)).first()
+    if session is None:
+        return None
+    if session.key_id is None:
+        return keys.OPERATOR
+    return keys.as_caller(db.execute(keys.CALLERS.where(tables.keys.c.id == session.key_id)).first())
 
 
 def end(store: Store, token: str) -> None:
@@ -44,7 +57,7 @@ def end(store: Store, token: str) -> None:
 
 
 def _add(store: Store, key_id: str | None, ticket: bool) -> str:
-    token = f"oss_{secrets.token_urlsafe(32)}"
+    token = f"{PREFIX}{secrets.token_urlsafe(32)}"
     digest = keys.digest(token) if key_id else _digest_with_first_key(store, token)
     expires_at = Now() + (TICKET_SECONDS if ticket else SESSION_SECONDS)
     with store.database.write() as db:
@@ -56,7 +69,7 @@ def _add(store: Store, key_id: str | None, ticket: bool) -> str:
 
 
 def _live(store: Store, token: str) -> ColumnElement[bool]:
-    unrevoked = exists().where(tables.keys.c.id == sessions.c.key_id, tables.keys.c.revoked_at.is_(None))
+    unrevoked = keys.CALLERS.where(tables.keys.c.id == sessions.c.key_id).exists()
     return and_(
         sessions.c.expires_at > Now(),
         or_(

@@ -26,7 +26,7 @@ def with_first_key(store: Store, key: str) -> Store:
 def test_a_session_lasts_as_long_as_its_key(store: Store) -> None:
     id, secret = keys.create(with_first_key(store, "old").database, "")
     of_stored, of_first = sessions.begin(store, secret), sessions.begin(store, "old")
-    assert [sessions.is_valid(store, token) for token in (of_stored, of_first, "guess")] == [
+    assert [bool(sessions.caller(store, token)) for token in (of_stored, of_first, "guess")] == [
         True,
         True,
         False,
@@ -35,15 +35,15 @@ def test_a_session_lasts_as_long_as_its_key(store: Store) -> None:
 
     keys.revoke(store.database, id)
     with_first_key(store, "new")
-    assert not any(sessions.is_valid(store, token) for token in (of_stored, of_first))
+    assert not any(sessions.caller(store, token) for token in (of_stored, of_first))
     assert sessions.begin(store, secret) is None
 
 
 def test_a_ticket_buys_one_session_and_nothing_else(store: Store) -> None:
     ticket = sessions.begin(with_first_key(store, "key"), "key", ticket=True)
-    assert not sessions.is_valid(store, ticket)
+    assert not sessions.caller(store, ticket)
     token = sessions.redeem(store, ticket)
-    assert sessions.is_valid(store, token)
+    assert sessions.caller(store, token)
     assert (sessions.redeem(store, ticket), sessions.redeem(store, token)) == (None, None)
 
 
@@ -53,7 +53,7 @@ def test_tokens_expire_and_are_then_deleted(store: Store) -> None:
     )
     with store.database.write() as db:
         db.execute(update(tables.sessions).values(expires_at=0))
-    assert (sessions.is_valid(store, token), sessions.redeem(store, ticket)) == (False, None)
+    assert (sessions.caller(store, token), sessions.redeem(store, ticket)) == (None, None)
     sessions.begin(store, "key")
     with store.database.read() as db:
         assert len(db.execute(select(tables.sessions)).all()) == 1

@@ -40,7 +40,7 @@ def test_a_created_key_works_until_it_is_revoked(stack: Stack) -> None:
 
 @pytest.mark.parametrize("id", ["job_" + "0" * 24, "%00", "%27%3B--", "%FF"])
 def test_any_unknown_id_is_not_found(client: Client, id: str) -> None:
-    bodies = {"predict": {"rows": [{}]}, "query": {"points": [[0]]}}
+    bodies = {"predict": {"rows": [{}]}, "query": {"points": [[0]]}, "{name}": {}}
     for method, path in routes(client):
         if "{" in path:
             url = re.sub("{.*?}", id, re.sub("{(iteration|point|position)}", "0", path))

@@ -173,7 +173,8 @@ def test_deleting_a_job_frees_its_trace(store: Store) -> None:
     jobs.remove(store, id)
 
     with store.database.read() as db:
-        assert not any(db.scalar(select(func.count()).select_from(t)) for t in tables.metadata.sorted_tables)
+        of_jobs = [table for table in tables.metadata.sorted_tables if "job_id" in table.c]
+        assert not any(db.scalar(select(func.count()).select_from(table)) for table in of_jobs)
 
 
 def test_a_commit_wakes_a_listener(store: Store) -> None:
@@ -227,8 +228,9 @@ def test_a_solver_process_stops_warming_up_as_soon_as_a_request_waits() -> None:
 def test_keys_are_stored_only_as_digests(store: Store) -> None:
     _, secret = keys.create(store.database, "a name")
 
-    assert keys.is_valid(store.database, secret)
-    assert secret not in repr(keys.list_all(store.database))
+    with store.database.read() as db:
+        assert keys.caller(db, secret)
+    assert secret not in repr(keys.page(store.database, 10, None))
 
 
 def test_remote_datasets_pass_between_workers_through_their_caches(tmp_path, monkeypatch) -> None:

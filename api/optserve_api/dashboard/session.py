@@ -6,11 +6,14 @@ sites' requests. The page keeps its token in its own origin's storage, and sends
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from optserve_api.common import Services
-from optserve_api.routing import UNKNOWN_KEY, presented, unauthorized
-from optserve_store import sessions
+from optserve_api.gate import UNKNOWN_KEY, unauthorized
+from optserve_api.routing import presented
+from optserve_store import keys, sessions
+from optserve_store.keys import Scope
 
 router = APIRouter(prefix="/session", include_in_schema=False)
 
@@ -18,9 +21,13 @@ Secret = Annotated[str, Depends(presented)]
 
 
 @router.post("", status_code=201)
-def sign_in(secret: Secret, store: Services, response: Response) -> dict[str, str]:
+async def sign_in(secret: Secret, request: Request, store: Services, response: Response) -> dict[str, str]:
     """Exchange a key, or the ticket of a link, for a session's token."""
-    token = sessions.begin(store, secret) or sessions.redeem(store, secret)
+    if secret.startswith(sessions.PREFIX) and not keys.is_first(store.settings, secret):
+        token = await run_in_threadpool(sessions.redeem, store, secret)
+    else:
+        await request.app.state.gate.admit(secret, Scope.READ)
+        token = await run_in_threadpool(sessions.begin, store, secret)
     if token is None:
         raise unauthorized(UNKNOWN_KEY)
     response.headers["Cache-Control"] = "no-store"

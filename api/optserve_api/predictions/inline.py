@@ -13,10 +13,11 @@ from optserve import InputError
 from optserve.predicting.predictor import Predictions
 from optserve_api.common import Services
 from optserve_api.jobs.routes import PARSING_SECONDS
-from optserve_api.routing import resource
+from optserve_api.routing import needing, resource
 from optserve_api.waiting import Wait
 from optserve_store import datasets, jobs
 from optserve_store.errors import Conflict
+from optserve_store.keys import Scope
 from optserve_store.predictions import Choices
 from optserve_store.store import Store
 
@@ -51,7 +52,7 @@ class Answer(BaseModel):
     warnings: list[str]
 
 
-@router.post("/{id}/predict", response_model=Answer)
+@router.post("/{id}/predict", response_model=Answer, openapi_extra=needing(Scope.READ))
 async def predict(id: str, question: Question, store: Services, wait: Wait) -> Response:
     """Predict for some rows, from the job's solution or a stored iterate."""
     job = await wait.read(jobs.get, id)

@@ -8,9 +8,10 @@ from optserve import InputError
 from optserve.neighbors import Index
 from optserve_api.common import Services
 from optserve_api.jobs.traces import Job
-from optserve_api.routing import resource
+from optserve_api.routing import needing, resource
 from optserve_store import indexes, jobs
 from optserve_store.errors import Conflict
+from optserve_store.keys import Scope
 from optserve_store.sections import Section, Whole
 from optserve_store.store import Store
 
@@ -38,7 +39,7 @@ class Neighbors(BaseModel):
     )
 
 
-@router.post("/{id}/query")
+@router.post("/{id}/query", openapi_extra=needing(Scope.READ))
 def query_neighbors(query: Query, job: Job, store: Services) -> Neighbors:
     """The exact nearest sites of up to 10,000 points. It works after the dataset is deleted, too."""
     index = _index(store, job)
