@@ -9,7 +9,7 @@ import typer
 
 from optserve_cli import terminal
 from optserve_cli.commands import Home
-from optserve_cli.explaining import explained
+from optserve_cli.faults import explained
 
 if TYPE_CHECKING:
     from optserve_store.projects import Limits

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pytest
 from alembic import command
-from sqlalchemy import insert, select
+from sqlalchemy import MetaData, Table, insert, select
 
 from optserve_migrations import config, upgrade
 from optserve_store import jobs, rows, tables, tags, trace
@@ -56,7 +56,12 @@ def test_jobs_from_before_tags_can_be_filtered(database_url: str) -> None:
     old = {"id": "job_1", "dataset_id": "", "created_at": 0, "spec": spec, "spec_version": 1}
     with database.write() as db:
         command.upgrade(config(db), "0001")
-        db.execute(insert(tables.jobs), old | {"result": {"outcome": "stalled", "method": "adam"}})
+        old |= {"state": "finished", "pool": "cpu", "attempt": 1, "crashes": 0, "expiries": 0, "nodes": 1}
+        old |= {"cancel_requested": False}
+        db.execute(
+            insert(Table("jobs", MetaData(), autoload_with=db)),
+            old | {"result": {"outcome": "stalled", "method": "adam"}},
+        )
 
     upgrade(database)
 
