@@ -26,7 +26,8 @@ class Client:
     """A connection to an optserve server.
 
     `url` and `api_key` default to OPTSERVE_URL and OPTSERVE_API_KEY, and then to those of the
-    `optserve serve` that runs in `home`. A request that meets an outage is repeated for `retry_seconds`.
+    `optserve serve` that runs in `home`. A request that meets an outage or a rate limit is repeated
+    for `retry_seconds`.
     """
 
     def __init__(
@@ -155,6 +156,10 @@ class Client:
 
     def datasets(self) -> Iterator[Dataset]:
         return Dataset.listed(self._connection)
+
+    def me(self) -> Json:
+        """The `project` and the `scope` of this client's key."""
+        return self._connection.call("GET", "/v1/me")
 
     def items(self, path: str, /, **query: Any) -> Iterator[Json]:
         """Any other list, such as /v1/methods, /v1/pools or /v1/webhooks."""

@@ -17,8 +17,10 @@ import httpx
 from optserve_client import local
 from optserve_client.errors import (
     Conflict,
+    Forbidden,
     InvalidInput,
     NotFound,
+    RateLimited,
     Refused,
     Unauthorized,
     Unreachable,
@@ -37,10 +39,12 @@ _PASSING = (429, 502, 503, 504)
 _ERRORS = {
     400: InvalidInput,
     401: Unauthorized,
+    403: Forbidden,
     404: NotFound,
     409: Conflict,
     413: InvalidInput,
     422: InvalidInput,
+    429: RateLimited,
 }
 
 
@@ -51,6 +55,24 @@ class Event:
     id: str
     name: str
     data: Json
+
+
+class _Pauses:
+    """The sleeps between the tries of one request, for as long as there is patience from the first one on."""
+
+    def __init__(self, patience: Callable[[], float]) -> None:
+        self._patience = patience
+        self._started: float | None = None
+        self._pause = 0.1
+
+    def take(self, at_least: float = 0.0) -> bool:
+        """Sleep, unless it is time to give up."""
+        self._started = self._started or time.monotonic()
+        if time.monotonic() - self._started >= self._patience() or at_least > self._patience():
+            return False
+        time.sleep(at_least + self._pause * random.uniform(0.5, 1))
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+        return True
 
 
 class Connection:
@@ -102,7 +124,7 @@ class Connection:
         if body is not None:
             sent["Content-Type"] = "application/json"
         text = None if body is None else json.dumps(body, default=_plain)
-        pauses, is_repeat = self._pauses(), False
+        pauses, is_repeat = _Pauses(self._patience), False
         while True:
             request = self._http.build_request(
                 method,
@@ -115,15 +137,16 @@ class Connection:
             try:
                 reply = self._try(request, stream)
             except httpx.TransportError as error:
-                if not next(pauses, False):
+                if not pauses.take():
                     raise self._unreachable(error) from error
+                is_repeat = True
             else:
                 # The answer to a DELETE that went through may have been lost.
                 if reply.is_success or (is_repeat and method == "DELETE" and reply.status_code == 404):
                     return reply
-                if reply.status_code not in _PASSING or not next(pauses, False):
+                if reply.status_code not in _PASSING or not pauses.take(_retry_after(reply)):
                     raise _refusal(reply)
-            is_repeat = True
+                is_repeat |= reply.status_code != 429
 
     def _try(self, request: httpx.Request, stream: bool) -> httpx.Response:
         if self._home is not None and local.address(self._home) != self.url:
@@ -134,18 +157,8 @@ class Connection:
             reply.read()
         return reply
 
-    def _pauses(self) -> Iterator[bool]:
-        """Each step sleeps before another try, for as long as there is patience from the first step on."""
-        started, pause = time.monotonic(), 0.1
-        while True:
-            patience = (
-                self._retry_seconds if self._has_answered else min(self._retry_seconds, FIRST_CONTACT_SECONDS)
-            )
-            if time.monotonic() - started >= patience:
-                return
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-            yield True
+    def _patience(self) -> float:
+        return self._retry_seconds if self._has_answered else min(self._retry_seconds, FIRST_CONTACT_SECONDS)
 
     def _unreachable(self, error: Exception) -> Unreachable:
         cause = str(error) or type(error).__name__
@@ -153,7 +166,7 @@ class Connection:
 
     def events(self, path: str, last: str | None) -> Iterator[Event]:
         """Server-sent events up to the last one, taken up again wherever the stream breaks."""
-        pauses = self._pauses()
+        pauses = _Pauses(self._patience)
         while True:
             broken: Exception = EOFError("the stream of events was cut short")
             with closing(self.send("GET", path, headers={"Last-Event-ID": last or ""}, stream=True)) as reply:
@@ -161,20 +174,20 @@ class Connection:
                     return
                 try:
                     for event in _parse(reply.iter_bytes()):
-                        last, pauses = event.id, self._pauses()
+                        last, pauses = event.id, _Pauses(self._patience)
                         yield event
                         if event.name in ("end", "deleted"):
                             return
                 except httpx.TransportError as error:
                     broken = error
                 if reply.num_bytes_downloaded:  # If only a heartbeat.
-                    pauses = self._pauses()
-            if not next(pauses, False):
+                    pauses = _Pauses(self._patience)
+            if not pauses.take():
                 raise self._unreachable(broken)
 
     def download(self, path: str, to: str | os.PathLike[str], **query: Any) -> Path:
         """The file appears whole or not at all."""
-        target, pauses = Path(to).expanduser(), self._pauses()
+        target, pauses = Path(to).expanduser(), _Pauses(self._patience)
         partial = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
             while True:
@@ -184,7 +197,7 @@ class Connection:
                         file.writelines(reply.iter_bytes())
                     return partial.replace(target)
                 except httpx.TransportError as error:
-                    if not next(pauses, False):
+                    if not pauses.take():
                         raise self._unreachable(error) from error
         except OSError as error:
             raise InvalidInput(f"cannot write {target}: {error.strerror}") from None
@@ -220,6 +233,11 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise InvalidInput(f"a {type(value).__name__} cannot be sent as JSON; give numbers, text and lists")
     return value.tolist()
+
+
+def _retry_after(reply: httpx.Response) -> float:
+    seconds = reply.headers.get("retry-after", "")
+    return float(seconds) if seconds.isdecimal() else 0.0
 
 
 def _refusal(reply: httpx.Response) -> Refused:

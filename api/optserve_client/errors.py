@@ -24,6 +24,14 @@ class Unauthorized(Refused):
     """The key is missing, unknown or revoked."""
 
 
+class Forbidden(Refused):
+    """The key's scope does not allow this."""
+
+
+class RateLimited(Refused):
+    """The project was over its rate limit for longer than `retry_seconds`."""
+
+
 class NotFound(Refused):
     """No such resource."""
 
