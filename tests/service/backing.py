@@ -61,14 +61,14 @@ class Postgres:
 
     def start(self) -> None:
         options = ["-D", "data", "-h", self.host, "-p", str(self.port), "-k", "", "-F"]
-        self._process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [self._programs / "postgres", *options], stderr=subprocess.DEVNULL, **self._how
         )
         eventually(lambda: psycopg.connect(self._url("postgres")), psycopg.OperationalError).close()
 
     def stop(self) -> None:
-        self._process.send_signal(signal.SIGINT)
-        self._process.wait(PATIENCE_SECONDS)
+        self.process.send_signal(signal.SIGINT)
+        self.process.wait(PATIENCE_SECONDS)
 
     def close(self) -> None:
         self.stop()

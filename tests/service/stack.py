@@ -107,7 +107,7 @@ class Stack:
             "storage_url": str(self.blobs),
         }
         if postgres:
-            self.settings |= self._urls
+            self.settings = self._urls | self.settings
 
     def start(self) -> None:
         if self.postgres:
@@ -130,8 +130,8 @@ class Stack:
     def wait_until_healthy(self) -> None:
         eventually(self._healthy, httpx.TransportError)
 
-    def spawn(self, *arguments: object) -> psutil.Popen:
-        with (self.folder / "log").open("a") as log:
+    def spawn(self, *arguments: object, log_name: str = "log") -> psutil.Popen:
+        with (self.folder / log_name).open("a") as log:
             command = [OPTSERVE, *map(str, arguments)]
             env = environment(**self.settings)
             self._started.append(psutil.Popen(command, env=env, cwd=self.folder, stdout=log, stderr=log))
@@ -144,8 +144,8 @@ class Stack:
     def store(self) -> Store:
         return Store(Settings(**self._urls))
 
-    def log(self) -> str:
-        return (self.folder / "log").read_text()
+    def log(self, name: str = "log") -> str:
+        return (self.folder / name).read_text()
 
     def close(self) -> None:
         self.client.close()
