@@ -195,6 +195,10 @@ class JobSpec(Section):
         check_job(self)
         return self
 
+    @property
+    def runs_on(self) -> str:
+        return "gpu" if self.pool == "gpu" else "cpu"
+
     def to_stop(self) -> Stop:
         return self.stop.to_stop(self.solver.to_method().default_tolerance)
 
