@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test drills lint bench reference constraints
+.PHONY: run test drills lint bench reference freeze constraints
 
 run: .venv/installed-cluster
 	$(BIN)/optserve serve --demo $(ARGS)
@@ -28,6 +28,10 @@ bench: .venv/installed-bench
 
 reference: .venv/installed
 	$(BIN)/python -m optserve.reference > docs/reference.md
+
+# Keeps a sample of what this code stores, which the tests then open with all later code.
+freeze: .venv/installed-test
+	$(BIN)/python -m tests.releases.freeze $(NAME)
 
 # Moves every pin to the newest release that pyproject.toml allows.
 constraints: $(BIN)/python

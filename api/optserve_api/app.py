@@ -15,6 +15,7 @@ from optserve_api.catalog.routes import kinds, losses, methods
 from optserve_api.comparisons.routes import router as comparisons
 from optserve_api.datasets.routes import router as datasets
 from optserve_api.etags import ETags
+from optserve_api.gate import Gate
 from optserve_api.grades.routes import router as grades
 from optserve_api.jobs.events import router as events
 from optserve_api.jobs.feeds import Feeds
@@ -27,6 +28,9 @@ from optserve_api.pools.routes import router as pools
 from optserve_api.predictions.exports import router as exports
 from optserve_api.predictions.inline import router as inline_predictions
 from optserve_api.predictions.routes import router as predictions
+from optserve_api.projects.keys import me
+from optserve_api.projects.keys import router as keys
+from optserve_api.projects.routes import router as projects
 from optserve_api.queries.routes import router as queries
 from optserve_api.waiting import Waiters
 from optserve_api.webhooks.routes import router as webhooks
@@ -48,6 +52,9 @@ ROUTERS = (
     batches,
     webhooks,
     pools,
+    projects,
+    keys,
+    me,
     methods,
     losses,
     kinds,
@@ -89,6 +96,7 @@ def create_app(store: Store) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.store = store
+    app.state.gate = Gate(store)
     app.state.waiters = waiters
     app.state.feeds = feeds
     app.state.probes = [health.Probe(store, part) for part in health.CHECKS]

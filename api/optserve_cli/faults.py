@@ -12,16 +12,18 @@ def explained() -> Iterator[None]:
     from sqlalchemy.exc import OperationalError
 
     from optserve_store import logs
-    from optserve_store.errors import NotFound, SetupError
+    from optserve_store.errors import Conflict, NotFound, SetupError
     from optserve_store.redaction import redact
 
     logs.configure("text", "warning")
     try:
         yield
-    except (SetupError, NotFound) as error:
+    except (SetupError, NotFound, Conflict) as error:
         sys.exit(redact(f"optserve: {error}"))
     except OperationalError as error:
         sys.exit(redact(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({error.orig})"))
     except StorageError as error:
         cause = str(error).partition("\n")[0]
         sys.exit(redact(f"optserve: cannot use the storage; check OPTSERVE_STORAGE_URL ({cause})"))
+    except OSError as error:
+        sys.exit(redact(f"optserve: {error}"))

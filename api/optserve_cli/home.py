@@ -14,6 +14,7 @@ from sqlalchemy import URL
 from optserve_client import local
 from optserve_migrations import require_current
 from optserve_store import keys
+from optserve_store.blobs import Blobs
 from optserve_store.broker import EMBEDDED_URL
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
@@ -27,6 +28,7 @@ class Home:
         self.path = local.home(path).resolve()
         self.key_file = self.path / local.KEY_FILE
         self.database_file = self.path / "optserve.db"
+        self.blobs = self.path / "blobs"
         self.database_url = URL.create("sqlite", database=str(self.database_file)).render_as_string()
 
     @contextmanager
@@ -60,7 +62,7 @@ class Home:
         defaults = {
             "database_url": given.database_url or SecretStr(self.database_url),
             "broker_url": given.broker_url or SecretStr(EMBEDDED_URL),
-            "storage_url": given.storage_url or SecretStr(str(self.path / "blobs")),
+            "storage_url": given.storage_url or SecretStr(str(self.blobs)),
             "api_key": given.api_key or SecretStr(self._key()),
         }
         return given.model_copy(update=defaults)
@@ -83,7 +85,7 @@ def _take(lock: IO[str]) -> None:
     return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def open_database(path: Path | None) -> Database:
+def find_database(path: Path | None) -> Database:
     """The deployment's database if one is set, and otherwise the home's."""
     home, url = Home(path), Settings.from_environment().database_url
     if url is None and not home.database_file.exists():
@@ -91,6 +93,25 @@ def open_database(path: Path | None) -> Database:
             f"there is no database in {home.path}; run `optserve serve` first, "
             "or set --home or OPTSERVE_DATABASE_URL"
         )
-    database = Database(url.get_secret_value() if url else home.database_url)
-    require_current(database)
+    return Database(url.get_secret_value() if url else home.database_url)
+
+
+def open_database(path: Path | None) -> Database:
+    require_current(database := find_database(path))
     return database
+
+
+def find_blobs(path: Path | None) -> Blobs:
+    url = Settings.from_environment().storage_url
+    return Blobs(url.get_secret_value() if url else str(Home(path).blobs))
+
+
+@contextmanager
+def made_ready(path: Path | None) -> Iterator[None]:
+    """Make and hold the home, unless the settings place the database elsewhere."""
+    home, given = Home(path), Settings.from_environment()
+    with ExitStack() as stack:
+        if given.database_url is None:
+            stack.enter_context(home.occupied())
+            home.complete(given)
+        yield

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from optserve_cli import commands, terminal
+from optserve_cli import access, commands
 from optserve_cli.commands import Home
 from optserve_cli.faults import explained
 
@@ -23,8 +24,8 @@ app = typer.Typer(
     rich_markup_mode=None,  # Loading Rich would double the time of --help.
 )
 app.add_typer(commands.app)
-keys_app = typer.Typer(no_args_is_help=True, help="Create, list and revoke API keys.")
-app.add_typer(keys_app, name="keys")
+app.add_typer(access.keys_app, name="keys")
+app.add_typer(access.projects_app, name="projects")
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
@@ -90,52 +91,34 @@ def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Poo
 
 
 @app.command()
-def migrate() -> None:
-    """Create or update the schema in OPTSERVE_DATABASE_URL."""
+def migrate(home: Home = None) -> None:
+    """Create or update the schema in OPTSERVE_DATABASE_URL, or else in the home's database."""
     with explained():
+        from optserve_cli.home import find_database
         from optserve_migrations import upgrade
-        from optserve_store.database import Database
-        from optserve_store.settings import Settings
 
-        upgrade(Database(*Settings.from_environment().require("database_url")))
+        upgrade(find_database(home))
     typer.echo("The database is up to date.")
 
 
-@keys_app.command("create")
-def create_key(
-    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "", home: Home = None
-) -> None:
-    """Print a new key. It is shown only this once."""
+@app.command()
+def backup(folder: Annotated[Path, typer.Argument(help="A new or empty one.")], home: Home = None) -> None:
+    """Copy the database and the stored files of one moment into a folder, while the server runs."""
     with explained():
-        from optserve_cli.home import open_database
-        from optserve_store import keys
+        from optserve_cli.home import find_blobs, open_database
+        from optserve_migrations import backups
 
-        id, secret = keys.create(open_database(home), name)
-    typer.echo(f"Created {id}. Keep the key below; it cannot be shown again.", err=True)
-    typer.echo(secret)
+        backups.back_up(open_database(home), find_blobs(home), folder)
+    typer.echo(f"The backup is in {folder}.")
 
 
-@keys_app.command("list")
-def list_keys(home: Home = None) -> None:
-    """List the keys made with `keys create`."""
+@app.command()
+def restore(folder: Annotated[Path, typer.Argument(help="What `backup` made.")], home: Home = None) -> None:
+    """Fill a new home, or an empty database and its storage, from a backup."""
     with explained():
-        from datetime import UTC, datetime
+        from optserve_cli.home import find_blobs, find_database, made_ready
+        from optserve_migrations import backups
 
-        from optserve_cli.home import open_database
-        from optserve_store import keys
-
-        for key in keys.list_all(open_database(home)):
-            created = datetime.fromtimestamp(key.created_at, UTC)
-            state = "revoked" if key.revoked_at else "active"
-            terminal.say(f"{key.id}  {created:%Y-%m-%d %H:%M}  {state:7}  {key.name}")
-
-
-@keys_app.command("revoke")
-def revoke_key(id: Annotated[str, typer.Argument(help="From `keys list`.")], home: Home = None) -> None:
-    """Refuse a key from now on."""
-    with explained():
-        from optserve_cli.home import open_database
-        from optserve_store import keys
-
-        keys.revoke(open_database(home), id)
-    typer.echo(f"Revoked {id}.")
+        with made_ready(home):
+            backups.restore(folder, find_database(home), find_blobs(home))
+    typer.echo("The backup is restored. Its unfinished work runs once a server starts.")

@@ -1,5 +1,6 @@
 """Alembic migrations, for PostgreSQL and SQLite alike."""
 
+from functools import cache
 from pathlib import Path
 
 from alembic import command
@@ -26,19 +27,33 @@ def upgrade(database: Database) -> None:
     with database.write() as db:
         if not database.is_sqlite:
             db.execute(select(func.pg_advisory_xact_lock(_LOCK)))
-        if not _is_current(db):
-            command.upgrade(config(db), "head")
+        migrate(db)
+
+
+def migrate(db: Connection, revision: str | None = None) -> None:
+    """Go on to this revision, or to the newest, in the caller's transaction."""
+    if revision_of(db) != (revision or newest()):
+        command.upgrade(config(db), revision or "head")
 
 
 def require_current(database: Database) -> None:
     with database.read() as db:
-        if not _is_current(db):
+        if revision_of(db) != newest():
             raise SetupError("the database's schema is missing or out of date; run `optserve migrate`")
 
 
-def _is_current(db: Connection) -> bool:
-    scripts = ScriptDirectory.from_config(config())
+def revision_of(db: Connection) -> str | None:
     found = MigrationContext.configure(db).get_current_revision()
-    if found is not None and found not in {script.revision for script in scripts.walk_revisions()}:
+    if found is not None and found not in revisions():
         raise SetupError(f"the database has schema {found}, from a newer optserve; upgrade this one")
-    return found == scripts.get_current_head()
+    return found
+
+
+def newest() -> str:
+    return revisions()[-1]
+
+
+@cache
+def revisions() -> list[str]:
+    """The oldest first."""
+    return [script.revision for script in ScriptDirectory.from_config(config()).walk_revisions()][::-1]

@@ -14,6 +14,7 @@ from optserve_api.common import Services
 from optserve_api.routing import presented, unauthorized
 from optserve_store import happenings, keys, pools, tables, tallies  # noqa: F401 (`happenings` has metrics)
 from optserve_store.database import Database, Now
+from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State
 
 router = APIRouter(include_in_schema=False)
@@ -28,7 +29,8 @@ async def _admit(request: Request, store: Services) -> None:
 
 
 @router.get("/metrics", dependencies=[Depends(_admit)])
-def metrics(store: Services) -> Response:
+def metrics(request: Request) -> Response:
+    store: Store = request.app.state.store  # Of all projects.
     return Response(generate_latest(_Deployment(store.database)), media_type=CONTENT_TYPE_LATEST)
 
 
