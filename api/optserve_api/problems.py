@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from optserve import InputError
 from optserve_store import room
-from optserve_store.database import OUTAGES
+from optserve_store.database import OUTAGES, reason
 from optserve_store.errors import Conflict, NotFound
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def install(app: FastAPI) -> None:
 
 async def _explain(request: Request, error: Exception) -> Response:
     if room.ran_out(error):
-        log.error("A disk is full (%s)", getattr(error, "orig", error))
+        log.error("A disk is full (%s)", reason(error))
         return problem(507, room.FULL)
     match error:
         case InputError():
@@ -71,7 +71,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         case ClientDisconnect():
             return problem(400, "the connection closed before the whole body had arrived")
         case _ if isinstance(error, OUTAGES):
-            log.warning("The database is away (%s)", getattr(error, "orig", error))
+            log.warning("The database is away (%s)", reason(error))
             return problem(503, "the database is not answering; try again soon", headers=SOON)
         case StorageError():
             log.error("Storage failed: %s", error)

@@ -1,14 +1,16 @@
-"""The checkpoints of cluster jobs. Each rank stores its own, and only a whole set of one iteration counts.
+"""The checkpoints of running jobs. Each rank stores its own, and only a whole set of one iteration counts.
 
-The bytes go to a blob, since they grow with the shard, and then a row records them. Rank 0 stores the
+The bytes go to a blob, since they grow with the data, and then a row records them. Rank 0 stores the
 trace up to a checkpoint in the same transaction as its row, so a whole set has its trace too.
+A job outside the cluster pool has the one rank 0.
 """
 
+import shutil
 from typing import Any
 
 from sqlalchemy import Connection, Row, RowMapping, delete, exists, false, func, insert, select, update
 
-from optserve import Checkpoint
+from optserve import Checkpoint, records
 from optserve_store import trace
 from optserve_store.blobs import Blobs
 from optserve_store.leases import Lease
@@ -22,21 +24,47 @@ def prefix(job_id: str) -> str:
 
 
 def write(blobs: Blobs, blob: str, checkpoint: Checkpoint) -> None:
-    blobs.put(f"{blob}/state", checkpoint.to_bytes())
+    folder = blobs.path(blob)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "state").open("wb") as file:
+            records.write(checkpoint, file)
+        blobs.publish(blob)
+    except Exception:
+        shutil.rmtree(folder, ignore_errors=True)  # The disk may be full.
+        raise
+    blobs.evict(blob)
 
 
 def read(blobs: Blobs, blob: str) -> Checkpoint:
-    return Checkpoint.from_bytes(bytes(blobs.read(f"{blob}/state", 0, None)))
+    try:
+        with (blobs.fetch(blob) / "state").open("rb") as file:
+            checkpoint: Checkpoint = records.read(file)
+            return checkpoint
+    finally:
+        blobs.evict(blob)
 
 
 def add(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, blob: str) -> list[str]:
     """Record one rank's. Returns its blobs that a whole set has replaced, to delete after the commit."""
     own = {"job_id": lease.id, "attempt": lease.attempt, "rank": rank}
+    db.execute(delete(checkpoints).filter_by(**own, iteration=iteration))  # This may be a second try.
     db.execute(insert(checkpoints), own | {"iteration": iteration, "blob": blob})
     if (whole := _newest_whole(db, lease.id, nodes)) is None:
         return []
     replaced = delete(checkpoints).filter_by(**own).where(_c.iteration < whole.iteration)
     return list(db.scalars(replaced.returning(_c.blob)))
+
+
+def newest(db: Connection, job_id: str, nodes: int) -> int:
+    """The iteration that a new attempt would go on from."""
+    whole = _newest_whole(db, job_id, nodes)
+    return whole.iteration if whole else 0
+
+
+def start_over(db: Connection, job_id: str) -> None:
+    trace.clear(db, job_id)
+    db.execute(delete(checkpoints).filter_by(job_id=job_id))
 
 
 def to_resume(db: Connection, lease: Lease, rank: int) -> str | None:

@@ -121,6 +121,11 @@ class _SoleWriter:
                 raise
 
 
+def reason(outage: Exception) -> object:
+    """For a log. SQLAlchemy's own text quotes the statement."""
+    return getattr(outage, "orig", outage)
+
+
 def _parse(address: str) -> URL:
     try:
         url = make_url(address)

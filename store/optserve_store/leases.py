@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Select, Table, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Select, Table, or_, select, update
 
 from optserve_store.changes import announce
 from optserve_store.database import Now
 from optserve_store.tables import State
 
-# A solver that dies points at the work itself. A silent worker more often points at its host.
+# A solver that dies points at the work itself. A silent worker more often points at its host or its
+# operator, so those count only since the work last stored a checkpoint.
 MAX_CRASHES = 3
-MAX_EXPIRIES = 10
+MAX_EXPIRIES = 20
+# After this many, the work may be what takes its workers down, or may only be running beside that.
+SUSPECT_EXPIRIES = 5
 
 
 class LeaseLost(Exception):
@@ -80,10 +83,27 @@ def record_crash(db: Connection, lease: Lease, cause: str) -> None:
     _strike(db, lease, "crashes", MAX_CRASHES, cause)
 
 
-def rescue(db: Connection, table: Table, *, overdue_only: bool = True) -> list[str]:
-    """Take work away from workers that stopped renewing it, and return its ids."""
-    overdue = [table.c.lease_expires_at < Now()] if overdue_only else []
-    return take_back(db, table, "its worker stopped answering", *overdue)
+def expire(db: Connection, table: Table) -> None:
+    """For when it is known that every worker is gone."""
+    db.execute(update(table).where(table.c.state == State.RUNNING).values(lease_expires_at=0.0))
+
+
+def rescue(db: Connection, table: Table) -> list[str]:
+    """Take work away from workers that stopped renewing it, and return its ids.
+
+    Suspects go back one at a time, so that the innocent are not lost with the guilty again and again.
+    """
+    other = table.alias()
+    suspects = select(other.c.id).where(other.c.state == State.RUNNING, other.c.expiries >= SUSPECT_EXPIRIES)
+    # One that is at work keeps the turn. Otherwise it goes to the one that has had the fewest.
+    has_turn = suspects.order_by(other.c.lease_expires_at < Now(), other.c.expiries, other.c.id).limit(1)
+    may_go = or_(
+        table.c.expiries < SUSPECT_EXPIRIES,
+        table.c.cancel_requested,
+        table.c.id == has_turn.scalar_subquery(),
+    )
+    cause = "its worker stopped answering each time; the work may be taking all of that machine's memory"
+    return take_back(db, table, cause, table.c.lease_expires_at < Now(), may_go)
 
 
 def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnElement[bool]) -> list[str]:

@@ -21,7 +21,7 @@ def result(db: Connection, job: RowMapping) -> dict[str, Any] | None:
     return {
         "outcome": "cancelled",
         "converged": False,
-        "message": "Cancelled with no last word from the solver; this is the best iterate that was stored.",
+        "message": "Cancelled in the middle of an iteration; this is the best iterate before it.",
         "warnings": [],
         "objective": best.objective,
         "lower_bound": bound,
@@ -30,8 +30,8 @@ def result(db: Connection, job: RowMapping) -> dict[str, Any] | None:
         "best_iteration": best.iteration,
         "method": progress["method"],
         "reason": None,
-        "device": "cpu",
+        "device": "gpu" if job["pool"] == "gpu" else "cpu",
         "nodes": job["spec"]["nodes"],
-        "timings": {"solve": last.seconds},
+        "timings": {"queue": max(0.0, job["started_at"] - job["created_at"]), "solve": last.seconds},
         "counters": last.counters,
     }

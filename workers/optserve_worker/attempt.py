@@ -5,21 +5,24 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlalchemy.exc import OperationalError
-
 from optserve import InputError
-from optserve_store import leases
+from optserve_store import leases, room
+from optserve_store.database import OUTAGES, reason
 from optserve_store.leases import LeaseLost
 from optserve_store.tables import State
 from optserve_worker.process import SolverProcess
-from optserve_worker.protocol import BEAT_SECONDS, Cancel, Crashed, Done, Refused
+from optserve_worker.protocol import BEAT_SECONDS, Batch, Cancel, Crashed, Done, Pause, Refused
 from optserve_worker.tasks import Task
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+PAUSE_SECONDS = 2.5  # How long a worker that is stopping waits for a checkpoint.
+FULL_SECONDS = 1.0  # Between tries, while the database has no room.
 
 
 class Attempt:
@@ -29,6 +32,9 @@ class Attempt:
         self._process = process
         self._stopping = stopping
         self._name = f"{task.lease.id}, attempt {task.lease.attempt}"
+        self._deadline = math.inf  # For obeying a Cancel or a Pause.
+        self._is_cancelled = False
+        self._saved_before_pause: int | None = None
 
     def run(self) -> None:
         try:
@@ -36,8 +42,8 @@ class Attempt:
         except LeaseLost:
             log.info("%s: rescued, ended or deleted meanwhile, so dropped", self._name)
             self._process.kill()
-        except OperationalError as error:
-            log.warning("%s: left to the rescuer, as the database is away (%s)", self._name, error.orig)
+        except OUTAGES as error:
+            log.warning("%s: left to the rescuer, as the database is away (%s)", self._name, reason(error))
             self._process.kill()
         except Exception as error:
             log.exception("%s: unexpected error", self._name)
@@ -51,15 +57,42 @@ class Attempt:
             self._process.send(self._task.request())
         except InputError as error:
             return Refused(str(error))
-        deadline = math.inf
-        while not self._stopping.is_set() and time.monotonic() < deadline:
-            reply = self._process.receive(BEAT_SECONDS)
+        return self._relay()
+
+    def _relay(self) -> Done | Refused | Crashed | None:
+        suspended = 0.0  # Counted in beats, since the clock also runs while a whole machine is asleep.
+        while (wait := self._patience()) > 0:
+            reply = self._process.receive(wait)
             if isinstance(reply, Done | Refused | Crashed):
                 return reply
-            if self._write(self._task.record, reply) and deadline == math.inf:
-                self._process.send(Cancel())
-                deadline = time.monotonic() + self._task.store.settings.cancel_grace_seconds
+            suspended = suspended + wait if reply is None and self._process.is_suspended() else 0.0
+            if suspended > self._lease.seconds:
+                return Crashed("the solver process froze")
+            assert isinstance(reply, Batch | None)
+            self._record(reply)
         return None
+
+    def _patience(self) -> float:
+        """How long to wait for the next reply. A worker that is stopping waits only for a checkpoint."""
+        if self._stopping.is_set():
+            if (saved := self._task.saved()) is None:
+                return 0.0
+            if self._saved_before_pause is None:
+                self._saved_before_pause = saved
+                self._order(Pause(), PAUSE_SECONDS)
+            elif saved != self._saved_before_pause:
+                return 0.0
+        return min(BEAT_SECONDS, self._deadline - time.monotonic())
+
+    def _order(self, message: Cancel | Pause, seconds: float) -> None:
+        self._process.send(message)
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def _record(self, batch: Batch | None) -> None:
+        if self._write(self._task.record, batch) and not self._is_cancelled:
+            self._is_cancelled = True
+            self._order(Cancel(), self._task.cancel_seconds)
+        self._task.recorded()
 
     def _settle(self, reply: Done | Refused | Crashed | None) -> None:
         if isinstance(reply, Done):
@@ -68,21 +101,40 @@ class Attempt:
         if isinstance(reply, Refused):
             self._write(leases.end, self._lease, State.FAILED, error=reply.cause)
             return
-        self._process.kill()
-        # A service manager may signal the child along with us, which is no crash of the work's making.
+        # A service manager may kill the child along with us, which is no crash of the work's making.
         if reply is None or self._stopping.is_set():
-            self._write(leases.hand_back, self._lease)
+            try:
+                self._write(leases.hand_back, self._lease)
+            finally:
+                self._process.kill()  # Last, since a large process takes a while to end.
         else:
+            self._process.kill()
             log.warning("%s: %s", self._name, reply.cause)
             self._write(leases.record_crash, self._lease, reply.cause)
 
     def _write(self, change: Callable[..., T], *args: Any, **values: Any) -> T:
-        """One transaction, tried for as long as the lease could last: a solve outlives a short outage."""
-        deadline = time.monotonic() + self._lease.seconds
+        """One transaction, tried for as long as the lease could last, or until a full disk has room.
+
+        A commit that seemed to fail may have gone through, so a change must be safe to repeat.
+        """
+        deadline, was_full = time.monotonic() + self._lease.seconds, False
         while True:
             try:
                 with self._task.store.database.write() as db:
                     return change(db, *args, **values)
-            except OperationalError:
-                if time.monotonic() > deadline or self._stopping.wait(BEAT_SECONDS):
+            except OUTAGES as error:
+                if is_full := room.ran_out(error):
+                    if not was_full:
+                        log.error("%s: waiting for room on the database's disk", self._name)
+                    deadline, was_full = time.monotonic() + self._lease.seconds, True
+                    self._hold_on()
+                if time.monotonic() > deadline or self._stopping.wait(
+                    FULL_SECONDS if is_full else BEAT_SECONDS
+                ):
                     raise
+
+    def _hold_on(self) -> None:
+        """Keep the lease and obey a cancellation, if there is room for that much."""
+        with suppress(*OUTAGES), self._task.store.database.write() as db:
+            if leases.renew(db, self._lease):
+                leases.hand_back(db, self._lease)

@@ -2,17 +2,21 @@
 
 import os
 import shutil
-import signal
 import socket
 import struct
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
 
 from optserve_store.store import Store
-from optserve_worker.protocol import Cancel, Crashed, Join, Ping, Reply, Request, Setup
+from optserve_worker import deaths
+from optserve_worker.protocol import Cancel, Crashed, Join, Pause, Ping, Reply, Request, Setup
 
 # A request with a large starting point is read only once the process has started.
 SEND_SECONDS = 60.0
@@ -35,6 +39,7 @@ class SolverProcess:
         return self._started and self._process.poll() is None
 
     def _start(self) -> None:
+        self._cache = tempfile.mkdtemp(prefix="optserve-")
         our_output, their_input = _channel(socket.SO_SNDTIMEO, SEND_SECONDS)
         our_input, their_output = _channel(socket.SO_RCVTIMEO, self._store.settings.lease_seconds / 2)
         # -P keeps the working directory off the import path. In a session of its own, the child
@@ -46,11 +51,12 @@ class SolverProcess:
             env=self._environment,
             start_new_session=True,
         )
+        with suppress(OSError):  # When Linux runs out of memory, it is to kill this and not the worker.
+            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
         os.close(their_input)
         os.close(their_output)
         self._requests = Connection(our_output, readable=False)
         self._replies = Connection(our_input, writable=False)
-        self._cache = tempfile.mkdtemp(prefix="optserve-")
         self._started, settings = True, self._store.settings
         self.send(
             Setup(
@@ -71,13 +77,17 @@ class SolverProcess:
             self._start()
 
     def seconds_used(self) -> float:
-        """Its processor time so far. This needs the extra `cluster`."""
-        import psutil
-
+        """Its processor time so far."""
         try:
             return sum(psutil.Process(self._process.pid).cpu_times()[:2])
         except psutil.NoSuchProcess:
             return 0.0
+
+    def is_suspended(self) -> bool:
+        try:
+            return psutil.Process(self._process.pid).status() == psutil.STATUS_STOPPED
+        except psutil.NoSuchProcess:
+            return False
 
     def kill(self) -> None:
         if not self._started:
@@ -89,7 +99,7 @@ class SolverProcess:
         self._replies.close()
         shutil.rmtree(self._cache, ignore_errors=True)
 
-    def send(self, message: Setup | Request | Cancel | Join | Ping) -> None:
+    def send(self, message: Setup | Request | Cancel | Pause | Join | Ping) -> None:
         try:
             self._requests.send(message)
         except (ConnectionError, BlockingIOError):
@@ -101,7 +111,7 @@ class SolverProcess:
         except BlockingIOError:
             return Crashed("the solver process froze in the middle of a reply")
         except (EOFError, OSError):
-            return Crashed(_cause_of_death(self._process.wait()))
+            return Crashed(deaths.cause_of(self._process))
 
 
 def _channel(option: int, seconds: float) -> tuple[int, int]:
@@ -109,10 +119,3 @@ def _channel(option: int, seconds: float) -> tuple[int, int]:
     ours, theirs = socket.socketpair()
     ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(round(seconds * 1e6), 10**6)))
     return ours.detach(), theirs.detach()
-
-
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"the solver process exited with status {status}"
-    hint = ", which usually means that it ran out of memory" if -status == signal.SIGKILL else ""
-    return f"the solver process died of signal {-status} ({signal.strsignal(-status)}){hint}"

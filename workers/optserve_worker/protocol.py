@@ -15,6 +15,7 @@ from optserve.spec import Stop
 from optserve_store.blobs import Blobs
 
 if TYPE_CHECKING:
+    from optserve_worker.child.pulse import Pulse
     from optserve_worker.child.shelf import Shelf
 
 # How often a solve reports, and a worker renews its lease and looks for a cancellation.
@@ -40,9 +41,16 @@ class Share:
     size: int
     partition: str
     threads: int
-    resume: str | None  # The blob of a checkpoint.
-    checkpoints: str  # The prefix for new ones.
-    checkpoint_seconds: float
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What a solve goes on from, and where it puts its checkpoints."""
+
+    prefix: str
+    seconds: float  # The least between two.
+    resume: str | None = None  # The blob of an earlier attempt's checkpoint.
+    inherited: bytes | None = None  # The state of the job that this one continues.
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,18 @@ class Solve:
     relatedness: bool = False
     timed: bool = False  # A run of a comparison.
     share: Share | None = None
+    saving: Saving | None = None
     index: str = ""  # The prefix for the index, if the kind builds one.
 
 
 @dataclass(frozen=True)
 class Cancel:
     """Stop the present solve at its next iteration."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Store a checkpoint now, since the process is about to be ended."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,7 @@ class Batch:
     progress: dict[str, Any] | None = None
     checkpoint: tuple[int, str] | None = None  # Its iteration and its blob.
     path: dict[int, bytes] = field(default_factory=dict)  # The packed points of a job's path.
+    state: bytes | None = None  # The one that the job stopped in.
 
 
 @dataclass(frozen=True)
@@ -135,6 +150,8 @@ class Desk:
     shelf: "Shelf"
     send: Callable[[Batch], None]
     cancelled: Callable[[], bool]
+    pausing: Callable[[], bool]
+    pulse: "Pulse"
 
 
 class Errand(ABC):

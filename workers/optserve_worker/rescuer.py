@@ -6,10 +6,9 @@ Every worker runs one. They need no leader, since each step is a guarded stateme
 import logging
 import threading
 
-from sqlalchemy.exc import OperationalError
-
-from optserve_store import leases
-from optserve_store.database import Database
+from optserve_store import checkpoints, leases
+from optserve_store.database import OUTAGES, Database, reason
+from optserve_store.store import Store
 from optserve_worker.slots import Slots
 from optserve_worker.tasks import TASKS
 
@@ -24,8 +23,9 @@ def patrol(slots: Slots) -> None:
             if slots.has_room() and _work_is_waiting(slots):
                 # Not through the broker, so that work runs while the broker is down.
                 threading.Thread(target=slots.drain, name="optserve-drain", daemon=True).start()
-        except OperationalError as error:
-            log.warning("The database is away (%s)", error.orig)
+            drop_checkpoints(slots.store)
+        except OUTAGES as error:
+            log.warning("The database is away (%s)", reason(error))
         except Exception:
             log.exception("Unexpected error in the rescuer")
         slots.stopping.wait(slots.store.settings.rescue_seconds)
@@ -34,9 +34,18 @@ def patrol(slots: Slots) -> None:
 def rescue(database: Database, *, overdue_only: bool = True) -> None:
     for kind in TASKS:
         with database.write() as db:
-            rescued = leases.rescue(db, kind.table, overdue_only=overdue_only)
+            if not overdue_only:
+                leases.expire(db, kind.table)
+            rescued = leases.rescue(db, kind.table)
         for id in rescued:
             log.warning("%s: taken back from a worker that stopped answering", id)
+
+
+def drop_checkpoints(store: Store) -> None:
+    with store.database.write() as db:
+        unwanted = checkpoints.drop_unwanted(db)
+    for prefix in unwanted:
+        store.blobs.delete(prefix)
 
 
 def _work_is_waiting(slots: Slots) -> bool:

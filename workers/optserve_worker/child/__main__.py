@@ -3,7 +3,9 @@
 import logging
 import os
 import queue
+import resource
 import shutil
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,16 +13,20 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from optserve import InputError, warming
+from optserve_store import room
 from optserve_store.blobs import Blobs
+from optserve_worker.child.pulse import Pulse
 from optserve_worker.child.rank import Rank
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.solving import solve
+from optserve_worker.deaths import peak_of
 from optserve_worker.protocol import (
     Cancel,
     Crashed,
     Desk,
     Errand,
     Join,
+    Pause,
     Ping,
     Pong,
     Refused,
@@ -56,13 +62,18 @@ class Outbox:
 
 
 def main() -> None:
+    # A service manager may signal us along with the worker, which will want a checkpoint first.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     requests = Connection(0, writable=False)
     outbox = Outbox(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)  # Whatever a library prints must not land among the replies.
     setup: Setup = requests.recv()
     blobs = Blobs(setup.storage_url, Path(setup.cache))
     inbox, shelf, rank = Inbox(), Shelf(blobs), Rank(setup, blobs, outbox.send)
-    threading.Thread(target=_listen, args=(requests, inbox, outbox, rank, setup), daemon=True).start()
+    pausing, pulse = threading.Event(), Pulse()
+    threading.Thread(
+        target=_listen, args=(requests, inbox, outbox, rank, setup, pausing), daemon=True
+    ).start()
     warm_up = warming.steps() if setup.warms_up else iter(())
     while True:
         _while_idle(warm_up, inbox)
@@ -70,7 +81,8 @@ def main() -> None:
         with suppress(queue.Empty):
             while True:
                 request, cancelled = inbox.get(timeout=IDLE_SECONDS)
-                outbox.send(_answer(request, Desk(setup, blobs, shelf, outbox.send, cancelled.is_set), rank))
+                desk = Desk(setup, blobs, shelf, outbox.send, cancelled.is_set, pausing.is_set, pulse)
+                outbox.send(_answer(request, desk, rank))
         shelf.drop_deleted()
         rank.drop_stale()
 
@@ -82,7 +94,9 @@ def _while_idle(steps: Iterator[None], inbox: Inbox) -> None:
             next(steps)
 
 
-def _listen(requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setup: Setup) -> None:
+def _listen(
+    requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setup: Setup, pausing: threading.Event
+) -> None:
     # Each request has its own flag, so a Cancel that comes late cannot stop the next one.
     cancelled = threading.Event()
     try:
@@ -94,6 +108,8 @@ def _listen(requests: Connection, inbox: Inbox, outbox: Outbox, rank: Rank, setu
             message = requests.recv()
             if isinstance(message, Cancel):
                 cancelled.set()
+            elif isinstance(message, Pause):
+                pausing.set()
             elif isinstance(message, Ping):
                 outbox.offer(Pong(rank.is_stuck))
             elif isinstance(message, Join):
@@ -112,13 +128,17 @@ def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
         if isinstance(request, Errand):
             return request.run(desk)
         if request.share is not None:
-            return rank.solve(request, request.share, desk.cancelled)
+            return rank.solve(request, request.share, desk)
         return solve(request, desk)
     except InputError as error:
         return Refused(str(error))
     except MemoryError:
-        return Crashed("the solver ran out of memory")
+        peak = peak_of(resource.getrusage(resource.RUSAGE_SELF))
+        return Crashed(f"the solver ran out of memory; {peak}")
     except Exception as error:
+        if room.ran_out(error):
+            log.error("A disk is full (%s)", error)
+            return Refused(room.FULL)
         # The text may name paths and buckets, so only the log gets it.
         log.exception("The solver process hit an error")
         return Crashed(f"an internal error ({type(error).__name__}); the worker's log has the details")

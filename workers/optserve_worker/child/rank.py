@@ -13,10 +13,23 @@ from numpy.typing import NDArray
 from optserve import Checkpoint, Progress, partitions
 from optserve.data import Design
 from optserve.data.shards import shard
-from optserve_store import checkpoints
 from optserve_store.blobs import Blobs
 from optserve_worker.child import solving
-from optserve_worker.protocol import BEAT_SECONDS, Batch, Done, Join, Ports, Reply, Setup, Share, Solve
+from optserve_worker.child.recording import Recorder
+from optserve_worker.child.saving import Saved, Saver
+from optserve_worker.protocol import (
+    BEAT_SECONDS,
+    Batch,
+    Desk,
+    Done,
+    Join,
+    Ports,
+    Reply,
+    Saving,
+    Setup,
+    Share,
+    Solve,
+)
 
 if TYPE_CHECKING:
     from optserve.mpi import MpiComm
@@ -25,7 +38,6 @@ log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 600.0  # How long an idle rank holds on to its shard.
 MOST_BETWEEN_MEETINGS = 64  # Iterations.
-SAVING_SHARE = 0.05  # Of the time, at most, goes into checkpoints.
 
 
 class Rank:
@@ -47,7 +59,7 @@ class Rank:
         comm = self._comm
         return time.monotonic() - min(self._due, comm.due if comm else math.inf) > self._setup.node_seconds
 
-    def solve(self, request: Solve, share: Share, cancelled: Callable[[], bool]) -> Done:
+    def solve(self, request: Solve, share: Share, desk: Desk) -> Done:
         from mpi4py import MPI
 
         from optserve_worker.child import joining
@@ -56,7 +68,7 @@ class Rank:
         try:
             self._comm = comm = joining.join(share.rank, share.size, self._exchange)
             self._due = math.inf
-            done = self._solve(request, share, comm, cancelled)
+            done = self._solve(request, share, comm, desk)
             joining.leave(comm)
             return done
         except MPI.Exception as error:
@@ -78,7 +90,7 @@ class Rank:
         self._due = time.monotonic()
         return ports
 
-    def _solve(self, request: Solve, share: Share, comm: "MpiComm", cancelled: Callable[[], bool]) -> Done:
+    def _solve(self, request: Solve, share: Share, comm: "MpiComm", desk: Desk) -> Done:
         watch = solving.Stopwatch(request)
         key = request.arrays, request.roles, request.seed, share.partition, share.rank, share.size
         # Reading takes all ranks together. With the same number of threads, they round alike.
@@ -88,24 +100,23 @@ class Rank:
             self._shard, self._key = self._read(request, share, comm), key
         design = self._shard
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
-        resume = None if share.resume is None else checkpoints.read(self._blobs, share.resume)
-        recorder = solving.Recorder(design.encoder, self._setup.max_iterate_bytes, self._send, resume)
-        saver = Saver(comm, self._blobs, share)
+        assert request.saving is not None
+        saver = SharedSaver(desk, request.saving, comm)
+        resume = saver.load()
+        recorder = Recorder(design.encoder, desk, saver, resume)
 
-        def observe(progress: Progress) -> None:
-            checkpoint = saver.take(progress.checkpoint)
-            if comm.rank == 0:
-                recorder.observe(progress, checkpoint)
-            elif checkpoint:
-                self._send(Batch(checkpoint=checkpoint))
+        def observe_quietly(progress: Progress) -> None:
+            if saved := saver.take(progress):
+                self._send(Batch(checkpoint=saved))
 
         watch.loaded()
-        keywords = {"threads": int(threads), "observer": observe, "cancelled": cancelled, "resume": resume}
-        result = solving.fit(request, design, comm=comm, **keywords)
+        observer = observe_quietly if comm.rank else recorder.observe
+        watched = {"observer": observer, "cancelled": desk.cancelled, "resume": resume}
+        with desk.pulse.calling(recorder.tick):
+            result = solving.fit(request, design, comm=comm, threads=int(threads), **watched)
         if comm.rank:
             return Done({})
-        summary = solving.summary(request, design, result, watch)
-        return Done(summary | {"resumed_from": resume and resume.iteration}, recorder.last_batch(result))
+        return Done(solving.summary(request, design, result, watch, resume), recorder.last_batch(result))
 
     def _read(self, request: Solve, share: Share, comm: "MpiComm") -> Design:
         def choose(count: int, targets: Callable[[], NDArray[Any]]) -> NDArray[Any]:
@@ -115,36 +126,41 @@ class Rank:
         return shard(self._blobs.ranges(request.arrays), request.roles, choose, comm)[0]
 
 
-class Saver:
+class SharedSaver(Saver):
     """Has all ranks take their checkpoints at the same iterations.
 
     Agreeing at every iteration would add a round to each, so they meet about once a beat.
     """
 
-    def __init__(self, comm: "MpiComm", blobs: Blobs, share: Share) -> None:
-        self._comm, self._blobs = comm, blobs
-        self._prefix, self._seconds = share.checkpoints, share.checkpoint_seconds
-        self._met = time.monotonic()
-        self._due = self._met + self._seconds
+    def __init__(self, desk: Desk, saving: Saving, comm: "MpiComm") -> None:
+        super().__init__(desk, saving)
+        self._comm, self._met = comm, time.monotonic()
         self._stride = self._left = 1
 
-    def take(self, checkpoint: Checkpoint) -> tuple[int, str] | None:
-        """Call this on every rank at every iteration. If it stores this one, it says which and where."""
+    def load(self) -> Checkpoint | None:
+        own = super().load()
+        if self._comm.least(own is not None)[0]:
+            return own
+        self._iteration, self._seconds = 0, 0.0
+        return None
+
+    def take(self, progress: Progress) -> Saved | None:
+        """It keeps no latest state, since one rank's is of no use without the others'."""
         self._left -= 1
-        if self._left:
+        if self._left or progress.is_last:
             return None
         now = time.monotonic()
-        in_a_beat = self._stride * min(BEAT_SECONDS, self._seconds) / max(now - self._met, 1e-9)
-        stride, wait = self._comm.least(
-            min(in_a_beat, 2 * self._stride, MOST_BETWEEN_MEETINGS), self._due - now
+        in_a_beat = self._stride * min(BEAT_SECONDS, self._saving.seconds) / max(now - self._met, 1e-9)
+        stride, is_due, goes_on = self._comm.least(
+            min(in_a_beat, 2 * self._stride, MOST_BETWEEN_MEETINGS),
+            self._is_due(progress.checkpoint),
+            not self._desk.pausing(),
         )
         self._stride = self._left = max(1, int(stride))
         self._met = now
-        if wait > 0:
+        if goes_on and not is_due:
             return None
-        blob = f"{self._prefix}-{checkpoint.iteration}"
-        checkpoints.write(self._blobs, blob, checkpoint)
+        saved = self._save(progress.checkpoint)
         self._comm.least(0)  # Waits for the slowest writer here, where the solver's clock is stopped.
         self._met = time.monotonic()
-        self._due = self._met + max(self._seconds, (self._met - now) / SAVING_SHARE)
-        return checkpoint.iteration, blob
+        return saved

@@ -1,32 +1,49 @@
 """Runs one job's solve, and reports its trace in batches as it goes."""
 
-import math
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
 
 import optserve
-from optserve import Checkpoint, Metric, Progress, Result
+from optserve import Checkpoint, InputError, Result
 from optserve.comparing.timing import timed_solve
-from optserve.data import Design, Encoder
-from optserve_store import indexes, predictors
-from optserve_store.packing import pack
-from optserve_worker.child.thinning import Thinning
-from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk, Done, Solve
+from optserve.data import Design
+from optserve_store import indexes
+from optserve_worker.child.recording import Recorder, strict
+from optserve_worker.child.saving import Saver
+from optserve_worker.protocol import Desk, Done, Solve
 
-# Few enough that writing one batch never keeps a worker from renewing its lease.
-BATCH_METRICS = 10_000
+log = logging.getLogger(__name__)
 
 
 def solve(request: Solve, desk: Desk) -> Done:
-    watch, setup = Stopwatch(request), desk.setup
-    design = desk.shelf.open(request.arrays).design(request.roles)
-    recorder = Recorder(design.encoder, setup.max_iterate_bytes, desk.send)
+    watch = Stopwatch(request)
+    return recorded(request, desk.shelf.open(request.arrays).design(request.roles), desk, watch)
+
+
+def recorded(
+    request: Solve, design: Design, desk: Desk, watch: "Stopwatch", *, afresh: bool = False, **keywords: Any
+) -> Done:
+    """Solve on this machine, going on from a checkpoint if there is one."""
+    saver = request.saving and Saver(desk, request.saving)
+    resume = saver.load() if saver and not afresh else None
+    recorder = Recorder(design.encoder, desk, saver, resume)
     watch.loaded()
-    result = fit(request, design, threads=setup.threads, observer=recorder.observe, cancelled=desk.cancelled)
+    try:
+        with desk.pulse.calling(recorder.tick):
+            watched = {"observer": recorder.observe, "cancelled": desk.cancelled, "resume": resume}
+            result = fit(request, design, threads=desk.setup.threads, **watched, **keywords)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        if resume is None or (resume.iteration and recorder.has_begun):
+            raise
+        log.warning("Starting over, as a checkpoint does not fit this release (%r)", error)
+        return recorded(request, design, desk, watch, afresh=True, **keywords)
     if result.index:
         indexes.publish(desk.blobs, request.index, result.index)
-    return Done(summary(request, design, result, watch), recorder.last_batch(result))
+    return Done(summary(request, design, result, watch, resume), recorder.last_batch(result))
 
 
 class Stopwatch:
@@ -61,66 +78,18 @@ def fit(request: Solve, design: Design, **keywords: Any) -> Result:
     )
 
 
-def summary(request: Solve, design: Design, result: Result, watch: Stopwatch) -> dict[str, Any]:
+def summary(
+    request: Solve, design: Design, result: Result, watch: Stopwatch, resume: Checkpoint | None = None
+) -> dict[str, Any]:
     warnings = [*design.warnings, *request.warnings, *result.warnings]
     timings = {"load": watch.loading, **result.timings, "compile": watch.warming + result.timings["compile"]}
-    return {key: _strict(value) for key, value in result.summary().items()} | {
+    found = strict(result.summary()) | {
         "warnings": warnings,
         "data": design.counts.to_json(),
         "timings": timings,
     }
-
-
-class Recorder:
-    """The solver's observer. The solver's clock is stopped while it runs."""
-
-    def __init__(
-        self,
-        encoder: Encoder,
-        budget: int,
-        send: Callable[[Batch], None],
-        resume: Checkpoint | None = None,
-    ) -> None:
-        self._batch = Batch()
-        if resume is None:
-            self._batch.labels = pack({"features": encoder.features.compact()}), predictors.pack(encoder)
-        self._budget = budget
-        self._send = send
-        self._thinning: Thinning | None = None
-        self._latest: tuple[Metric, str] | None = None
-        self._due = time.monotonic() + BEAT_SECONDS
-
-    def observe(self, progress: Progress, checkpoint: tuple[int, str] | None = None) -> None:
-        """A checkpoint is sent at once, together with the trace that leads up to it."""
-        metric, self._latest = progress.metric, (progress.metric, progress.method)
-        objective, scale = _strict(metric.objective), _strict(metric.scale)
-        self._batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
-        self._batch.bounds.append(_strict(metric.lower_bound))
-        self._thinning = self._thinning or Thinning(
-            self._budget, len(pack(progress.solution())), metric.iteration
-        )
-        if objective is not None and self._thinning.keeps(metric.iteration):
-            self._batch.iterates[metric.iteration] = pack(progress.solution())
-        self._batch.checkpoint = checkpoint
-        if checkpoint or time.monotonic() >= self._due or len(self._batch.metrics) >= BATCH_METRICS:
-            self._send(self._take())
-            self._due = time.monotonic() + BEAT_SECONDS
-
-    def last_batch(self, result: Result) -> Batch:
-        self._batch.iterates[result.best_iteration] = pack(result.solution)
-        return self._take()
-
-    def _take(self) -> Batch:
-        batch, self._batch = self._batch, Batch()
-        if self._latest is not None:
-            metric, method = self._latest
-            shown = ("iteration", "seconds", "objective", "lower_bound", "gap")
-            batch.progress = {"method": method, **{name: _strict(getattr(metric, name)) for name in shown}}
-        return batch
-
-
-def _strict(value: Any) -> Any:
-    """With None for each number that JSON cannot hold."""
-    if isinstance(value, dict):
-        return {key: _strict(part) for key, part in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if resume and resume.iteration:
+        found["resumed_from"] = resume.iteration
+    if resume and resume.earlier:
+        found["continued_from"] = "state"
+    return found

@@ -9,7 +9,8 @@ from optserve.tracing.crew import Tally
 from optserve.tuning.tables import encoded, path_of
 from optserve_store import paths
 from optserve_store.tuning import PathSpec
-from optserve_worker.child.solving import Recorder, Stopwatch, fit, summary
+from optserve_worker.child.recording import Recorder
+from optserve_worker.child.solving import Stopwatch, recorded, summary
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk, Done, Errand, Solve
 
 
@@ -56,20 +57,20 @@ class Tune(Errand):
         if self.validation is not None:
             held, warnings = encoded(design, desk.shelf.open(self.validation))
             request = replace(request, warnings=[*request.warnings, *warnings])
+        if self.path is None:
+            return recorded(request, design, desk, watch, validation=held)
         # Until the refit begins there is no iterate to speak of.
         teller = Teller(
             desk.send, method=request.method.name, iteration=0, objective=None, lower_bound=None, gap=None
         )
         recorder = Recorder(
-            design.encoder, desk.setup.max_iterate_bytes, lambda batch: desk.send(teller.added_to(batch))
+            design.encoder, replace(desk, send=lambda batch: desk.send(teller.added_to(batch)))
         )
-        watched = {"validation": held, "observer": recorder.observe}
+        keywords = each_fit(request, desk) | vars(self.path.to_settings())
+        keywords |= {"validation": held, "observer": recorder.observe, "progress": teller}
         watch.loaded()
-        if self.path is None:
-            result = fit(request, design, threads=desk.setup.threads, cancelled=desk.cancelled, **watched)
-            return Done(summary(request, design, result, watch), recorder.last_batch(result))
-        keywords = each_fit(request, desk) | watched | vars(self.path.to_settings())
-        found = path_of(dataset, design, request.model, self.path.group_by, progress=teller, **keywords)
+        with desk.pulse.calling(recorder.tick):
+            found = path_of(dataset, design, request.model, self.path.group_by, **keywords)
         batch = teller.added_to(recorder.last_batch(found.refit))
         batch.path = paths.packed(found, desk.setup.max_iterate_bytes)
         return Done(summary(request, design, found.refit, watch) | {"path": found.summary()}, batch)

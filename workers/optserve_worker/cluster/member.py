@@ -9,24 +9,21 @@ import math
 import socket
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection, RowMapping, select
-from sqlalchemy.exc import OperationalError
 
-from optserve import InputError, threads
-from optserve_store import checkpoints, cluster, tables
+from optserve import threads
+from optserve_store import cluster, tables
 from optserve_store.cluster import Seat
 from optserve_store.leases import LeaseLost
 from optserve_store.store import Store
-from optserve_store.tables import UNFINISHED, State
+from optserve_store.tables import State
 from optserve_worker.attempt import Attempt
 from optserve_worker.process import SolverProcess
 from optserve_worker.protocol import (
     BEAT_SECONDS,
     Batch,
-    Cancel,
     Crashed,
     Done,
     Join,
@@ -49,52 +46,36 @@ class SolveShare(SolveJob):
 
     def __init__(self, store: Store, row: RowMapping, seat: Seat, neighbours: int) -> None:
         super().__init__(store, row)
-        self.seat, self._neighbours = seat, neighbours
-        self._replaced: list[str] = []
+        self.seat, self.rank, self._neighbours = seat, seat.rank, neighbours
 
     def request(self) -> Solve:
-        settings = self.store.settings
-        with self.store.database.read() as db:
-            resume = checkpoints.to_resume(db, self.lease, self.seat.rank)
-        solve = self.solve()
         share = Share(
-            rank=self.seat.rank,
+            rank=self.rank,
             size=self.row["nodes"],
             partition=self.row["spec"]["partition"],
-            threads=settings.threads or max(1, threads.CORES // self._neighbours),
-            resume=resume,
-            checkpoints=f"{checkpoints.prefix(self.lease.id)}/{self.seat.attempt}-{self.seat.rank}",
-            checkpoint_seconds=settings.checkpoint_seconds,
+            threads=self.store.settings.threads or max(1, threads.CORES // self._neighbours),
         )
-        return replace(solve, share=share)
+        return replace(self.solve(), share=share)
 
     def record(self, db: Connection, batch: Batch | None) -> bool:
-        cancel_requested, lease = False, self.lease
-        if self.seat.rank == 0:
-            cancel_requested = super().record(db, batch)
-        elif not db.scalar(
-            select(_job.id).filter_by(id=lease.id, attempt=lease.attempt, state=State.RUNNING)
-        ):
+        """Only rank 0 is told of a cancellation. The ranks agree on it at their next iteration."""
+        if self.rank == 0:
+            return super().record(db, batch)
+        lease = self.lease
+        if not db.scalar(select(_job.id).filter_by(id=lease.id, attempt=lease.attempt, state=State.RUNNING)):
             raise LeaseLost(lease.id)
-        if batch is not None and batch.checkpoint is not None:
-            self._replaced = checkpoints.add(db, lease, self.seat.rank, self.row["nodes"], *batch.checkpoint)
-        return cancel_requested
-
-    def drop_replaced(self) -> None:
-        """Call this once `record` is committed."""
-        while self._replaced:
-            self.store.blobs.delete(self._replaced.pop())
+        if batch is not None:
+            self._store_checkpoint(db, batch)
+        return False
 
     def tidy(self) -> None:
-        if self.seat.rank == 0:
+        if self.rank == 0:
             super().tidy()
-        # A rank may write one more checkpoint after its job has ended, of which no row knows.
-        with suppress(OperationalError), self.store.database.read() as db:
-            if db.scalar(select(_job.state).filter_by(id=self.lease.id)) not in UNFINISHED:
-                self.store.blobs.delete(checkpoints.prefix(self.lease.id))
+        else:  # It may have written one more after the job had ended.
+            self._drop_checkpoints()
 
     def finish(self, db: Connection, done: Done) -> None:
-        if self.seat.rank == 0:
+        if self.rank == 0:
             super().finish(db, done)
 
 
@@ -106,7 +87,6 @@ class Member(Attempt):
         self._heard = self._answered = time.monotonic()  # The last sign of life, and the last Pong.
         self._used, self._stuck = -1.0, False
         self._joining = math.inf  # Since when it has waited for the others' ports.
-        self._deadline = math.inf  # For obeying a cancellation.
 
     @classmethod
     def of(
@@ -120,11 +100,7 @@ class Member(Attempt):
 
     def _follow(self) -> Done | Refused | Crashed | None:
         try:
-            self._process.send(self._task.request())
-        except InputError as error:
-            return Refused(str(error))
-        try:
-            last = self._relay()
+            last = super()._follow()
         except LeaseLost:
             if (last := self._last_word()) is None:
                 raise
@@ -136,8 +112,8 @@ class Member(Attempt):
 
     def _relay(self) -> Done | Refused | Crashed | None:
         beat = 0.0
-        while not self._stopping.is_set() and (now := time.monotonic()) < self._deadline:
-            if now >= beat:
+        while (wait := self._patience()) > 0:
+            if (now := time.monotonic()) >= beat:
                 beat = now + BEAT_SECONDS
                 if self._is_frozen():
                     return Crashed("the solver process froze")
@@ -145,7 +121,6 @@ class Member(Attempt):
                     self._report(stuck=False)
                 self._record(None)
                 self._process.send(Ping())
-            wait = BEAT_SECONDS
             if self._joining < math.inf:
                 wait = min(wait, self._try_to_join())
             if (reply := self._process.receive(wait)) is None:
@@ -167,13 +142,6 @@ class Member(Attempt):
         if stuck != self._stuck:
             self._stuck = stuck
             self._write(cluster.report, self._task.seat, stuck=stuck)
-
-    def _record(self, batch: Batch | None) -> None:
-        # Only rank 0 is told of a cancellation. The ranks agree on it at their next iteration.
-        if self._write(self._task.record, batch) and self._deadline == math.inf:
-            self._process.send(Cancel())
-            self._deadline = time.monotonic() + self._task.store.settings.cancel_grace_seconds
-        self._task.drop_replaced()
 
     def _try_to_join(self) -> float:
         """Pass on the other ranks' ports if all are there, and say how soon to look again."""

@@ -10,6 +10,9 @@ from optserve_store.leases import Lease
 from optserve_store.store import Store
 from optserve_worker.protocol import Batch, Done, Request
 
+# Work that is made of many parts has to put them together once it is cancelled.
+WINDING_UP_SECONDS = 5.0
+
 
 class Task(ABC):
     table: ClassVar[Table]
@@ -30,6 +33,18 @@ class Task(ABC):
     def record(self, db: Connection, batch: Batch | None) -> bool:
         """Renew the lease and store any progress. True means that the work has been asked to stop."""
         return leases.renew(db, self.lease)
+
+    def recorded(self) -> None:  # noqa: B027 (optional)
+        """Runs once `record` is committed."""
+
+    def saved(self) -> int | None:
+        """The iteration of its newest checkpoint, or None for work that takes none."""
+        return None
+
+    @property
+    def cancel_seconds(self) -> float:
+        """How long it may take to stop before its process is killed."""
+        return max(self.store.settings.cancel_grace_seconds, WINDING_UP_SECONDS)
 
     @abstractmethod
     def finish(self, db: Connection, done: Done) -> None: ...

@@ -1,0 +1,91 @@
+"""When a solve stores a checkpoint, and what it goes on from."""
+
+import logging
+import time
+
+from optserve import Checkpoint, Progress, records
+from optserve_store import checkpoints
+from optserve_store.settings import MIB
+from optserve_worker.protocol import Desk, Saving
+
+log = logging.getLogger(__name__)
+
+SHARE = 0.03  # Of a solve's time, at most, goes into saving.
+BYTES_PER_SECOND = 50 * MIB  # Assumed until it has been measured.
+SMALL_BYTES = 2 * MIB  # The state of a job that stops short is kept up to this size, however brief the job.
+
+Saved = tuple[int, str]  # A checkpoint's iteration and its blob.
+
+
+class Saver:
+    """Times are on the solver's clock, so loading and compiling bring no checkpoint nearer."""
+
+    def __init__(self, desk: Desk, saving: Saving) -> None:
+        self._desk, self._saving = desk, saving
+        self._latest: Checkpoint | None = None
+        self._iteration, self._seconds = 0, 0.0  # Of the last one that was stored, or tried.
+        self._interval = saving.seconds
+        self._bytes_per_second = float(BYTES_PER_SECOND)
+
+    def load(self) -> Checkpoint | None:
+        """None means starting over, which is always possible."""
+        for read in (self._resumed, self._inherited):
+            try:
+                if checkpoint := read():
+                    self._iteration, self._seconds = checkpoint.iteration, checkpoint.seconds
+                    return checkpoint
+            except Exception as error:
+                log.warning("%s: going on without a checkpoint that is unreadable (%r)", self._name, error)
+        return None
+
+    def take(self, progress: Progress) -> Saved | None:
+        """Call this at every iteration."""
+        if progress.is_last:
+            return None
+        self._latest = progress.checkpoint
+        return self._save(self._latest) if self._is_due(self._latest) else None
+
+    def rush(self) -> Saved | None:
+        """Store the last whole iteration, whatever that costs."""
+        return self._latest and self._save(self._latest)
+
+    def final_state(self, most_bytes: int) -> bytes | None:
+        """For a job that continues this one, if it is worth its size."""
+        if (last := self._latest) is None or not last.earlier + last.iteration:
+            return None
+        affordable = max(SMALL_BYTES, SHARE * last.seconds * BYTES_PER_SECOND)
+        return last.to_bytes() if records.size(last) <= min(affordable, most_bytes) else None
+
+    @property
+    def _name(self) -> str:
+        return self._saving.prefix
+
+    def _resumed(self) -> Checkpoint | None:
+        blob = self._saving.resume
+        return checkpoints.read(self._desk.blobs, blob) if blob else None
+
+    def _inherited(self) -> Checkpoint | None:
+        state = self._saving.inherited
+        return Checkpoint.from_bytes(state).continued() if state else None
+
+    def _is_due(self, checkpoint: Checkpoint) -> bool:
+        if (since := checkpoint.seconds - self._seconds) < self._interval:
+            return False
+        self._interval = max(self._interval, records.size(checkpoint) / self._bytes_per_second / SHARE)
+        return since >= self._interval
+
+    def _save(self, checkpoint: Checkpoint) -> Saved | None:
+        if checkpoint.iteration == self._iteration:
+            return None
+        self._iteration, self._seconds = checkpoint.iteration, checkpoint.seconds
+        blob, began = f"{self._saving.prefix}-{checkpoint.iteration}", time.perf_counter()
+        try:
+            checkpoints.write(self._desk.blobs, blob, checkpoint)
+        except Exception as error:
+            log.warning("%s: going on without storing a checkpoint (%r)", self._name, error)
+            self._interval = max(2 * self._interval, (time.perf_counter() - began) / SHARE)
+            return None
+        took = time.perf_counter() - began
+        self._interval = max(self._saving.seconds, took / SHARE)
+        self._bytes_per_second = max(records.size(checkpoint), 1) / took
+        return checkpoint.iteration, blob
