@@ -17,6 +17,7 @@ from optserve import InputError
 from optserve_store import room
 from optserve_store.database import OUTAGES, reason
 from optserve_store.errors import Conflict, NotFound
+from optserve_store.redaction import redact
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Problem(BaseModel):
 def problem(
     status: int, detail: str, field: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
+    detail, field = redact(detail), field and redact(field)
     if len(detail) > LONGEST_DETAIL:
         detail = f"{detail[: LONGEST_DETAIL // 2]} ... {detail[-LONGEST_DETAIL // 2 :]}"
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, field=field)

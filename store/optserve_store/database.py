@@ -85,9 +85,12 @@ class Database:
         """One transaction, committed if the block ends normally."""
         with self._writer(), self.engine.connect() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            db.info["afterwards"] = afterwards = []
             with self.changes.delivered_after(db):
                 yield db
                 db.commit()
+        for act in afterwards:
+            act()
 
     def end_abandoned_writes(self, seconds: float) -> None:
         """Roll back our transactions whose process has been silent for this long.
@@ -124,6 +127,11 @@ class _SoleWriter:
 def reason(outage: Exception) -> object:
     """For a log. SQLAlchemy's own text quotes the statement."""
     return getattr(outage, "orig", outage)
+
+
+def after_commit(db: Connection, act: Callable[..., None], *arguments: Any) -> None:
+    """Call this if the transaction of `Database.write` commits."""
+    db.info["afterwards"].append(partial(act, *arguments))
 
 
 def _parse(address: str) -> URL:

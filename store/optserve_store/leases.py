@@ -11,8 +11,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Select, Table, or_, select, update
 
+from optserve_store import happenings
 from optserve_store.changes import announce
-from optserve_store.database import Now
+from optserve_store.database import Now, after_commit
 from optserve_store.tables import State
 
 # A solver that dies points at the work itself. A silent worker more often points at its host or its
@@ -41,9 +42,11 @@ def next_in_line(table: Table, pool: str, *conditions: ColumnElement[bool]) -> S
     return waiting.order_by(table.c.id).limit(1)
 
 
-def claim(db: Connection, table: Table, candidate: Select[str], seconds: float) -> RowMapping | None:
+def claim(
+    db: Connection, table: Table, candidate: Select[str], seconds: float, **parameters: object
+) -> RowMapping | None:
     """Take the row that `candidate` selects, passing over any that another worker is taking."""
-    return db.execute(_claiming(table, candidate, seconds)).mappings().first()
+    return db.execute(_claiming(table, candidate, seconds), parameters).mappings().first()
 
 
 # Building this statement takes longer than running it, and it is on every job's path twice.
@@ -69,6 +72,7 @@ def renew(db: Connection, lease: Lease, **values: Any) -> bool:
 def end(db: Connection, lease: Lease, state: State, **values: Any) -> None:
     _fenced(db, lease, state=state, ended_at=Now(), lease_expires_at=None, **values)
     announce(db, lease.id)
+    after_commit(db, happenings.ended, lease.table.name, lease.id, lease.attempt, state, values.get("result"))
 
 
 def hand_back(db: Connection, lease: Lease) -> None:
@@ -77,6 +81,7 @@ def hand_back(db: Connection, lease: Lease) -> None:
         end(db, lease, State.CANCELLED)
     else:
         _fenced(db, lease, state=State.QUEUED, attempt=lease.attempt + 1, lease_expires_at=None)
+        after_commit(db, happenings.requeued, lease.table.name, lease.id, lease.attempt)
 
 
 def record_crash(db: Connection, lease: Lease, cause: str) -> None:
@@ -118,6 +123,7 @@ def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnEleme
 
 def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) -> None:
     row = _fenced(db, lease, **{counter: lease.table.c[counter] + 1})
+    after_commit(db, happenings.struck, lease.table.name, counter)
     if row[counter] < limit or row["cancel_requested"]:
         hand_back(db, lease)
     else:

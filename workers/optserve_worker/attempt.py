@@ -12,6 +12,7 @@ from optserve import InputError
 from optserve_store import leases, room
 from optserve_store.database import OUTAGES, reason
 from optserve_store.leases import LeaseLost
+from optserve_store.redaction import redact
 from optserve_store.tables import State
 from optserve_worker.process import SolverProcess
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Cancel, Crashed, Done, Pause, Refused
@@ -37,10 +38,12 @@ class Attempt:
         self._saved_before_pause: int | None = None
 
     def run(self) -> None:
+        log.info("%s: started", self._name)
+        self._process.output.subject = self._name
         try:
             self._settle(self._follow())
         except LeaseLost:
-            log.info("%s: rescued, ended or deleted meanwhile, so dropped", self._name)
+            log.warning("%s: rescued, ended or deleted meanwhile, so dropped", self._name)
             self._process.kill()
         except OUTAGES as error:
             log.warning("%s: left to the rescuer, as the database is away (%s)", self._name, reason(error))
@@ -99,7 +102,7 @@ class Attempt:
             self._write(self._task.finish, reply)
             return
         if isinstance(reply, Refused):
-            self._write(leases.end, self._lease, State.FAILED, error=reply.cause)
+            self._write(leases.end, self._lease, State.FAILED, error=redact(reply.cause))
             return
         # A service manager may kill the child along with us, which is no crash of the work's making.
         if reply is None or self._stopping.is_set():
@@ -128,9 +131,8 @@ class Attempt:
                         log.error("%s: waiting for room on the database's disk", self._name)
                     deadline, was_full = time.monotonic() + self._lease.seconds, True
                     self._hold_on()
-                if time.monotonic() > deadline or self._stopping.wait(
-                    FULL_SECONDS if is_full else BEAT_SECONDS
-                ):
+                pause = FULL_SECONDS if is_full else BEAT_SECONDS
+                if time.monotonic() > deadline or self._stopping.wait(pause):
                     raise
 
     def _hold_on(self) -> None:

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import psutil
 
+from optserve_store.logs import Relay
 from optserve_store.store import Store
 from optserve_worker import deaths
-from optserve_worker.protocol import Cancel, Crashed, Join, Pause, Ping, Reply, Request, Setup
+from optserve_worker.protocol import Cancel, Cores, Crashed, Join, Pause, Ping, Reply, Request, Setup
 
 # A request with a large starting point is read only once the process has started.
 SEND_SECONDS = 60.0
@@ -26,11 +27,18 @@ class SolverProcess:
     """Started afresh, never forked: CUDA and thread pools do not survive a fork."""
 
     def __init__(
-        self, store: Store, environment: Mapping[str, str] | None = None, *, on_demand: bool = False
+        self,
+        store: Store,
+        environment: Mapping[str, str] | None = None,
+        *,
+        on_demand: bool = False,
+        device: str = "cpu",
     ) -> None:
         """One that is `on_demand` is first started by `revive`, and compiles only what it is asked for."""
         self._store, self._environment, self._on_demand = store, environment, on_demand
-        self._started = False
+        self.output = Relay()
+        self._started, self._device = False, device
+        self.cores = 0  # Its share, which any thread may set. The next `send` or `receive` passes it on.
         if not on_demand:
             self._start()
 
@@ -48,6 +56,7 @@ class SolverProcess:
             [sys.executable, "-P", "-m", "optserve_worker.child"],
             stdin=their_input,
             stdout=their_output,
+            stderr=(errors := self.output.open()),
             env=self._environment,
             start_new_session=True,
         )
@@ -55,10 +64,12 @@ class SolverProcess:
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
         os.close(their_input)
         os.close(their_output)
+        os.close(errors)
         self._requests = Connection(our_output, readable=False)
         self._replies = Connection(our_input, writable=False)
         self._started, settings = True, self._store.settings
-        self.send(
+        self._cores_told = 0
+        self._send(
             Setup(
                 storage_url=self._store.storage_url,
                 cache=self._cache,
@@ -67,6 +78,7 @@ class SolverProcess:
                 lease_seconds=settings.lease_seconds,
                 node_seconds=settings.node_seconds,
                 warms_up=settings.warm_up and not self._on_demand,
+                device=self._device,
             )
         )
 
@@ -99,13 +111,23 @@ class SolverProcess:
         self._replies.close()
         shutil.rmtree(self._cache, ignore_errors=True)
 
-    def send(self, message: Setup | Request | Cancel | Pause | Join | Ping) -> None:
+    def send(self, message: Request | Cancel | Pause | Join | Ping) -> None:
+        self._tell_cores()
+        self._send(message)
+
+    def _tell_cores(self) -> None:
+        if (cores := self.cores) != self._cores_told:
+            self._cores_told = cores
+            self._send(Cores(cores))
+
+    def _send(self, message: object) -> None:
         try:
             self._requests.send(message)
         except (ConnectionError, BlockingIOError):
             self._process.kill()  # If it is only frozen. `receive` reports the death.
 
     def receive(self, timeout: float) -> Reply | None:
+        self._tell_cores()
         try:
             return self._replies.recv() if self._replies.poll(timeout) else None
         except BlockingIOError:

@@ -31,6 +31,7 @@ class Setup:
     lease_seconds: float
     node_seconds: float
     warms_up: bool
+    device: str  # The one to warm up for.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Solve:
     warnings: list[str]
     sent_at: float
     relatedness: bool = False
+    device: str = "cpu"
     timed: bool = False  # A run of a comparison.
     share: Share | None = None
     saving: Saving | None = None
@@ -79,6 +81,13 @@ class Cancel:
 @dataclass(frozen=True)
 class Pause:
     """Store a checkpoint now, since the process is about to be ended."""
+
+
+@dataclass(frozen=True)
+class Cores:
+    """From now on, keep at most so many cores busy."""
+
+    count: int
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from optserve import InputError, warming
+from optserve import InputError, machine, warming
 from optserve_store import room
 from optserve_store.blobs import Blobs
 from optserve_worker.child.pulse import Pulse
@@ -22,6 +22,7 @@ from optserve_worker.child.solving import solve
 from optserve_worker.deaths import peak_of
 from optserve_worker.protocol import (
     Cancel,
+    Cores,
     Crashed,
     Desk,
     Errand,
@@ -71,10 +72,9 @@ def main() -> None:
     blobs = Blobs(setup.storage_url, Path(setup.cache))
     inbox, shelf, rank = Inbox(), Shelf(blobs), Rank(setup, blobs, outbox.send)
     pausing, pulse = threading.Event(), Pulse()
-    threading.Thread(
-        target=_listen, args=(requests, inbox, outbox, rank, setup, pausing), daemon=True
-    ).start()
-    warm_up = warming.steps() if setup.warms_up else iter(())
+    heard = requests, inbox, outbox, rank, setup, pausing
+    threading.Thread(target=_listen, args=heard, daemon=True).start()
+    warm_up = warming.steps() if setup.warms_up and setup.device == "cpu" else iter(())
     while True:
         _while_idle(warm_up, inbox)
         # Requests come in runs, such as an upload and then its job, so warming up waits for a pause.
@@ -110,6 +110,8 @@ def _listen(
                 cancelled.set()
             elif isinstance(message, Pause):
                 pausing.set()
+            elif isinstance(message, Cores):
+                machine.Share.cores = message.count
             elif isinstance(message, Ping):
                 outbox.offer(Pong(rank.is_stuck))
             elif isinstance(message, Join):

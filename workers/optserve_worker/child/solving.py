@@ -70,6 +70,7 @@ def fit(request: Solve, design: Design, **keywords: Any) -> Result:
         method=request.method,
         start=request.start,
         seed=request.seed,
+        device=request.device,
         relatedness=request.relatedness,
         keep_metrics=False,
         **keywords,

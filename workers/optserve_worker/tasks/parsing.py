@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from optserve.data import FORMAT_VERSION, Description
-from optserve_store import datasets, leases, s3, tables
+from optserve_store import datasets, leases, projects, s3, scoping, tables
 from optserve_store.tables import State
 from optserve_worker.child.parsing import Parsing
 from optserve_worker.protocol import Done
@@ -17,7 +17,7 @@ class ParseDataset(Task):
     def request(self) -> Parsing:
         dataset, settings, like = datasets.Dataset(**self.row), self.store.settings, None
         if dataset.url:  # The operator may have taken the prefix away since.
-            s3.check(settings, dataset.url, "read")
+            s3.check(projects.settings(scoping.within(self.store, dataset.project)), dataset.url, "read")
         if dataset.like_id:
             like = Description.from_json(datasets.usable(self.store, dataset.like_id).description or {})
         y = datasets.usable(self.store, dataset.options["y"]).arrays if "y" in dataset.options else None

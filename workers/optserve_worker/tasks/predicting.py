@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from optserve_store import leases, outputs, predictions, tables
+from optserve_store import leases, outputs, predictions, scoping, tables
 from optserve_store.predictions import PredictionSpec
 from optserve_store.tables import State
 from optserve_worker.child.predicting import Predict
@@ -16,7 +16,7 @@ class MakePrediction(Task):
 
     def request(self) -> Predict:
         spec = PredictionSpec.model_validate(self.row["spec"])
-        ready = predictions.check(self.store, spec)
+        ready = predictions.check(scoping.within(self.store, self.row["project"]), spec)
         assert ready is not None, "a prediction is claimed only once its job and its dataset have ended"
         return Predict(spec, ready, outputs.prefix(self.table, self.lease.id, self.lease.attempt))
 

@@ -81,6 +81,7 @@ class SolveJob(Task):
             warnings=planned.warnings,
             sent_at=time.time(),
             relatedness=spec.relatedness,
+            device=spec.runs_on,
             timed=self.row["timed"],
             saving=self._saving(),
             index=indexes.prefix(self.lease.id, self.lease.attempt),
@@ -92,10 +93,8 @@ class SolveJob(Task):
         lease, resume, inherited = self.lease, None, None
         if lease.attempt > 1 or self.row["parent_id"]:
             with self.store.database.read() as db:
-                resume, inherited = (
-                    checkpoints.to_resume(db, lease, self.rank),
-                    states.inherited(db, lease.id),
-                )
+                resume = checkpoints.to_resume(db, lease, self.rank)
+                inherited = states.inherited(db, lease.id)
         self._was_to_resume = resume is not None
         prefix = f"{checkpoints.prefix(lease.id)}/{lease.attempt}-{self.rank}"
         return Saving(prefix, self.store.settings.checkpoint_seconds, resume, inherited)
@@ -113,13 +112,10 @@ class SolveJob(Task):
         if batch is None:
             return super().record(db, batch)
         # Streams of events must know which attempt the trace is from.
-        values: dict[str, Any] = {
-            "progress": batch.progress and batch.progress | {"attempt": self.lease.attempt}
-        }
-        if (
-            batch.checkpoint and not self._is_repeating
-        ):  # Work that gets on will end, whatever workers it loses.
-            values["expiries"] = 0
+        progress = batch.progress and batch.progress | {"attempt": self.lease.attempt}
+        values: dict[str, Any] = {"progress": progress}
+        if batch.checkpoint and not self._is_repeating:
+            values["expiries"] = 0  # A job that gets on will end, however many workers it loses.
         cancel_requested = leases.renew(db, self.lease, **values)
         self._store_trace(db, batch)
         self._store_checkpoint(db, batch)
@@ -154,10 +150,8 @@ class SolveJob(Task):
             states.keep(db, self.lease.id, done.batch.state)
 
     def tidy(self) -> None:
-        if (
-            self.lease.attempt > 1
-            or time.monotonic() - self._claimed >= self.store.settings.checkpoint_seconds
-        ):
+        is_brief = time.monotonic() - self._claimed < self.store.settings.checkpoint_seconds
+        if self.lease.attempt > 1 or not is_brief:
             self._drop_checkpoints()
         indexes.drop_unused(self.store, self.row)
         if self.row["comparison_id"]:
