@@ -1,5 +1,6 @@
 """Settings shared by every test. They need only the solver core's packages, as on a bare GPU machine."""
 
+import gc
 import os
 from functools import cache
 from importlib.util import find_spec
@@ -16,6 +17,11 @@ if find_spec("hypothesis"):
 
 NO_GPU = "needs a GPU"
 
+# Solves keep BLAS on one thread anyway. Elsewhere its idle threads would spin against the other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Collecting tests and compiling kernels make millions of objects, which the collector need not walk so often.
+gc.set_threshold(50_000, 20, 20)
+
 
 @cache
 def has_gpu() -> bool:
@@ -28,6 +34,18 @@ def has_gpu() -> bool:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a device, and is skipped without them")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from tests.both_ends import FromBothEnds
+
+    config.option.loadscopereorder = False
+    return FromBothEnds(config, log) if config.option.dist == "loadfile" else None
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

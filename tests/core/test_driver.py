@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pytest
 from sklearn.datasets import load_breast_cancer
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import optserve
 from optserve import driver
@@ -104,10 +104,10 @@ def test_a_long_run_keeps_evenly_spaced_metrics_and_the_last(monkeypatch):
 
 
 def test_solves_may_run_at_once_and_leave_blas_as_they_found_it():
-    alone, before = LARGE.solve().objective, threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before, alone = threadpool_info(), LARGE.solve().objective
         assert list(pool.map(lambda _: LARGE.solve().objective, range(8))) == [alone] * 8
-    assert threadpool_info() == before
+        assert threadpool_info() == before
 
 
 def objective_in_a_child():

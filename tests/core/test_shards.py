@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import optserve
 from optserve import Checkpoint, InputError, catalog, partitions
@@ -218,10 +218,11 @@ def test_blas_keeps_to_one_thread_whichever_thread_solves():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
-    case, before, during = example("gd"), counts(), []
-    case.solve()
-    ranks.solve_case(case, ranks.split("file", case.y, 2), observer=lambda _: during.extend(counts()))
-    assert (set(during), counts()) == ({1}, before)
+    case, during = example("gd"), []
+    with threadpool_limits(2):
+        case.solve()
+        ranks.solve_case(case, ranks.split("file", case.y, 2), observer=lambda _: during.extend(counts()))
+        assert (set(during), set(counts())) == ({1}, {2})
 
 
 def spoiled(values, row, value):

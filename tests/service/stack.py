@@ -97,7 +97,9 @@ class Stack:
     def __init__(self, folder: Path, postgres: Postgres | None = None, **settings: object) -> None:
         self.folder, self.postgres, self.port = folder, postgres, free_port()
         self.home, self.blobs = folder / "home", folder / "home" / "blobs"
-        self.settings = {"api_key": KEY, "concurrency": 1, "warm_up": False, **settings}
+        # On a busy machine, the default grace would have a solver killed now and then for a slow cancel.
+        steady = {"concurrency": 1, "warm_up": False, "cancel_grace_seconds": 5}
+        self.settings = {"api_key": KEY, **steady, **settings}
         self.client = Client(self.port)
         self.redis = Redis(postgres.host) if postgres else None
         self._started: list[psutil.Popen] = []

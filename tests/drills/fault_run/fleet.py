@@ -19,7 +19,13 @@ from tests.service.backing import PATIENCE_SECONDS, Postgres, eventually, free_p
 from tests.service.stack import KEY, Stack, is_alive, run
 
 LEASE_SECONDS = 3
-SETTINGS = {"lease_seconds": LEASE_SECONDS, "rescue_seconds": 0.25, "checkpoint_seconds": 0.1, "threads": 1}
+SETTINGS = {
+    "lease_seconds": LEASE_SECONDS,
+    "rescue_seconds": 0.25,
+    "checkpoint_seconds": 0.1,
+    "cancel_grace_seconds": "",  # The default.
+    "threads": 1,
+}
 
 
 class Server(Protocol):

@@ -9,9 +9,9 @@ from sqlalchemy import func, select
 
 import optserve
 from optserve_store.tables import checkpoints, hosts, ranks
+from tests.drills.hosts import network
 from tests.service.backing import Postgres, eventually
 from tests.service.examples import assert_one_trace, checkpointed, npz
-from tests.service.hosts import network
 from tests.service.stack import Stack, is_alive, ranks_of, run
 
 QUICK = {"lease_seconds": 4, "node_seconds": 2, "rescue_seconds": 0.2, "checkpoint_seconds": 0.05}
