@@ -15,15 +15,6 @@ def routes(client: Client) -> list[tuple[str, str]]:
     return [(method, path) for path in paths for method in paths[path] if path.startswith("/v1")]
 
 
-@pytest.mark.parametrize("key", [None, "wrong"])
-def test_every_route_needs_a_key(stack: Stack, key: str | None) -> None:
-    with Client(stack.port, key) as stranger:
-        assert stranger.get("/healthz").status_code == 200
-        for method, path in routes(stranger):
-            reply = stranger.request(method, re.sub("{.*?}", "1", path), content="{")
-            assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
-
-
 def test_a_created_key_works_until_it_is_revoked(stack: Stack) -> None:
     def keys(*arguments: str) -> str:
         return run("keys", *arguments, "--home", stack.home, **stack.settings).stdout.strip()

@@ -15,7 +15,7 @@ from fastapi.staticfiles import StaticFiles
 STATIC = Path(__file__).with_name("static")
 
 # The script in the page decides what each of these shows.
-SECTIONS = ("jobs", "comparisons", "datasets", "batches", "pools")
+SECTIONS = ("jobs", "comparisons", "datasets", "batches", "pools", "project")
 
 # Plotly writes styles into the page. No script can be written there, and nothing can be sent elsewhere.
 POLICY = (

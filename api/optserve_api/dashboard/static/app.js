@@ -1,8 +1,9 @@
 // Chooses the page for an address. Each page is a module whose default export takes a view and gives elements.
 
 import { address, remove } from "./lib/api.js";
+import { identify } from "./lib/caller.js";
 import { fill } from "./lib/dom.js";
-import { forget, token } from "./lib/session.js";
+import { forget, NAME, token } from "./lib/session.js";
 import signInPage, { signIn } from "./pages/sign-in.js";
 import { failure, loading } from "./parts/states.js";
 
@@ -13,6 +14,7 @@ const PAGES = {
   datasets: { list: "datasets", item: "dataset" },
   batches: { list: "batches", item: "batch", new: "new-batch" },
   pools: { list: "pools", item: "pools" },
+  project: { list: "project", item: "project" },
 };
 const PATIENCE_MS = 150;
 
@@ -56,7 +58,9 @@ async function show({ moved = false, notice = null } = {}) {
   const slow = setTimeout(() => signal.aborted || fill(main, loading()), PATIENCE_MS);
   try {
     const pages = PAGES[section];
-    const name = id === "new" && pages.new ? pages.new : pages[id ? "item" : "list"];
+    view.caller = token() && (await identify());
+    const form = view.caller?.scope === "read" ? "read-only" : pages.new;
+    const name = id === "new" && pages.new ? form : pages[id ? "item" : "list"];
     const page = token() ? (await import(`./pages/${name}.js`)).default : signInPage;
     const content = await page(view);
     if (signal.aborted) return;
@@ -106,6 +110,6 @@ addEventListener("session-ended", () => {
   forget();
   show({ notice: "Your session has ended, or its key was revoked. Sign in again." });
 });
-addEventListener("storage", () => top.hidden === !token() || show()); // Another tab has signed in or out.
+addEventListener("storage", ({ key }) => [NAME, null].includes(key) && show()); // Another tab has signed in or out.
 addEventListener("popstate", arrive);
 arrive();

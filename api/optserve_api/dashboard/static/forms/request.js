@@ -1,11 +1,11 @@
 // The form for anything that is asked of a dataset: a job, a comparison or a batch.
 
-import { get, post } from "../lib/api.js";
+import { get, pause, post } from "../lib/api.js";
 import { catalog } from "../lib/catalog.js";
 import { recentDatasets, titleOf } from "../lib/datasets.js";
 import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { latest, pause } from "../lib/live.js";
+import { latest } from "../lib/live.js";
 import { more } from "../parts/controls.js";
 import { card, heading } from "../parts/layout.js";
 import { blank, notice, warnings } from "../parts/states.js";

@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { token } from "./session.js";
 
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
 /** A problem document. Its status is 0 if the server did not answer. */
 class ApiError extends Error {
   constructor({ status = 0, detail = "the server is not answering; check that it is running", field } = {}) {
@@ -35,11 +37,24 @@ async function send(method, path, { query, body, wait, signal, secret = token() 
   const headers = { Authorization: `Bearer ${secret}`, ...(wait && { Prefer: `wait=${wait}` }) };
   if (body) headers["Content-Type"] = "application/json";
   const options = { method, headers, signal, body: body && JSON.stringify(body) };
-  const reply = await fetch(address(path, query), options).catch((error) => {
-    throw signal?.aborted ? error : new ApiError();
-  });
-  if (!reply.ok) throw refusal(reply.status, await reply.text(), secret);
-  return reply;
+  for (;;) {
+    const reply = await fetch(address(path, query), options).catch((error) => {
+      throw signal?.aborted ? error : new ApiError();
+    });
+    if (reply.ok) return reply;
+    if (reply.status !== 429) throw refusal(reply.status, await reply.text(), secret);
+    await sitOut(reply.headers.get("Retry-After"));
+  }
+}
+
+let sitting = 0;
+
+/** Waits as long as a rate limit asks, and says so meanwhile. */
+async function sitOut(retryAfter) {
+  const banner = document.getElementById("throttled");
+  banner.hidden = !++sitting;
+  await pause((Number(retryAfter) || 1) + Math.random());
+  banner.hidden = !--sitting;
 }
 
 export const get = async (path, options) => (await send("GET", path, options)).json();
@@ -63,7 +78,9 @@ export function upload(file, query, progress) {
     request.onerror = () => reject(new ApiError());
     request.onload = () => {
       if (request.status < 300) resolve(JSON.parse(request.responseText));
-      else reject(refusal(request.status, request.responseText, token()));
+      else if (request.status === 429) {
+        resolve(sitOut(request.getResponseHeader("Retry-After")).then(() => upload(file, query, progress)));
+      } else reject(refusal(request.status, request.responseText, token()));
     };
     request.send(file);
   });

@@ -1,10 +1,9 @@
 // Keeping a page up to date, for as long as it is shown.
 
-import { get } from "./api.js";
+import { get, pause } from "./api.js";
 
 const RETRY_SECONDS = 2;
 
-export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 export const hasEnded = ({ state }) => !["queued", "running", "parsing"].includes(state);
 
 /** Calls `step` again and again until it gives true. It rests in a hidden tab and outlasts an outage. */

@@ -1,6 +1,6 @@
 // The session's token. It is kept in this origin's storage, which no other site or port can read.
 
-const NAME = "optserve-session";
+export const NAME = "optserve-session";
 
 export const token = () => localStorage.getItem(NAME);
 export const remember = (value) => localStorage.setItem(NAME, value);

@@ -43,7 +43,7 @@ export default async function jobsPage(view) {
     else picked.delete(job.id);
     const compare = async () =>
       view.go(`/comparisons/${(await post("/v1/comparisons", { body: { jobs: [...picked] } })).id}`);
-    fill(together, picked.size > 1 && action(`Compare ${plural(picked.size, "job")}`, compare));
+    fill(together, picked.size > 1 && action(`Compare ${plural(picked.size, "job")}`, compare, ".writes"));
   }
 
   const box = (job) =>
@@ -80,7 +80,7 @@ export default async function jobsPage(view) {
     label: "Jobs",
     path: "/v1/jobs",
     query: () => filters,
-    columns: [[h("span.unseen", "Select"), box, ".pick"], ...JOB_COLUMNS],
+    columns: [[h("span.unseen", "Select"), box, ".pick.writes"], ...JOB_COLUMNS],
     prepare(jobs) {
       bar.hidden = !jobs.length && !Object.values(filters).some(Boolean);
       return learnNames(jobs.map((job) => job.dataset));
@@ -96,7 +96,7 @@ export default async function jobsPage(view) {
       const first = offered.dataset.length ? ["/jobs/new", "Submit a job"] : ["/datasets", "Upload a file"];
       const text =
         "Upload a file and choose a loss. The answer comes with a proof of how close it is to the best possible.";
-      return blank("No jobs yet", text, h("a.button.primary", { href: first[0] }, first[1]));
+      return blank("No jobs yet", text, h("a.button.primary.writes", { href: first[0] }, first[1]));
     },
   });
   return [

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 
 /** Resolves to whether `action` was chosen. Without one, the dialog only informs. */
-function ask(title, text, action) {
+export function ask(title, text, action) {
   const button = (label, answer, classes = "") =>
     h(`button.button${classes}`, { onclick: () => dialog.close(answer) }, label);
   const buttons = h(".row", button(action ? "Keep" : "Close", ""), action && button(action, "yes", ".bad"));
@@ -37,7 +37,7 @@ export function action(label, task, classes = "") {
   return button;
 }
 
-export const cancelButton = (path) => action("Cancel", () => post(`${path}/cancel`), ".bad");
+export const cancelButton = (path) => action("Cancel", () => post(`${path}/cancel`), ".bad.writes");
 
 export const deleteButton = (view, section, noun, consequence) =>
   action(
@@ -47,7 +47,7 @@ export const deleteButton = (view, section, noun, consequence) =>
       await remove(`/v1/${section}/${view.id}`);
       view.go(`/${section}`);
     },
-    ".bad",
+    ".bad.writes",
   );
 
 /** `query` is a function, so that it has the choices of the moment. */

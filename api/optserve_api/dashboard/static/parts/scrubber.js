@@ -1,9 +1,9 @@
 // A slider over a job's stored iterates, which can also play them.
 
-import { get } from "../lib/api.js";
+import { get, pause } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { hasEnded, latest, pause } from "../lib/live.js";
+import { hasEnded, latest } from "../lib/live.js";
 
 const MOST_FRAMES = 120;
 const PLAY_SECONDS = 5;

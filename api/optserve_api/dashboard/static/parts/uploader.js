@@ -68,7 +68,7 @@ export function dropZone(send, title, text) {
     if (event.dataTransfer.files.length && event.type === "drop") send(event.dataTransfer.files[0]);
   };
   const zone = h(
-    "label.drop",
+    "label.drop.writes",
     { ondragover: over(true), ondragleave: over(false), ondrop: over(false) },
     h("input.unseen", { type: "file", onchange: chosen }),
     h("strong", title),
@@ -89,7 +89,7 @@ export async function uploader(view) {
   }
 
   return h(
-    "section.card",
+    "section.card.writes",
     { "aria-label": "Upload" },
     dropZone(send, "Drop a file here, or choose one", formats),
     element,
