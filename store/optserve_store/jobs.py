@@ -156,11 +156,11 @@ def accept(
     return job
 
 
-def add(db: Connection, spec: JobSpec, start: Start | None, tags: Iterable[str] = (), **columns: Any) -> str:
+def add(db: Connection, spec: JobSpec, start: Start | None, **columns: Any) -> str:
     """Queue a checked job as part of a larger transaction, and give its id. The caller wakes its pool."""
     values = {"id": rows.new_id("job"), **_columns(spec), **columns}
     db.execute(insert(jobs).values(created_at=Now()), values)
-    _accompany(db, values["id"], spec, start, [*tagging.of_spec(values["spec"]), *tags])
+    _accompany(db, values["id"], spec, start, tagging.of_spec(values["spec"]))
     return str(values["id"])
 
 
@@ -237,7 +237,9 @@ def _filter(name: str, value: str) -> tagging.Filter:
     # A job may be cancelled with no result, and so with no tag for its outcome.
     if name == "state" or (name, value) == ("outcome", State.CANCELLED):
         return jobs.c.state, value
-    return (jobs.c.dataset_id, value) if name == "dataset" else tagging.filter_by(name, value)
+    if name in ("dataset", "comparison"):
+        return jobs.c[f"{name}_id"], value
+    return tagging.filter_by(name, value)
 
 
 def cancel(store: Store, id: str) -> Job:

@@ -3,17 +3,21 @@
 import os
 import re
 import subprocess
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Browser, Page, expect
 
 from optserve_api.dashboard.links import sign_in_link
 from optserve_store import keys
 from optserve_store.store import Store
 from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
 from tests.service.stack import KEY, Json, Stack
+from tests.service.tenants import tenant
 
 # Markup for the page, markup for Plotly, and what a shell or a Python string would act on.
 FILE = "<img src=x onerror=alert(1)>.csv"
@@ -141,13 +145,96 @@ def test_a_link_signs_in_once_and_leaves_no_trace(
 
 def test_revoking_a_key_signs_its_browser_out(stranger: Page, store: Store, refusals: set[int]) -> None:
     id, secret = keys.create(store.database, "laptop")
-    stranger.goto("/pools")
-    stranger.get_by_label("API key").fill(secret)
-    button(stranger, "Sign in").click()
+    sign_in(stranger, secret, "/pools")
     expect(card(stranger, "cpu")).to_be_visible()
     keys.revoke(store.database, id)
     expect(stranger.get_by_text("its key was revoked")).to_be_visible()
     refusals.remove(401)
+
+
+def sign_in(page: Page, secret: str, path: str) -> None:
+    page.goto(path)
+    page.get_by_label("API key").fill(secret)
+    button(page, "Sign in").click()
+
+
+def test_an_admin_makes_a_key_that_sees_one_project_and_only_reads(
+    stranger: Page, stack: Stack, dataset: Json, refusals: set[int]
+) -> None:
+    with tenant(stack, max_running_jobs=3) as own:
+        mine = own.submit.upload(TABLE_B, name="ours.csv")
+        sign_in(stranger, own.key("admin")["secret"], "/project")
+        expect(card(stranger, "Limits")).to_contain_text("Jobs running at once3")
+        stranger.get_by_label("Scope of the new key").select_option("read")
+        button(stranger, "Create").click()
+        secret = card(stranger, "New key").locator("code").inner_text()
+        button(stranger, "Sign out").click()
+        expect(stranger.get_by_label("API key")).to_be_visible()
+
+        sign_in(stranger, secret, "/datasets")
+        expect(stranger.locator("#project")).to_have_text(f"Project: {own.name} (read only)")
+        expect(stranger.get_by_role("table").get_by_role("link")).to_have_text(["ours.csv"])
+        expect(card(stranger, "Upload")).to_be_hidden()
+        stranger.goto(f"/datasets/{mine['id']}")
+        expect(stranger.locator(".heading .button:visible")).to_have_text(["Its jobs"])
+        stranger.goto("/jobs/new")
+        expect(stranger.get_by_text("Your key can only read")).to_be_visible()
+        stranger.goto(f"/datasets/{dataset['id']}")
+        expect(stranger.get_by_text("Not found")).to_be_visible()
+    refusals.remove(404)
+
+
+def test_a_page_sits_out_a_rate_limit(page: Page, refusals: set[int]) -> None:
+    page.route("**/v1/pools", lambda route: route.fulfill(status=429, headers={"Retry-After": "1"}))
+    page.goto("/pools")
+    expect(page.get_by_text("over its rate limit")).to_be_visible()
+    page.unroute_all()
+    expect(card(page, "cpu")).to_be_visible()
+    expect(page.get_by_text("over its rate limit")).to_be_hidden()
+    refusals.remove(429)
+
+
+FORGERIES = """async ([url, id]) => {
+  const attempt = (path, options) =>
+    fetch(url + path, { credentials: "include", ...options }).then((reply) => reply.text(), () => "");
+  const form = document.createElement("form");
+  Object.assign(form, { method: "post", action: `${url}/v1/datasets` });
+  const read = await Promise.all([
+    attempt("/v1/datasets"),
+    attempt("/v1/datasets", { method: "POST", mode: "no-cors", body: "x,y\\n1,2" }),
+    attempt("/v1/keys", { method: "POST", mode: "no-cors", body: "{}" }),
+    attempt("/session", { method: "POST", mode: "no-cors" }),
+    attempt(`/v1/datasets/${id}`, { method: "DELETE" }),
+  ]);
+  setTimeout(() => document.body.appendChild(form).submit());
+  return read.join("") + localStorage.length;
+}"""
+
+
+def test_another_site_can_do_nothing_with_a_signed_in_browser(
+    browser: Browser, stack: Stack, dataset: Json, tmp_path: Path
+) -> None:
+    def holdings() -> list[Json]:
+        return [stack.client.call("GET", f"/v1/{each}") for each in ("datasets", "keys")]
+
+    # It is on the same host, where even the strictest cookie would be sent.
+    site = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=site.serve_forever, daemon=True).start()
+    url, before = str(stack.client.base_url), holdings()
+    with site, browser.new_context() as context:
+        page = context.new_page()
+        sign_in(page, KEY, f"{url}/pools")
+        expect(card(page, "cpu")).to_be_visible()
+
+        page.goto(f"http://127.0.0.1:{site.server_port}")
+        assert page.evaluate(FORGERIES, [url, dataset["id"]]) == "0"
+        expect(page.get_by_text("send the header")).to_be_visible()
+
+        assert context.cookies() == []
+        assert "frame-ancestors 'none'" in page.goto(f"{url}/pools").headers["content-security-policy"]
+        expect(card(page, "cpu")).to_be_visible()
+        site.shutdown()
+    assert holdings() == before
 
 
 def test_a_running_job_is_plotted_live_and_can_be_cancelled(page: Page, stack: Stack) -> None:

@@ -234,11 +234,13 @@ def test_a_queue_tells_nothing_of_anothers_work(world: World) -> None:
         queued = other.submit(dataset, FIT_B, wait=False)
         # By then it is late enough for a reason to be looked for.
         late = other.get(f"/v1/jobs/{queued['id']}", headers={"Prefer": "wait=1.2"})
+        with other.stream("GET", f"/v1/jobs/{queued['id']}/events") as events:
+            told = late.text + next(events.iter_text())
     finally:
         owner.delete(f"/v1/comparisons/{comparison['id']}")
         owner.cancel(running)
 
     assert (pool["running"], pool["queued"], pool["longest_wait"]) == (0, 0, None)
     assert late.json()["state"] == "queued"
-    assert not any(secret in late.text for secret in (comparison["id"], running["id"], world.owner.name))
+    assert not any(secret in told for secret in (comparison["id"], running["id"], world.owner.name))
     assert other.job(queued, wait=True)["state"] == "finished"

@@ -71,7 +71,7 @@ async function rereader(view, dataset) {
     options,
     dataset.table.map((column) => column.name),
   );
-  return h("section.card", more("Read it in another way", dataset.state === "failed", inputs, again, element));
+  return h("section.card.writes", more("Read it in another way", dataset.state === "failed", inputs, again, element));
 }
 
 async function body(view, dataset) {

@@ -68,7 +68,7 @@ export function dropZone(send, title, text) {
     if (event.dataTransfer.files.length && event.type === "drop") send(event.dataTransfer.files[0]);
   };
   const zone = h(
-    "label.drop.writes",
+    "label.drop",
     { ondragover: over(true), ondragleave: over(false), ondrop: over(false) },
     h("input.unseen", { type: "file", onchange: chosen }),
     h("strong", title),
