@@ -8,6 +8,7 @@ from optserve.comm import Comm
 from optserve.comparing.comparison import Comparison
 from optserve.comparing.grading import Grade, grade
 from optserve.comparing.in_process import compare
+from optserve.devices import to_gpu
 from optserve.driver import Progress
 from optserve.errors import InputError
 from optserve.fitting import Fit, fit
@@ -63,5 +64,6 @@ __all__ = [
     "path",
     "setting",
     "solve",
+    "to_gpu",
     "warm_up",
 ]

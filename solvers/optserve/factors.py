@@ -1,7 +1,7 @@
 """Factorisations of positive semidefinite matrices. Every test is relative, so units do not matter."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from optserve.arrays import Array, Indices, Operator
 from optserve.records import Record
 
 # A computed Gram matrix is off by about 1e-16 of its diagonal, so it says little of a smaller pivot.
-_TRUSTED_PIVOT = 1e-9
+TRUSTED_PIVOT = 1e-9
 # Along a flatter direction, coefficients large enough to matter would drown the objective in rounding.
 _FLAT = 1e-18
 _MOST_SHIFTS = 30
@@ -37,6 +37,21 @@ def cholesky(matrix: Array, damping: float = 0.0) -> Cholesky:
     np.fill_diagonal(matrix, diagonal * (1 + damping))
     lower, failed = lapack.dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
     return Cholesky(lower, 0.0 if failed else float((lower.diagonal() ** 2 / diagonal).min(initial=1.0)))
+
+
+@dataclass(frozen=True)
+class InverseFactor(Record):
+    """The inverse of a Cholesky factor, which stays on the device that computed it."""
+
+    inverse: Any
+    least_pivot: float
+
+    def solve(self, right: Array) -> Array:
+        if isinstance(self.inverse, np.ndarray):  # It was read from a checkpoint.
+            return np.asarray(self.inverse @ right).T.dot(self.inverse).T
+        there = np.asarray(right, like=self.inverse)
+        solution: Array = self.inverse.T.dot(self.inverse.dot(there)).get()
+        return solution
 
 
 @dataclass(frozen=True)
@@ -66,7 +81,7 @@ class PseudoInverse(Record):
         return (solution - self.flat @ (solution @ self.flat) + self.flat_step * outside) / self.units
 
 
-Factor = Cholesky | PseudoInverse
+Factor = Cholesky | InverseFactor | PseudoInverse
 
 
 def singular(factor: Factor) -> TypeGuard[PseudoInverse]:
@@ -80,7 +95,7 @@ def factorise(matrix: Array, product: Operator) -> Factor:
     the few directions that the matrix cannot resolve are measured again, with one product each.
     """
     units = np.sqrt(_diagonal(matrix))
-    if (plain := cholesky(matrix)).least_pivot > _TRUSTED_PIVOT:
+    if (plain := cholesky(matrix)).least_pivot > TRUSTED_PIVOT:
         return plain
     np.fill_diagonal(matrix, units**2)
     return pseudo_inverse(pivoted(matrix, units), product)
@@ -97,7 +112,7 @@ class Pivoted(NamedTuple):
 
 def pivoted(matrix: Array, units: Array) -> Pivoted:
     """From the matrix's lower triangle, with each variable in these units."""
-    lower, order, rank, _ = lapack.dpstrf(matrix / units / units[:, None], tol=_TRUSTED_PIVOT, lower=1)
+    lower, order, rank, _ = lapack.dpstrf(matrix / units / units[:, None], tol=TRUSTED_PIVOT, lower=1)
     return Pivoted(units, lower, order - 1, rank)
 
 
@@ -117,7 +132,7 @@ def pseudo_inverse(factor: Pivoted, product: Operator) -> PseudoInverse:
     basis = basis @ turns
     curved = curvatures > np.maximum(_FLAT * (basis**2).sum(axis=0), 1e-13 * curvatures.max(initial=0.0))
     weak, flat = basis[:, curved] / np.sqrt(curvatures[curved]), np.linalg.qr(basis[:, ~curved])[0]
-    return PseudoInverse(units, strong.astype(np.uint32), Cholesky(top, _TRUSTED_PIVOT), weak, flat)
+    return PseudoInverse(units, strong.astype(np.uint32), Cholesky(top, TRUSTED_PIVOT), weak, flat)
 
 
 def shifted_cholesky(matrix: Array, usual: Array) -> Cholesky:
@@ -127,7 +142,7 @@ def shifted_cholesky(matrix: Array, usual: Array) -> Cholesky:
         raised = matrix + np.diag(shift * usual)
         if (
             raised.diagonal().min(initial=1.0) > 0
-            and (factor := cholesky(raised)).least_pivot > _TRUSTED_PIVOT
+            and (factor := cholesky(raised)).least_pivot > TRUSTED_PIVOT
         ):
             # The least shift that passes may leave the matrix all but singular.
             return cholesky(matrix + np.diag(2 * shift * usual)) if shift else factor

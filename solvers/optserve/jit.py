@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract"}
 _inlined: set[int] = set()
+callbacks: dict[int, Callable[..., Any]] = {}  # By address, for a GPU to compile in its turn.
 
 
 def kernel(function: F) -> F:
@@ -35,7 +36,9 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now to a C function, which kernels call by address and so need no copy of."""
     # A user's formula may have no source file, or depend on values that no digest would cover.
     own = all(helper.__module__.startswith("optserve.") for helper in _helpers(function))
-    return numba.cfunc(signature, cache=own, error_model="numpy")(_stamped(function) if own else function)
+    compiled = numba.cfunc(signature, cache=own, error_model="numpy")(_stamped(function) if own else function)
+    callbacks[compiled.address] = function
+    return compiled
 
 
 def formula(function: F) -> F:
@@ -62,6 +65,10 @@ def inlined(function: F) -> F:
     return function
 
 
+def is_inlined(value: object) -> bool:
+    return id(value) in _inlined
+
+
 def _helpers(function: Callable[..., Any]) -> list[Any]:
     enclosed = (cell.cell_contents for cell in function.__closure__ or ())
     return [value for value in enclosed if id(value) in _inlined]
@@ -72,18 +79,16 @@ def _stamped(function: F) -> F:
     # With a digest of the inlined code in that name, a stale or a foreign kernel is never loaded.
     helpers = _helpers(function)
     modules = {function.__module__, *(helper.__module__ for helper in helpers)}
-    digests = sorted(map(_digest, modules)) + [helper.__qualname__ for helper in helpers]
+    digests = sorted(map(digest, modules)) + [helper.__qualname__ for helper in helpers]
     function.__qualname__ += "_" + hashlib.sha256(" ".join(digests).encode()).hexdigest()[:12]
     return function
 
 
 @cache
-def _digest(name: str) -> str:
+def digest(name: str) -> str:
     module = sys.modules[name]
     used = {value.__module__ for value in vars(module).values() if id(value) in _inlined} - {name}
-    return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(
-        sorted(map(_digest, used))
-    )
+    return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(sorted(map(digest, used)))
 
 
 class _CompileClock(event.Listener):  # type: ignore[misc]

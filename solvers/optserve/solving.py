@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from optserve import catalog, spec, streams
+from optserve import catalog, devices, spec, streams
 from optserve import threads as threading
 from optserve.checkpoints import Checkpoint
 from optserve.clock import Clock
@@ -63,6 +63,7 @@ def solve(
     `solution`, or coefficients. `observer` is shown each iteration, off the clock, with a checkpoint
     that `resume` takes; `cancelled` is asked before each. Bad input raises `InputError`.
     `validation` is (X, y) or a `Validation`, on which iterates and the answer are scored, off the clock.
+    With `device="gpu"` the data is copied to an NVIDIA GPU, unless `to_gpu` has done that already.
 
     `X` may instead be a `Problem` of your own, or an objective function with `gradient` and `start`
     (and perhaps hessian_product, l1, lower, upper, convex and strong_convexity).
@@ -73,7 +74,11 @@ def solve(
     clock = Clock()
     is_own = isinstance(X, Problem) or callable(X)
     fields, settings = _sorted_out(keywords, method, own.keywords(X) if is_own else _model_keywords())
-    spec.choice("device", device, ["cpu"])
+    spec.choice("device", device, devices.DEVICES)
+    if is_own and device != "cpu":
+        raise InputError(
+            "a problem of your own runs wherever its functions do; remove device", field="device"
+        )
     if not isinstance(comm, Comm | None):
         raise InputError(f"comm must be an optserve.Comm, not {comm!r:.40}", field="comm")
     link = Link(comm) if comm and comm.size > 1 else None
@@ -96,15 +101,18 @@ def solve(
     # A user's own functions keep their BLAS threads, since no kernel of ours runs against them.
     limit = nullcontext() if is_own and threads is None else threading.limit(threads)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
-    with limit, np.errstate(all="ignore"):
+    with limit, np.errstate(all="ignore"), devices.using(device):
         if model is None:
             problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)
         else:
             given = [part is not None for part in (y, weights, offset, start, resume)]
-            request = (model, chosen, stop, seed, relatedness, given)
-            matrix, shape = _shard(X, names, link, request) if link else whole_matrix(X, names)
+            request = (model, chosen, stop, seed, relatedness, given, device)
+            matrix, shape = (
+                _shard(X, names, device, link, request) if link else whole_matrix(X, names, device)
+            )
             problem = model.problem(matrix, y, weights=weights, offset=offset, names=names, comm=link)
             traits = model.traits(replace(shape, classes=problem.classes))
+            problem.device = device
         plan = catalog.plan(chosen, traits)
         monitor = (
             None if validation is None else Monitor(validation, model, problem, offset=offset is not None)
@@ -130,24 +138,27 @@ def solve(
         return replace(result, relatedness=delta)
 
 
-def whole_matrix(X: Any, names: spec.Names | None) -> tuple[Matrix, spec.Shape]:
+def whole_matrix(X: Any, names: spec.Names | None, device: str = "cpu") -> tuple[Matrix, spec.Shape]:
     matrix = streams.as_rows(X)
     if names and names.features is not None and len(names.features) != matrix.width:
         raise InputError(f"names has {len(names.features)} features, but X has {matrix.width}", field="names")
-    return matrix, spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length))
+    shape = spec.Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length), device=device)
+    return devices.placed(matrix, device), shape
 
 
-def _shard(X: Any, names: spec.Names | None, comm: Comm, request: object) -> tuple[Matrix, spec.Shape]:
+def _shard(
+    X: Any, names: spec.Names | None, device: str, comm: Comm, request: object
+) -> tuple[Matrix, spec.Shape]:
     """This rank's rows, and the shape of all. Ranks that differ in their `request` would wait for ever."""
     with comm.agreeing() as shared:
-        matrix, own = whole_matrix(X, names)
+        matrix, own = whole_matrix(X, names, device)
         shared.append([own.rows, own.columns, own.entries, zlib.crc32(repr(request).encode())])
     rows, columns, entries, requests = zip(*shared, strict=True)
     if min(columns) < max(columns):
         raise InputError(f"X has {min(columns)} columns on one node and {max(columns)} on another", field="X")
     if len(set(requests)) > 1:
         raise InputError("every rank must give solve the same keywords, with its own rows", field="comm")
-    return matrix, spec.Shape(sum(rows), matrix.width, sum(entries), nodes=comm.size)
+    return matrix, spec.Shape(sum(rows), matrix.width, sum(entries), nodes=comm.size, device=device)
 
 
 @cache

@@ -109,6 +109,7 @@ class Shape:
     entries: int
     classes: int = 2  # Of a target that is labels; the fewest possible while that is not known.
     nodes: int = 1  # The ranks that share these rows.
+    device: str = "cpu"
 
     @property
     def short_side(self) -> int:

@@ -28,7 +28,7 @@ class Auto(Solver):
     """Chooses from the problem's shape, loss and penalty, and changes method if progress is slow."""
 
     name = "auto"
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     direct_width: int | None = setting(
         None,

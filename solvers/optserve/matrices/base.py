@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
+from optserve.factors import InverseFactor
 from optserve.matrices import blocks
 from optserve.matrices.passes import Kernel, Passes, compile_on_entries
 from optserve.pointwise import Loop
@@ -46,6 +47,8 @@ class Matrix(ABC):
     Taking rows copies no data. A vector with an entry for each row follows the order of `rows`.
     """
 
+    device: ClassVar[str] = "cpu"
+
     rows: Indices
     width: int
     shift: Array
@@ -59,6 +62,15 @@ class Matrix(ABC):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def host(self) -> "Matrix":
+        """The same rows in the host's memory."""
+        return self
+
+    def row_buffer(self, *shape: int) -> Array:
+        """Room for what a pass writes about each row."""
+        return np.empty((len(self), *shape))
 
     def take(self, rows: Indices) -> Self:
         view = copy.copy(self)
@@ -87,6 +99,15 @@ class Matrix(ABC):
 
         Given `units`, the typical size of each column's entries, single precision is allowed.
         """
+
+    def factored_gram(
+        self, weights: Array, columns: Indices, lift: Array | None, diagonal: Array, damping: float
+    ) -> InverseFactor | None:
+        """If a device can do it all: `factors.cholesky` of the Gram matrix plus this diagonal.
+
+        `lift` is first added to each row. With None, the column of ones is left out.
+        """
+        return None
 
     @abstractmethod
     def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
@@ -126,7 +147,7 @@ class Matrix(ABC):
         return self._sum(self._passes.transposed_product, u)
 
     def normal_product(self, weights: Array, w: Array, constant: float) -> Array:
-        """The transposed product of weights * (A w + constant), in one pass."""
+        """The transposed product of weights * (A w + constant), in one pass. `weights` must never change."""
         return self._sum(self._passes.normal_product, weights, w, constant)
 
     def block_pass(
@@ -137,12 +158,14 @@ class Matrix(ABC):
         targets: Targets,
         table: Array,
         backward: bool = True,
+        fills: bool = False,
     ) -> tuple[Array, Array]:
         """The fused pass for several vectors, the columns of V. None stands for zeros.
 
         For each block of rows, `loop(count, Z, y, weights, table, sums)` overwrites Z = A V + constant
         with U, and may add to two `sums`. Returns A'U above a row of U's column sums, and those `sums`.
-        Unless `backward`, A'U is left out. `table` has a row for each of the matrix's, to read or to fill.
+        Unless `backward`, A'U is left out. `table` has a row for each of the matrix's, which the loop reads
+        or else `fills`. One that it reads must never change afterwards.
         """
         V = np.empty((0, len(constant))) if V is None else np.ascontiguousarray(V)
         y, weights, _ = targets.arguments()

@@ -51,12 +51,16 @@ class DenseMatrix(Matrix):
         return self._copied[1]
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
+        view = self.shifted()
+        return view, view.power_sums(weights)
+
+    def shifted(self) -> Self:
         # A median is one of the column's own values, so a constant column becomes exactly zero.
         a, b, c = self._storage[0][self.rows[[0, len(self) // 2, -1]]].astype(np.float64)
         view = copy.copy(self)
         view.shift = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         view._storage = (self._storage[0], view.shift)
-        return view, view.power_sums(weights)
+        return view
 
     def power_sums(self, weights: Array | None) -> Array:
         return self._sum(self._layout.power_sums, optional(weights))

@@ -16,6 +16,11 @@ from optserve.matrices.base import Matrix, added
 _CACHE_BYTES = 16 * 2**20
 
 
+def lopsided(sums: Array, total: float) -> Any:
+    """Given the power sums and the rows' weight: which columns have a mean far beyond their spread."""
+    return sums[0] ** 2 > (1 - 1e-6) * total * sums[1]
+
+
 class SparseMatrix(Matrix):
     _passes = compressed.PASSES
     _block_pass = staticmethod(blocks.SPARSE)
@@ -64,9 +69,8 @@ class SparseMatrix(Matrix):
         # Only a column with an entry in every row can have a mean far beyond its spread, and such a
         # column can be shifted without filling anything in. Rows with no weight do not count.
         sums = self.power_sums(weights)
-        total = len(self) if weights is None else weights.sum()
-        lopsided = sums[0] ** 2 > (1 - 1e-6) * total * sums[1]
-        if not lopsided.any():
+        far = lopsided(sums, len(self) if weights is None else weights.sum())
+        if not far.any():
             return self, sums
         starts, columns, values = self._storage
         counted = np.ones(len(self)) if weights is None else np.sign(weights)
@@ -75,7 +79,7 @@ class SparseMatrix(Matrix):
         entries = view.transposed_product(counted)
         full = entries[:-1] == entries[-1]
         first_row = self.take(np.array([counted.argmax()], np.uint32)).transposed_product(np.ones(1))[:-1]
-        view.shift = np.where(lopsided & full, first_row, 0.0)
+        view.shift = np.where(far & full, first_row, 0.0)
         view._storage = (starts, columns, frozen((values if len(values) else 1.0) - view.shift[columns]))
         return view, view.power_sums(weights)
 

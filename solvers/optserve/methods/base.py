@@ -39,7 +39,8 @@ class Stuck(Exception):
 class Solver(Settings):
     """What a request can name: a method, or `auto`."""
 
-    # With "cluster" it runs on shards, where every rank must take the same branches.
+    # With "cluster" it runs on shards, where every rank must take the same branches. With "gpu" it
+    # reads the data only through a matrix's whole passes.
     pools: ClassVar[tuple[str, ...]] = ("cpu",)
     needs: ClassVar[tuple[Need, ...]] = ()
     default_tolerance: ClassVar[float] = Stop.tolerance
@@ -48,6 +49,8 @@ class Solver(Settings):
         """Why this cannot take the problem, as the rest of a sentence that starts with its name."""
         if traits.nodes > 1 and "cluster" not in self.pools:
             return f"needs all the rows on one node, and cannot run on {traits.nodes:,}"
+        if traits.shape.device == "gpu" and "gpu" not in self.pools:
+            return "goes a row or a column at a time, and does not run on a GPU"
         return next(filter(None, (need(traits) for need in self.needs)), None)
 
 

@@ -13,9 +13,12 @@ from scipy.linalg import blas
 
 from optserve.arrays import Array, Indices
 from optserve.comm import Alone, Comm
+from optserve.factors import InverseFactor
 from optserve.matrices import Matrix, Targets
 from optserve.pointwise import Loop
 from optserve.work import Work
+
+_LEAST_ON_DEVICE = 200  # The host factors a smaller matrix in less time than it takes to ask a GPU.
 
 
 @dataclass(frozen=True)
@@ -130,9 +133,7 @@ class Design:
     def gram(self, weights: Array, variables: Indices | None = None, *, rough: bool = False) -> Array:
         """The weighted Gram matrix of these variables, which must include the intercept if there is one."""
         self.count_pass()
-        chosen = (
-            np.arange(self.width, dtype=np.uint32) if variables is None else variables[variables < self.width]
-        )
+        chosen = self._columns(variables)
         units = np.where(self.columns.stored > 0, self.columns.stored, 1.0) if rough else None
         gram = self.matrix.gram(weights, chosen, units)
         if not self.intercept:
@@ -142,6 +143,22 @@ class Design:
         for left, right in ((lift, other), (other, lift)):
             blas.dger(1.0, left, right, a=gram.T, overwrite_a=1)
         return self.comm.all_reduce(gram)
+
+    def factored_gram(
+        self, weights: Array, variables: Indices | None, diagonal: Array, damping: float = 0.0
+    ) -> InverseFactor | None:
+        """`gram` plus this diagonal, factored on the device, if there is one and it has all the rows."""
+        if self.comm.size > 1 or self.matrix.device == "cpu" or len(diagonal) < _LEAST_ON_DEVICE:
+            return None
+        self.count_pass()
+        chosen = self._columns(variables)
+        lift = self.columns.lift[chosen] if self.intercept else None
+        return self.matrix.factored_gram(weights, chosen, lift, diagonal, damping)
+
+    def _columns(self, variables: Indices | None) -> Indices:
+        return (
+            np.arange(self.width, dtype=np.uint32) if variables is None else variables[variables < self.width]
+        )
 
     def row_norms(self, scales: Array) -> Array:
         self.count_pass()

@@ -13,11 +13,12 @@ from numpy.random import Generator
 
 from optserve import costs, pointwise
 from optserve.arrays import Array, Indices
+from optserve.factors import TRUSTED_PIVOT
 from optserve.features import Features
 from optserve.losses.base import Loss
 from optserve.matrices import Targets
 from optserve.problems import duality, rounding, separation, starts
-from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, Point, Sampling
+from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, NewtonModel, Point, Sampling
 from optserve.problems.design import Design
 from optserve.problems.penalties import Penalty
 from optserve.problems.sampling import draw
@@ -142,7 +143,7 @@ class LinearProblem(FiniteSum):
         return x
 
     def evaluate(self, x: Array) -> LinearPoint:
-        curvatures = np.empty(len(self.design))
+        curvatures = self.design.matrix.row_buffer()
         gradient, sums = self.design.sweep(self.loop, self.targets, x, curvatures)
         loss, slopes, mean_curvature = (sums / self.total_weight).tolist()
         w = x[: self.width]
@@ -185,6 +186,18 @@ class LinearProblem(FiniteSum):
         hessian /= self.total_weight
         hessian.flat[:: len(hessian) + 1] += self.ridge if variables is None else self.ridge[variables]
         return hessian
+
+    def newton_model(
+        self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
+    ) -> NewtonModel:
+        if self.loss.convex and self.design.matrix.device != "cpu":
+            ridge = self.ridge if variables is None else self.ridge[variables]
+            weights = curvature.weights / self.total_weight
+            factor = self.design.take(curvature.rows).factored_gram(weights, variables, ridge)
+            if factor and factor.least_pivot > TRUSTED_PIVOT:
+                return NewtonModel(curvature, factor, variables)
+            rough = False  # A GPU builds it in double precision either way.
+        return super().newton_model(curvature, variables, rough=rough)
 
     def hessian_product(self, curvature: Curvature, direction: Array) -> Array:
         self.work.count("hessian_products")

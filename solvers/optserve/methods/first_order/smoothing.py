@@ -64,7 +64,7 @@ class Smoothing(Method[KinkedProblem, SmoothingState]):
 
     name = "smoothing"
     needs = (kinks.two_lines,)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 5000
 
     mu: float | None = setting(

@@ -42,7 +42,7 @@ class Subgradient(Method[FiniteSum, SubgradientState]):
     """
 
     name = "subgradient"
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     default_tolerance = 0.05
     patience = 2000
 

@@ -35,7 +35,7 @@ class ProxGradient(Method[FiniteSum, S]):
     """A method whose steps are prox(y - steps * gradient(y)), with a step size for each variable."""
 
     needs: ClassVar[tuple[Need, ...]] = (smooth_loss,)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 1000
 
     standardize: bool = setting(True, "boolean", "Scale each variable's step by its column's variance.")

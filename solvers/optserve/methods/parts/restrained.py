@@ -36,7 +36,7 @@ class Restrained(Method[Problem, RestrainedState]):
     """An iteration is one accepted step, with the trials that were rejected on the way to it."""
 
     needs = needs.SMOOTH
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 10
 
     sample_size: int | None = setting(

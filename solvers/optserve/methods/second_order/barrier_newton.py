@@ -58,7 +58,7 @@ class BarrierNewton(Method[LinearProblem, BarrierState]):
 
     name = "barrier-newton"
     needs = (_piecewise, *needs.SMOOTH, needs.narrow)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 50  # It begins far from the boundary, however good the starting point.
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> BarrierState:

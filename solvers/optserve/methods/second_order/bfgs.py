@@ -33,7 +33,7 @@ class Bfgs(Method[FiniteSum, BfgsState]):
 
     name = "bfgs"
     needs = (*needs.SMOOTH, needs.narrow)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 30
 
     standardize: bool = setting(True, "boolean", "Start from the columns' variances instead of the identity.")

@@ -59,7 +59,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
 
     name = "block-newton"
     needs = (_softmax, *needs.SMOOTH)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     warm_start: bool = setting(
         True, "boolean", "On wide data with uneven rows, begin with passes of dual coordinate ascent."

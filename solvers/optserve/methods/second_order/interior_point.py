@@ -64,7 +64,7 @@ class InteriorPoint(Method[KinkedProblem, InteriorState]):
 
     name = "interior-point"
     needs = (kinks.two_lines,)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 100  # It begins in the middle of the feasible set, however good the starting point.
 
     screening: bool = setting(

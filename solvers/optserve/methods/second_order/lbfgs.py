@@ -31,7 +31,7 @@ class Lbfgs(Method[FiniteSum, LbfgsState]):
 
     name = "lbfgs"
     needs = needs.SMOOTH
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 30
 
     memory: int = setting(10, "integer", "How many past steps shape the direction.", minimum=1, maximum=1000)

@@ -34,7 +34,7 @@ class Newton(Method[FiniteSum, NewtonState]):
 
     name = "newton"
     needs = (*needs.SMOOTH, needs.narrow)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> NewtonState:
         return NewtonState(problem.evaluate(x), None)

@@ -39,7 +39,7 @@ class NewtonCg(Method[FiniteSum, NewtonCgState]):
 
     name = "newton-cg"
     needs = needs.SMOOTH
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     standardize: bool = setting(True, "boolean", "Precondition with the columns' variances.")
 

@@ -27,7 +27,7 @@ class Owlqn(Method[FiniteSum, LbfgsState]):
 
     name = "owlqn"
     needs = (needs.smooth_loss, needs.no_bounds)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 30
 
     memory: int = setting(10, "integer", "How many past steps shape the direction.", minimum=1, maximum=1000)

@@ -32,7 +32,7 @@ class ProxNewton(WorkingSetMethod):
 
     name = "prox-newton"
     needs = (needs.convex, needs.smooth_loss)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     def takes_all(self, problem: FiniteSum) -> bool:
         return problem.size <= problem.rows and _exact_pays(problem, problem.size)

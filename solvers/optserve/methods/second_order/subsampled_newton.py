@@ -60,7 +60,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
 
     name = "subsampled-newton"
     needs = (*needs.SMOOTH, needs.convex, needs.rows)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     sample_size: int | None = setting(
         None, "integer", "Rows in a sample; by default 20 a variable.", minimum=1

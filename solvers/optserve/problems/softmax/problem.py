@@ -140,7 +140,7 @@ class SoftmaxProblem(FiniteSum):
         return self._of_start
 
     def evaluate(self, x: Array) -> SoftmaxPoint:
-        curvatures = np.empty(len(self.design))
+        curvatures = self.design.matrix.row_buffer()
         gradient, (loss, slopes) = self._sweep(self.design, self.targets, x, curvatures)
         w = x[: self.coefficients]
         smooth = float(loss) / self.total_weight + self.penalty.smooth(w)
@@ -155,7 +155,7 @@ class SoftmaxProblem(FiniteSum):
 
     def _sweep(self, design: Design, targets: Targets, x: Array, curvatures: Array) -> tuple[Array, Array]:
         loop = blocks.bind(loops.derivatives, self.classes)
-        return products.sweep(design, loop, self.table(x), targets, curvatures[:, None])
+        return products.sweep(design, loop, self.table(x), targets, curvatures[:, None], fills=True)
 
     def _with_ridge(self, sums: Array, weight: float, x: Array) -> Array:
         """sums / weight + l2 w, in place."""
@@ -187,13 +187,15 @@ class SoftmaxProblem(FiniteSum):
             thinned, total = self.comm.total(traces @ stands_for, traces.sum())
             thinning = thinned / total if total else 1.0
         design, targets = self.part(chosen, weights)
-        table, probabilities = self.table(point.x), np.empty((len(design), self.classes))
+        table, probabilities = self.table(point.x), design.matrix.row_buffer(self.classes)
         loop, constants = (
             blocks.bind(loops.derivatives, self.classes, True),
             products.constants(design, table),
         )
         design.count_pass()
-        design.matrix.block_pass(loop, table[: self.width], constants, targets, probabilities, backward=False)
+        design.matrix.block_pass(
+            loop, table[: self.width], constants, targets, probabilities, backward=False, fills=True
+        )
         return SoftmaxCurvature(chosen, weights, thinning, probabilities)
 
     def draw(self, rows: float, rng: Generator, *factors: Array | None) -> tuple[Indices, Array]:

@@ -25,11 +25,13 @@ def predictors(design: Design, table: Array) -> Array:
     return design.matrix.block_product(table[: design.width], constants(design, table))
 
 
-def sweep(design: Design, loop: Loop, table: Array, targets: Targets, rows: Array) -> tuple[Array, Array]:
+def sweep(
+    design: Design, loop: Loop, table: Array, targets: Targets, rows: Array, *, fills: bool = False
+) -> tuple[Array, Array]:
     """The transposed product of what `loop` makes of the predictors, and the loop's two sums."""
     design.count_pass()
     image, sums = design.matrix.block_pass(
-        loop, table[: design.width], constants(design, table), targets, rows
+        loop, table[: design.width], constants(design, table), targets, rows, fills=fills
     )
     if design.intercept and design.width:
         blas.dger(1.0, image[-1], design.columns.lift, a=image[:-1].T, overwrite_a=1)

@@ -1,0 +1,1 @@
+"""Storage and kernels on an NVIDIA GPU. Importing any module here needs the `gpu` extra."""

@@ -1,0 +1,72 @@
+"""Sparse storage on the device: compressed rows, with a single value if all are 1."""
+
+from typing import Self
+
+import cupy as cp
+import numpy as np
+
+from optserve.arrays import Array, Indices
+from optserve.gpu import kernels
+from optserve.gpu.launching import Grid, lanes_for
+from optserve.gpu.matrix import GpuMatrix, added, spread
+from optserve.gpu.transfers import OnDevice, download, upload
+from optserve.matrices import Matrix
+from optserve.matrices.sparse import lopsided
+
+
+class GpuSparse(GpuMatrix):
+    _access = {"SPAN": kernels.sparse_span, "ENTRY": kernels.sparse_entry}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, host: Matrix) -> Self:
+        starts, columns, values = host._storage
+        columns, values = (
+            columns if len(columns) else np.zeros(1, np.uint32),
+            values if len(values) else [1.0],
+        )
+        return cls(host, (upload(starts.view(np.int64)), upload(columns), upload(np.asarray(values))))
+
+    def centered(self, weights: Array | None) -> tuple[Self, Array]:
+        sums = self.power_sums(weights)
+        if not lopsided(sums, len(self) if weights is None else weights.sum()).any():
+            return self, sums
+        host, sums = self._host.centered(weights)
+        return self.of(host), sums
+
+    def power_sums(self, weights: Array | None) -> Array:
+        if not len(self):
+            return np.zeros((3, self.width))
+        if not len(self._host._storage[2]):
+            return np.tile(download(self.transposed_product_there(self._kept(weights, 1)))[:-1], (3, 1))
+        grid = Grid(len(self), lanes_for(self.row_length / 4))
+        out = spread(grid, 3, self.width)
+        grid.run(kernels.sparse_power_sums, *self._on, len(self), self._kept(weights, 1), out, **self._access)
+        return download(added(out))
+
+    def block_product_there(self, V: OnDevice) -> OnDevice:
+        Z = cp.zeros((len(self), V.shape[1]))
+        if Z.size and V.size:
+            grid, V = Grid(len(self), min(lanes_for(V.shape[1]), 32)), cp.ascontiguousarray(V)
+            grid.run(kernels.sparse_block_product, *self._on, V, Z, **self._access)
+        return Z
+
+    def block_transposed_product_there(self, U: OnDevice) -> OnDevice:
+        if not (U.size and self.width):
+            return cp.zeros((self.width, U.shape[1]))
+        grid, U = Grid(len(self), min(lanes_for(U.shape[1]), 32)), cp.ascontiguousarray(U)
+        out = spread(grid, self.width, U.shape[1])
+        grid.run(kernels.sparse_block_transposed_product, *self._on, U, out, **self._access)
+        return added(out)
+
+    def gram_there(self, weights: OnDevice, columns: Indices) -> OnDevice:
+        size, grid = len(columns) + 1, Grid(len(self), min(lanes_for(self.row_length), 32))
+        out = spread(grid, size, size)
+        if len(self):
+            places = self._places(columns)
+            grid.run(kernels.sparse_gram, *self._on, len(self), weights, places, out, **self._access)
+        lower = added(out)
+        lower[-1, -1] = weights.sum()
+        return lower + cp.tril(lower, -1).T
+
+    def row_gram(self, scales: Array) -> Array:
+        return self._host.row_gram(scales)
