@@ -1,22 +1,26 @@
-"""What a job leaves as it runs: a metric for every iteration, and some of the iterates."""
+"""What a job leaves as it runs: its metrics, and some of its iterates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 import psycopg
 from pydantic_core import from_json
-from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, cast, delete, func, insert, select
+from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, case, cast, delete, func, insert, select
 from sqlalchemy.exc import OperationalError
 
 from optserve.results import relative_gap
 from optserve_store import packing
 from optserve_store.database import to_json
 from optserve_store.rows import Page, among
-from optserve_store.tables import iterates, jobs, labels, metrics
+from optserve_store.tables import checkpoints, iterates, jobs, labels, metrics
 
 # iteration, seconds, objective, scale, counters. Plain tuples, because they come by the million.
 MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
+
+# Every metric is stored up to here, and after it those whose numbers have no more significant bits than
+# this: 1,024 for each doubling.
+EVERY_METRIC_UP_TO, BITS = 2**18, 11
 
 _COLUMNS = ", ".join(metrics.columns.keys())
 
@@ -35,12 +39,23 @@ _METRICS = select(*(cast(c, _Counters).label(c.name) if c.name == "counters" els
 
 
 def add_metrics(
-    db: Connection, job_id: str, batch: Sequence[MetricRow], bounds: Sequence[float | None] = ()
+    db: Connection,
+    job_id: str,
+    batch: Sequence[MetricRow],
+    bounds: Sequence[float | None] = (),
+    with_iterates: Collection[int] = (),
 ) -> None:
     """`bounds` has the lower bound that had been proven by each iteration."""
-    rows = [(job_id, *row[:4], to_json(row[4]), bound) for row, bound in zip_longest(batch, bounds)]
-    if not rows:
+    if not batch:
         return
+    if batch[0][0] > EVERY_METRIC_UP_TO:
+        _drop_passed(db, job_id, batch[0][0])
+    wanted = {batch[-1][0], *with_iterates}
+    rows = [
+        (job_id, *row[:4], to_json(row[4]), bound)
+        for row, bound in zip_longest(batch, bounds)
+        if row[0] == _kept_at_or_before(row[0]) or row[0] in wanted
+    ]
     if db.dialect.name == "sqlite":
         db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         return
@@ -54,6 +69,25 @@ def add_metrics(
         # COPY goes around SQLAlchemy, and callers know an outage by its error. Any other counts as a crash.
         db.invalidate(error)
         raise OperationalError(statement, None, error) from error
+
+
+def _stride(iteration: int) -> int:
+    return 1 if iteration <= EVERY_METRIC_UP_TO else 1 << (iteration.bit_length() - BITS)
+
+
+def _kept_at_or_before(iteration: int) -> int:
+    return iteration - iteration % _stride(iteration)
+
+
+def _drop_passed(db: Connection, job_id: str, now: int) -> None:
+    """Drop those that were stored only for being the latest, unless an iterate or a checkpoint needs them."""
+    own, doubling = metrics.c, 1 << (now.bit_length() - 1)
+    stride = case((own.iteration < doubling, _stride(now) // 2), else_=_stride(now))
+    recent = own.job_id == job_id, own.iteration > max(EVERY_METRIC_UP_TO, doubling // 2)
+    needed = (select(table.c.iteration).filter_by(job_id=job_id) for table in (iterates, checkpoints))
+    db.execute(
+        delete(metrics).where(*recent, own.iteration % stride != 0, *map(own.iteration.not_in, needed))
+    )
 
 
 def add_iterates(db: Connection, job_id: str, packed: Mapping[int, bytes]) -> None:
@@ -89,7 +123,7 @@ def metrics_page(db: Connection, job_id: str, limit: int, after: int) -> Page[Ro
 def thinned_metrics(db: Connection, job_id: str, max_points: int, after: int) -> Page[Row[Any]]:
     """Evenly spaced metrics, with the first and the last.
 
-    Iterations are numbered without holes, so each point is one look-up however long the run.
+    Each point is one look-up, however long the run.
     """
     last = db.scalar(select(func.max(metrics.c.iteration)).where(metrics.c.job_id == job_id))
     first = after + 1
@@ -97,7 +131,15 @@ def thinned_metrics(db: Connection, job_id: str, max_points: int, after: int) ->
         return Page([], None)
     count = min(max_points, last - first + 1)
     wanted = [first + (last - first) * i // max(1, count - 1) for i in range(count)]
-    return Page(metrics_at(db, job_id, wanted), None)
+    return Page([row for row in metrics_near(db, job_id, wanted) if row.iteration > after], None)
+
+
+def metrics_near(db: Connection, job_id: str, iterations: Sequence[int]) -> list[Row[Any]]:
+    """In place of one that is not stored, the one before it that is."""
+    found = {row.iteration: row for row in metrics_at(db, job_id, iterations)}
+    if others := sorted({_kept_at_or_before(each) for each in iterations if each not in found}):
+        found |= {row.iteration: row for row in metrics_at(db, job_id, others)}
+    return [found[iteration] for iteration in sorted(found)]
 
 
 def metrics_at(
