@@ -8,11 +8,13 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import obstore
+from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from optserve.data.ranges import Ranges
@@ -89,11 +91,26 @@ class Blobs:
         if self.remote:
             shutil.rmtree(self.path(prefix), ignore_errors=True)
 
+    def evict_if_deleted(self, prefix: str) -> None:
+        """Drop the cached copy of what is no longer there. If storage is away, keep it."""
+        with suppress(BaseError):
+            if not self._keys(prefix):
+                self.evict(prefix)
+
     def delete(self, prefix: str) -> None:
         if self.remote:
             obstore.delete(self._store, self._keys(prefix))
         if self._root is not None:
             shutil.rmtree(self.path(prefix), ignore_errors=True)
+
+    def folders(self, prefix: str) -> list[str]:
+        """The names of those directly under `prefix`."""
+        found = obstore.list_with_delimiter(self._store, prefix)["common_prefixes"]
+        return [each.rpartition("/")[2] for each in found]
+
+    def size(self, prefix: str) -> int:
+        """The bytes of all the files under `prefix`."""
+        return sum(item["size"] for item in obstore.list(self._store, prefix).collect())
 
     def _keys(self, prefix: str) -> list[str]:
         return [item["path"] for item in obstore.list(self._store, prefix).collect()]

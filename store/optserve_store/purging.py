@@ -1,17 +1,23 @@
-"""Deleting a project."""
+"""Deleting in bulk: a whole project, or what is past its retention."""
 
 from collections.abc import Callable
 from contextlib import suppress
 
-from sqlalchemy import Table, select
+from sqlalchemy import ColumnElement, Table, exists, select
 
 from optserve_store import batches, datasets, grades, jobs, outputs, projects, tables
 from optserve_store.comparisons import lifecycle
 from optserve_store.comparisons.tables import comparisons
-from optserve_store.errors import NotFound
+from optserve_store.database import Now
+from optserve_store.errors import Conflict, NotFound
 from optserve_store.store import Store
+from optserve_store.tables import UNFINISHED
 
-# What needs a thing comes before it.
+DAY = 86_400
+# A project that has been closed for this long is taken to have lost the request that was deleting it.
+CLOSING_SECONDS = 60.0
+
+# What needs a thing goes before it.
 REMOVERS: dict[Table, Callable[[Store, str], None]] = {
     comparisons: lifecycle.remove,
     tables.predictions: lambda store, id: outputs.remove(store, tables.predictions, id),
@@ -23,12 +29,65 @@ REMOVERS: dict[Table, Callable[[Store, str], None]] = {
 
 
 def delete_project(store: Store, name: str, *, purge: bool) -> None:
-    """If this is cut short, the project stays closed, and a repeat finishes the work."""
+    """If this is cut short, the project stays closed, and a repeat or the sweeper finishes the work."""
     projects.close(store.database, name, purge=purge)
-    for table, remove in REMOVERS.items():
-        with store.database.read() as db:
-            ids = db.scalars(select(table.c.id).filter_by(project=name).order_by(table.c.id.desc())).all()
-        for id in ids:
-            with suppress(NotFound):
-                remove(store, id)
+    _empty(store, name)
+
+
+def finish_deleting(store: Store) -> None:
+    closed = select(tables.projects.c.name).where(tables.projects.c.closed_at < Now() - CLOSING_SECONDS)
+    with store.database.read() as db:
+        names = db.scalars(closed).all()
+    for name in names:
+        _empty(store, name)
+
+
+def _empty(store: Store, name: str) -> None:
+    # Another process may finish first, and the name be taken again.
+    is_closed = exists().where(tables.projects.c.name == name, tables.projects.c.closed_at.is_not(None))
+    for table in REMOVERS:
+        _remove(store, table, (NotFound,), table.c.project == name, is_closed)
     projects.forget(store.database, name)
+
+
+def expire(store: Store) -> None:
+    """Delete what ended longer ago than its project keeps things."""
+    with store.database.read() as db:
+        own = db.execute(select(tables.projects.c.name, tables.projects.c.retention_days)).all()
+    for name, own_days in own:
+        if days := own_days or store.settings.retention_days:
+            for table in REMOVERS:
+                old = table.c.project == name, table.c.ended_at < Now() - days * DAY
+                _remove(store, table, (NotFound, Conflict), *old, *_unused(table))
+
+
+def _unused(table: Table) -> list[ColumnElement[bool]]:
+    if table is tables.datasets:  # So one that is in use lasts as long as its latest result.
+        # NOT IN is one pass over each table, and some of these columns have no index.
+        users = (column for column in datasets.USERS if column is not table.c.like_id)
+        return [table.c.id.not_in(select(column).where(column.is_not(None))) for column in users]
+    if table is tables.jobs:
+        waiting = select(tables.predictions.c.job_id).where(tables.predictions.c.state.in_(UNFINISHED))
+        # An unfinished comparison may be reading any job of its project.
+        comparing = select(comparisons.c.project).where(comparisons.c.state.in_(UNFINISHED))
+        return [
+            table.c.comparison_id.is_(None),
+            table.c.id.not_in(waiting),
+            table.c.project.not_in(comparing),
+        ]
+    return []
+
+
+def _remove(
+    store: Store, table: Table, passed_over: tuple[type[Exception], ...], *conditions: ColumnElement[bool]
+) -> None:
+    """Newest first, and each in a transaction of its own, so that other writers get their turns."""
+    query = select(table.c.id).where(*conditions)
+    with store.database.read() as db:
+        ids = db.scalars(query.order_by(table.c.id.desc())).all()
+    for id in ids:
+        with store.database.read() as db:
+            still_holds = db.scalar(query.where(table.c.id == id))
+        if still_holds:
+            with suppress(*passed_over):
+                REMOVERS[table](store, id)
