@@ -5,23 +5,42 @@ the other waits for. A rank counts only while its attempt is running, so no node
 whatever ends the attempt frees them all.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, delete, exists, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Dialect,
+    and_,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from optserve_store import checkpoints, datasets, leases, turns
 from optserve_store.changes import announce
 from optserve_store.database import Now
+from optserve_store.offers import Offer, in_words
+from optserve_store.pools import CLUSTER
+from optserve_store.queues import Line, Queue
 from optserve_store.tables import State, hosts, jobs, ranks
 
-POOL = "cluster"  # Also the notice that wakes the hosts.
+POOL = CLUSTER  # Also the notice that wakes the hosts.
 
 _LOCK = 0x6F7074636C75
 _CURRENT = and_(ranks.c.job_id == jobs.c.id, ranks.c.attempt == jobs.c.attempt, jobs.c.state == State.RUNNING)
 _ALIVE = hosts.c.expires_at > Now()
+_BY_ID = select(jobs.c.id).where(jobs.c.id == bindparam("wanted"))
+_NEED = func.coalesce(jobs.c.spec["device"].as_string(), "cpu"), jobs.c.nodes, func.coalesce(jobs.c.memory, 0)
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,13 @@ class Host:
     name: str
     network: str
     nodes: int
+    offer: Offer = Offer()
+
+
+class Need(NamedTuple):
+    device: str
+    nodes: int
+    memory: int  # Of each node, on that device.
 
 
 @dataclass(frozen=True)
@@ -49,7 +75,7 @@ class Seat:
 
 def check_in(db: Connection, host: Host, seconds: float) -> None:
     """Offer the host's nodes for this much longer."""
-    values = vars(host) | {"expires_at": Now() + seconds}
+    values = vars(host) | {"offer": host.offer.to_json(), "expires_at": Now() + seconds}
     if not db.execute(update(hosts).where(hosts.c.id == host.id).values(values)).rowcount:
         db.execute(insert(hosts).values(values))
         announce(db, POOL)
@@ -94,60 +120,84 @@ def rescue(db: Connection, own_id: str) -> list[tuple[str, str]]:
     return rescued
 
 
-def allocate(db: Connection, lease_seconds: float) -> None:
-    """Start the jobs that fit, in order of arrival.
+def allocate(db: Connection, lease_seconds: float, quota: int | None = None) -> None:
+    """Start the jobs that fit, in the queue's order. `quota` is the server's.
 
     None overtakes one that only waits for busy nodes, or small jobs could hold a large one up for good.
     One that is larger than the cluster holds up nothing.
     """
-    alive = db.execute(select(hosts).where(_ALIVE).order_by(hosts.c.id)).all()
-    busy = Counter(db.scalars(select(ranks.c.host_id).where(_CURRENT)))
-    first = leases.next_in_line(jobs, POOL, ~datasets.BEING_PARSED, jobs.c.nodes <= _capacity(alive))
-    first = first.where(turns.is_due())
-    while job := db.execute(
-        first.add_columns(jobs.c.nodes, jobs.c.timed).with_for_update(skip_locked=True)
-    ).first():
-        if turns.must_wait(db, POOL, job.timed) or not (chosen := _place(job.nodes, alive, busy)):
+    alive, too_large = _alive(db), tuple[Need, ...]()
+    held = defaultdict[str, list[Need]](list)
+    for host_id, *own in db.execute(select(ranks.c.host_id, *_NEED).where(_CURRENT)):
+        held[host_id].append(Need(*own))
+    most = sum(host.nodes for host in alive)
+    while heads := (queue := _queue(db.dialect, most, too_large, quota)).heads(db):
+        head = heads[0]
+        if (found := db.execute(select(*_NEED).where(jobs.c.id == head.id)).first()) is None:
+            continue
+        if not _place(need := Need(*found), alive, {}):
+            too_large += (need,)
+            continue
+        if turns.must_wait(db, POOL, head.line.is_timed) or not (chosen := _place(need, alive, held)):
             return
-        row = leases.claim(db, jobs, select(jobs.c.id).where(jobs.c.id == job.id), lease_seconds)
-        assert row is not None, "we hold its lock"
-        seats = [vars(Seat(job.id, row["attempt"], rank)) | {"host_id": id} for rank, id in enumerate(chosen)]
+        if (row := queue.claim(db, head, _BY_ID, lease_seconds, wanted=head.id)) is None:
+            return
+        seats = [
+            vars(Seat(head.id, row["attempt"], rank)) | {"host_id": id} for rank, id in enumerate(chosen)
+        ]
         db.execute(insert(ranks), seats)
-        busy.update(chosen)
+        for id in chosen:
+            held[id].append(need)
         if row["attempt"] > 1:
             checkpoints.rewind(db, row)
         announce(db, POOL)
 
 
-def _networks(alive: Sequence[Row[Any]]) -> list[list[Row[Any]]]:
-    networks = defaultdict(list)
-    for host in alive:
-        networks[host.network].append(host)
-    return list(networks.values())
+@lru_cache
+def _queue(dialect: Dialect, most: int, too_large: tuple[Need, ...], quota: int | None) -> Queue:
+    """Of the jobs that ask for at most so many nodes, and for less than each need that is too large."""
+    device, nodes, memory = _NEED
+    smaller = (or_(device != need.device, nodes < need.nodes, memory < need.memory) for need in too_large)
+    ready = leases.next_in_line(jobs, POOL, ~datasets.BEING_PARSED, turns.is_due(), nodes <= most, *smaller)
+    lines = [Line(jobs, ready.where(jobs.c.timed == timed), timed) for timed in (False, True)]
+    return Queue(dialect, POOL, lines, quota)
 
 
-def _capacity(alive: Sequence[Row[Any]]) -> int:
-    return max((sum(host.nodes for host in network) for network in _networks(alive)), default=0)
+def _alive(db: Connection) -> list[Host]:
+    found = db.execute(select(hosts).where(_ALIVE).order_by(hosts.c.id))
+    return [Host(row.id, row.name, row.network, row.nodes, Offer.from_json(row.offer)) for row in found]
 
 
-def _place(count: int, alive: Sequence[Row[Any]], busy: Counter[str]) -> list[str]:
-    """A host for each rank, the least busy first: the point of many nodes is many hosts' memory and cores."""
-    for network in _networks(alive):
-        free = sorted((load, host.id) for host in network for load in range(busy[host.id], host.nodes))
-        if len(free) >= count:
-            return sorted(id for _, id in free[:count])
-    return []
+def _free(need: Need, alive: Sequence[Host], held: Mapping[str, list[Need]]) -> list[list[str]]:
+    """In each network, a host's id for each further rank that it could take, the least busy first."""
+    networks = defaultdict[str, list[tuple[int, str]]](list)
+    for host in (host for host in alive if host.offer.most(need.device) >= max(need.memory, 1)):
+        own = held.get(host.id, [])
+        room = host.offer.total(need.device) - sum(each.memory for each in own if each.device == need.device)
+        most = min(host.nodes, len(own) + room // max(need.memory, 1))
+        networks[host.network] += [(load, host.id) for load in range(len(own), most)]
+    return [[id for _, id in sorted(free)] for free in networks.values()]
 
 
-def shortage(db: Connection, count: int) -> str | None:
-    """Why a job of this many nodes could not start even on an idle cluster."""
-    alive = db.execute(select(hosts).where(_ALIVE)).all()
-    if count <= (capacity := _capacity(alive)):
+def _place(need: Need, alive: Sequence[Host], held: Mapping[str, list[Need]]) -> list[str]:
+    """A host for each rank, spread out: the point of many nodes is many hosts' memory and cores."""
+    enough = (free for free in _free(need, alive, held) if len(free) >= need.nodes)
+    return sorted(next(enough, [])[: need.nodes])
+
+
+def shortage(db: Connection, nodes: int, device: str = "cpu", memory: int = 0) -> str | None:
+    """Why such a job could not start even on an idle cluster."""
+    alive, need = _alive(db), Need(device, nodes, memory)
+    networks = _free(need, alive, {})
+    if need.nodes <= (capacity := max(map(len, networks), default=0)):
         return None
-    apart = " that can reach one another (see OPTSERVE_CLUSTER_INTERFACE)" * (len(_networks(alive)) > 1)
+    kind = " with a GPU" * (need.device == "gpu")
+    if _place(need._replace(memory=0), alive, {}):
+        kind += f" of {in_words(need.memory)} each"
+    apart = " that can reach one another (see OPTSERVE_CLUSTER_INTERFACE)" * (len(networks) > 1)
     return (
-        f"the job asks for {count} nodes, but the cluster has {capacity or 'none'}{apart}; it waits until "
-        "more are started with `optserve worker --pool cluster`, or you can cancel it and ask for fewer"
+        f"the job asks for {nodes} nodes{kind}, but the cluster has {capacity or 'none'}{apart}; it waits "
+        "until more are started with `optserve worker --pool cluster`, or you can cancel it and ask for fewer"
     )
 
 

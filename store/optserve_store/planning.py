@@ -9,7 +9,7 @@ from optserve.models.base import Model
 from optserve.models.linear import LinearModel
 from optserve.plans import Plan
 from optserve.spec import Shape
-from optserve_store import starts
+from optserve_store import footprints, starts
 from optserve_store.sections import Column
 from optserve_store.spec import JobSpec, ProblemSpec
 from optserve_store.starts import Start
@@ -24,6 +24,7 @@ class Planned:
     plan: Plan
     counted: bool  # False if the plan assumes a number of classes, which only the data can tell.
     columns: int
+    memory: int  # The bytes that each node is estimated to need, on the job's device.
 
 
 def plan(
@@ -37,7 +38,7 @@ def plan(
     try:
         return _plan(spec, start, description, max_features, spec.path.group_by if spec.path else group_by)
     except InputError as error:
-        if error.field in ("pool", "nodes", "partition"):
+        if error.field in ("pool", "device", "nodes", "partition"):
             raise
         if error.field == "group_by":
             raise InputError(str(error), field="path.group_by" if spec.path else "group_by") from None
@@ -68,9 +69,9 @@ def _plan(
     warnings: list[str] = []
     if start is not None:
         start, warnings = starts.fitted(start, features, traits, counted=counted)
-    return Planned(
-        roles, model, start, warnings, catalog.plan(spec.solver.to_method(), traits), counted, chosen.columns
-    )
+    plan = catalog.plan(spec.solver.to_method(), traits)
+    memory = footprints.on_host(traits, plan, True)
+    return Planned(roles, model, start, warnings, plan, counted, chosen.columns, memory)
 
 
 def _check_size(count: int, things: str, advice: str, limit: int) -> None:

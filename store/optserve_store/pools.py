@@ -1,14 +1,18 @@
-"""Each pool's workers and queue, to be shown. Nothing is scheduled by them."""
+"""Each pool's workers and queue."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, func, insert, literal, or_, select
+from sqlalchemy import Connection, Select, delete, func, insert, or_, select
 
-from optserve_store import cluster
+from optserve_store import rows
 from optserve_store.database import Database, Now
+from optserve_store.offers import Offer
 from optserve_store.tables import UNFINISHED, State, hosts, jobs, workers
 
-ALWAYS_LISTED = ("cpu", cluster.POOL)
+CPU, GPU, CLUSTER = NAMES = "cpu", "gpu", "cluster"
+
+# For so long a worker that has gone still counts as coming back, so a restart fails no job that needs it.
+REMEMBERED_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Worker:
     name: str
     pool: str
     slots: int
+    offer: Offer = Offer()
 
 
 @dataclass(frozen=True)
@@ -30,35 +35,45 @@ class Pool:
 
 
 def check_in(db: Connection, worker: Worker, seconds: float) -> None:
-    """List the worker for this much longer."""
-    check_out(db, worker)
-    db.execute(insert(workers).values(**vars(worker), expires_at=Now() + seconds))
+    """List the worker for this much longer, and forget those that are long gone."""
+    stale = or_(workers.c.id == worker.id, workers.c.expires_at <= Now() - REMEMBERED_SECONDS)
+    gone = select(workers.c.id).where(stale).with_for_update(skip_locked=True)
+    db.execute(delete(workers).where(workers.c.id.in_(gone)))
+    values = vars(worker) | {"offer": worker.offer.to_json(), "expires_at": Now() + seconds}
+    db.execute(insert(workers).values(values))
 
 
 def check_out(db: Connection, worker: Worker) -> None:
-    """Take the worker off the list, along with any that fell silent."""
-    gone = select(workers.c.id).where(or_(workers.c.id == worker.id, workers.c.expires_at <= Now()))
-    db.execute(delete(workers).where(workers.c.id.in_(gone.with_for_update(skip_locked=True))))
+    check_in(db, worker, -1)
+
+
+def staff(db: Connection, pool: str, *, remembered: bool = False) -> list[Worker]:
+    """The workers that are up, and perhaps those that were lately."""
+    table, slots = (hosts, hosts.c.nodes) if pool == CLUSTER else (workers, workers.c.slots)
+    query: Select[str, str, int, None] = select(table.c.id, table.c.name, slots, table.c.offer)
+    query = query if pool == CLUSTER else query.where(workers.c.pool == pool)
+    query = query.where(table.c.expires_at > Now() - REMEMBERED_SECONDS * remembered).order_by(table.c.id)
+    return [Worker(id, name, pool, n, Offer.from_json(offer)) for id, name, n, offer in db.execute(query)]
+
+
+def capacity(workers: list[Worker], device: str) -> int:
+    """The most memory that any of them has for one solve, or 0 if none has such a device."""
+    return max((worker.offer.most(device) for worker in workers), default=0)
 
 
 def list_all(database: Database) -> list[Pool]:
-    own = select(workers.c.id, workers.c.name, workers.c.pool, workers.c.slots)
-    ranks = select(hosts.c.id, hosts.c.name, literal(cluster.POOL), hosts.c.nodes)
-    alive = own.where(workers.c.expires_at > Now()).union_all(ranks.where(hosts.c.expires_at > Now()))
-    counts = (
-        select(jobs.c.pool, jobs.c.state, func.count(), Now() - func.min(jobs.c.created_at))
-        .where(jobs.c.state.in_(UNFINISHED))
-        .group_by(jobs.c.pool, jobs.c.state)
-    )
+    """The jobs that are counted are the caller's own."""
+    counts = select(jobs.c.pool, jobs.c.state, func.count(), Now() - func.min(jobs.c.created_at))
+    counts = counts.where(jobs.c.state.in_(UNFINISHED)).group_by(jobs.c.pool, jobs.c.state)
     with database.read() as db:
-        present = [Worker(*row) for row in db.execute(alive.order_by("id"))]
-        load = {(pool, state): (count, age) for pool, state, count, age in db.execute(counts)}
+        present = {name: staff(db, name) for name in NAMES}
+        found = db.execute(counts.where(*rows.visible(db, jobs)))
+        load = {(pool, state): (count, age) for pool, state, count, age in found}
 
     def describe(name: str) -> Pool:
-        staff = [worker for worker in present if worker.pool == name]
         running, _ = load.get((name, State.RUNNING), (0, None))
         queued, longest_wait = load.get((name, State.QUEUED), (0, None))
-        return Pool(name, staff, sum(worker.slots for worker in staff), running, queued, longest_wait)
+        slots = sum(worker.slots for worker in present[name])
+        return Pool(name, present[name], slots, running, queued, longest_wait)
 
-    names = [*ALWAYS_LISTED, *(worker.pool for worker in present), *(pool for pool, _ in load)]
-    return [describe(name) for name in dict.fromkeys(names)]
+    return [describe(name) for name in NAMES]

@@ -17,7 +17,7 @@ from optserve.data.roles import MISSING_RULES
 from optserve.methods.base import Solver
 from optserve.models.base import Model
 from optserve.spec import Stop, choice, whole
-from optserve_store import by_name
+from optserve_store import by_name, pools
 from optserve_store.sections import HOMES, Column, Section, Whole
 from optserve_store.tags import Labels
 from optserve_store.tuning import PathSpec, check_job
@@ -25,6 +25,8 @@ from optserve_store.webhooks import WebhookSpec
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
+
+DEVICES = ("cpu", "gpu")
 
 
 def _add_kinds(schema: dict[str, Any]) -> None:
@@ -165,6 +167,26 @@ class StopSpec(Section):
 HOMES.update(stop=StopSpec, problem=ProblemSpec, solver=SolverSpec, path=PathSpec)
 
 
+# Both are left out of a request's digest unless they are given, so that older idempotency keys still hold.
+Priority = Annotated[
+    Whole,
+    Field(
+        ge=-100,
+        le=100,
+        exclude_if=lambda priority: priority == 0,
+        description="Among the queued work of one project, the highest goes first.",
+    ),
+]
+Device = Annotated[
+    str | None,
+    Field(
+        exclude_if=lambda device: device is None,
+        description="In the cluster pool, `gpu` gives each rank a GPU. The other pools imply theirs.",
+        json_schema_extra={"enum": [*DEVICES, None]},
+    ),
+]
+
+
 class JobSpec(Section):
     dataset: str = Field(description="A dataset's id. The job waits if it is still being parsed.")
     problem: ProblemSpec
@@ -172,7 +194,8 @@ class JobSpec(Section):
     stop: StopSpec = Field(default_factory=StopSpec)
     path: PathSpec | None = None
     validation: str | None = Field(None, description="The id of a dataset on which to score the iterates.")
-    pool: str = Field("cpu", json_schema_extra={"enum": ["cpu", "cluster"]})
+    pool: str = Field("cpu", json_schema_extra={"enum": list(pools.NAMES)})
+    device: Device = None
     nodes: Whole = Field(1, description="In the cluster pool, the number of ranks. A host may run several.")
     partition: str = Field(
         "random",
@@ -180,24 +203,32 @@ class JobSpec(Section):
         json_schema_extra={"enum": list(partitions.NAMES)},
     )
     relatedness: bool = Field(False, description="Whether to measure how alike the shards are at the answer.")
+    priority: Priority = 0
     labels: Labels = Field(default_factory=dict)
     webhook: WebhookSpec | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if choice("pool", self.pool, ("cpu", "gpu", "cluster")) == "gpu":
-            raise InputError("this server has no gpu pool; set pool to 'cpu' or 'cluster'", field="pool")
-        choice("partition", self.partition, partitions.NAMES)
-        if whole("nodes", self.nodes, least=1) > 1 and self.pool == "cpu":
+        is_cluster = choice("pool", self.pool, pools.NAMES) == pools.CLUSTER
+        if choice("device", self.runs_on, DEVICES) != self.pool and not is_cluster:
             raise InputError(
-                "a job in the cpu pool runs on one node; for more, set pool to 'cluster'", field="nodes"
+                f"the {self.pool} pool has no {self.device} device; set pool to {self.device!r} instead",
+                field="device",
+            )
+        choice("partition", self.partition, partitions.NAMES)
+        if whole("nodes", self.nodes, least=1) > 1 and not is_cluster:
+            raise InputError(
+                f"a job in the {self.pool} pool runs on one node; for more, set pool to 'cluster'",
+                field="nodes",
             )
         check_job(self)
         return self
 
     @property
     def runs_on(self) -> str:
-        return "gpu" if self.pool == "gpu" else "cpu"
+        if self.device is not None:
+            return self.device
+        return "gpu" if self.pool == pools.GPU else "cpu"
 
     def to_stop(self) -> Stop:
         return self.stop.to_stop(self.solver.to_method().default_tolerance)

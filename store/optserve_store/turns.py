@@ -1,6 +1,6 @@
 """When work may start, given that timed runs share no cores. Each condition is on a row that is waiting."""
 
-from sqlalchemy import ColumnElement, Connection, Table, exists, false, select, true
+from sqlalchemy import ColumnElement, Connection, RowMapping, Table, exists, false, select, true, tuple_
 
 from optserve_store.tables import UNFINISHED, State, jobs
 
@@ -33,6 +33,19 @@ def hindrance(db: Connection, pool: str, id: str) -> str | None:
     """Why this job is still queued, if that is because of a comparison."""
     ahead = select(jobs.c.comparison_id).filter_by(timed=True, pool=pool).where(jobs.c.id < id)
     found = db.scalar(ahead.where(jobs.c.state.in_(UNFINISHED), is_due()).limit(1))
+    return found and f"behind {found}, whose timed runs share no cores"
+
+
+def in_the_way(db: Connection, row: RowMapping) -> str | None:
+    """Why this job or batch is still queued, if that is because of a comparison of its project."""
+    if own := row.get("comparison_id"):
+        is_next = db.scalar(select(is_due()).select_from(jobs).where(jobs.c.id == row["id"]))
+        if not is_next:
+            return f"behind the earlier runs of {own}, which go one after another"
+        return "a timed run shares no cores, so it waits for an idle worker" if row["timed"] else None
+    ahead = select(jobs.c.comparison_id).filter_by(timed=True, pool=row["pool"], project=row["project"])
+    is_before = tuple_(jobs.c.niceness, jobs.c.id) < (row["niceness"], f"job_{row['id'].partition('_')[2]}")
+    found = db.scalar(ahead.where(is_before, jobs.c.state.in_(UNFINISHED), is_due()).limit(1))
     return found and f"behind {found}, whose timed runs share no cores"
 
 

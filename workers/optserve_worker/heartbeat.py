@@ -1,5 +1,6 @@
-"""Keeps a worker on the list that `/v1/pools` shows."""
+"""Keeps a worker on its pool's list, and the estimates of that pool's queue up to date."""
 
+import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -7,19 +8,26 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import exc as sql
 
-from optserve_store import pools, rows
+from optserve_store import pools, rows, sizing
 from optserve_store.store import Store
+from optserve_worker.slots import Slots
+
+log = logging.getLogger(__name__)
 
 BEATS = 3  # In each `lease_seconds`.
 FAREWELL_SECONDS = 1.0
 
+_OUTAGE = suppress(sql.OperationalError, sql.TimeoutError)  # The rescuer reports it.
+
 
 @contextmanager
-def beating(store: Store, pool: str) -> Iterator[None]:
-    worker = pools.Worker(rows.new_id("worker"), socket.gethostname(), pool, store.settings.concurrency)
+def beating(slots: Slots) -> Iterator[None]:
+    worker = pools.Worker(rows.new_id("worker"), socket.gethostname(), slots.pool, slots.count, slots.offer)
     stopping = threading.Event()
-    thread = threading.Thread(target=_beat, args=(store, worker, stopping), name="optserve-beat", daemon=True)
+    arguments = slots.store, worker, stopping
+    thread = threading.Thread(target=_beat, args=arguments, name="optserve-beat", daemon=True)
     thread.start()
+    threading.Thread(target=_size, args=arguments, name="optserve-size", daemon=True).start()
     try:
         yield
     finally:
@@ -29,10 +37,20 @@ def beating(store: Store, pool: str) -> Iterator[None]:
 
 def _beat(store: Store, worker: pools.Worker, stopping: threading.Event) -> None:
     seconds = store.settings.lease_seconds
-    outage = suppress(sql.OperationalError, sql.TimeoutError)  # The rescuer reports it.
     while not stopping.is_set():
-        with outage, store.database.write() as db:
+        with _OUTAGE, store.database.write() as db:
             pools.check_in(db, worker, seconds)
         stopping.wait(seconds / BEATS)
-    with outage, store.database.write() as db:
+    with _OUTAGE, store.database.write() as db:
         pools.check_out(db, worker)
+
+
+def _size(store: Store, worker: pools.Worker, stopping: threading.Event) -> None:
+    # It waits first, for the larger workers that were started along with this one.
+    while not stopping.wait(store.settings.lease_seconds):
+        try:
+            with _OUTAGE:
+                sizing.catch_up(store, worker.pool)
+                sizing.catch_up(store, worker.pool, oversized=True)
+        except Exception:
+            log.exception("Unexpected error in estimating memory")

@@ -1,91 +1,94 @@
-"""Which work a worker takes next.
+"""Which work a worker takes next, of what the queue offers it.
 
-Parsing, grades and predictions are brief, and go first. Jobs and batches go by age. A timed run needs an
-idle worker, so later ones wait behind it; but not while it is itself waiting for work that it found running.
+A timed run needs an idle worker and a large job needs free memory, so later work waits behind them; but not
+while they are themselves waiting for work that they found running. Brief work may always pass.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import takewhile
 
-from sqlalchemy import Select, select
+from sqlalchemy import func, or_, select
 
-from optserve_store import leases, tables, turns
+from optserve_store import sizing, turns
+from optserve_store.queues import Head, Line, Queue
+from optserve_store.quotas import LASTING
 from optserve_store.store import Store
+from optserve_store.tables import State
 from optserve_worker.tasks import SolveJob, Task
 
-_LASTING = (tables.jobs, tables.batches)
 
-
-@dataclass(frozen=True)
-class Line:
-    """The work of one kind that is waiting."""
-
-    kind: type[Task]
-    candidate: Select[str]
-    is_timed: bool = False
-    first: str = ""  # The id of the next, when it was looked at.
-
-    @property
-    def age(self) -> str:
-        """Ids sort by age after their prefix. Brief work counts as the oldest."""
-        return self.first.partition("_")[2] if self.kind.table in _LASTING else ""
-
-
-def is_timed_next(waiting: list[Line]) -> bool:
-    return bool(waiting) and waiting[0].is_timed
+def is_timed_next(waiting: list[Head]) -> bool:
+    return bool(waiting) and waiting[0].line.is_timed
 
 
 class Lines:
-    def __init__(self, store: Store, pool: str, kinds: Sequence[type[Task]]) -> None:
-        self._store = store
-        one_machine = store.database.is_sqlite
-        self._lines = [
-            Line(kind, kind.next_in_line(pool).where(*turns.untimed(kind.table, one_machine=one_machine)))
-            for kind in kinds
-        ]
-        firsts = [line.candidate for line in self._lines]
-        if SolveJob in kinds:
-            due = SolveJob.next_in_line(pool).where(*turns.timed(pool, one_machine=one_machine))
-            firsts.append(due)
-            self._lines.append(Line(SolveJob, due.where(turns.nothing_runs()) if one_machine else due, True))
-        # As text, since filling in its many parameters would take longer than running it.
-        look = select(*(first.scalar_subquery() for first in firsts))
-        self._firsts = str(look.compile(store.database.engine, compile_kwargs={"literal_binds": True}))
-        self._running: set[str] = set()
-        self._timed_run, self._holding_it_up = "", set[str]()
+    def __init__(self, store: Store, pool: str, kinds: Sequence[type[Task]], memory: int) -> None:
+        self._store, self._pool, self._memory = store, pool, memory
+        self._kinds = {kind.table: kind for kind in kinds}
+        one_machine, lines = store.database.is_sqlite, []
+        for kind in kinds:
+            table, ready = kind.table, kind.next_in_line(pool)
+            if table in LASTING:
+                ready = ready.where(or_(table.c.memory.is_(None), table.c.memory <= memory))
+            lines.append(Line(table, ready.where(*turns.untimed(table, one_machine=one_machine))))
+            if kind is SolveJob:
+                lines.append(Line(table, ready.where(*turns.timed(pool, one_machine=one_machine)), True))
+                alone = [turns.nothing_runs()] if one_machine else []
+                self._timed_run = lines[-1].first_that_fits.where(*alone)
+        self._queue = Queue(store.database.engine.dialect, pool, lines, store.settings.max_running_jobs)
+        self._running: dict[str, int] = {}  # The memory of each job and batch.
+        self._found_running: dict[str, set[str]] = {}  # By each that could not start.
 
-    def waiting(self) -> list[Line]:
-        """The lines that have work, in the order to serve them. It is one statement, and takes no lock."""
+    def peek(self) -> list[Head]:
         with self._store.database.read() as db:
-            firsts = db.exec_driver_sql(self._firsts).one()
-        found = (replace(line, first=first) for line, first in zip(self._lines, firsts, strict=True) if first)
-        return sorted(found, key=lambda line: line.age)
+            return self._queue.heads(db)
 
-    def unhindered(self, waiting: list[Line]) -> list[Line]:
-        """Those that may start beside other work."""
-        if not is_timed_next(waiting):
-            return list(takewhile(lambda line: not line.is_timed, waiting))
-        if waiting[0].first != self._timed_run:
-            self._timed_run, self._holding_it_up = waiting[0].first, self._running.copy()
-        return waiting[1:] if self._holding_it_up & self._running else []
+    def waiting(self) -> list[Head]:
+        """What each project has next in each line, in the order to serve them, and with its size."""
+        while True:
+            heads = self.peek()
+            if not (unsized := [head for head in heads if head.memory is None]):
+                return heads
+            for head in unsized:
+                sizing.measure(self._store, head.line.table, head.id)
 
-    def claim(self, lines: list[Line]) -> Task | None:
-        """From the first of these whose work no other worker has taken meanwhile."""
-        for line in lines:
-            with self._store.database.write() as db:
-                if row := leases.claim(
-                    db, line.kind.table, line.candidate, self._store.settings.lease_seconds
-                ):
-                    return line.kind(self._store, row)
+    def claim_beside_others(self, waiting: list[Head]) -> Task | None:
+        """From the first line that has something to start beside what is running, if it is not held up."""
+        running = self._running.copy()
+        room = self._memory - sum(running.values())
+        ids = {head.id for head in waiting}
+        self._found_running = {id: found for id, found in self._found_running.items() if id in ids}
+        is_held = False
+        for head in waiting:
+            if head.line.lasts and is_held:
+                continue
+            if head.line.is_timed or (head.memory or 0) > room:
+                is_held = not self._found_running.setdefault(head.id, set(running)) & running.keys()
+                if is_held or head.line.is_timed or not self._any_fits(head.line, room):
+                    continue
+            if task := self.claim(head, room):
+                return task
         return None
+
+    def claim(self, head: Head, room: int | None = None) -> Task | None:
+        """The first in the head's line that fits, and that no other worker has taken meanwhile."""
+        candidate = self._timed_run if head.line.is_timed else head.line.first_that_fits
+        values = {"whose": head.project, "room": self._memory if room is None else room}
+        with self._store.database.write() as db:
+            row = self._queue.claim(db, head, candidate, self._store.settings.lease_seconds, **values)
+        return None if row is None else self._kinds[head.line.table](self._store, row)
 
     @contextmanager
     def at_work(self, task: Task) -> Iterator[None]:
-        if task.table in _LASTING:
-            self._running.add(task.lease.id)
+        if task.table in LASTING:
+            self._running[task.lease.id] = task.row["memory"]
         try:
             yield
         finally:
-            self._running.discard(task.lease.id)
+            self._running.pop(task.lease.id, None)
+
+    def _any_fits(self, line: Line, room: int) -> bool:
+        """Asked first, since a claim would go through a whole line of large jobs to find none."""
+        least = select(func.min(line.table.c.memory)).filter_by(pool=self._pool, state=State.QUEUED)
+        with self._store.database.read() as db:
+            return (db.scalar(least) or 0) <= room

@@ -1,57 +1,89 @@
 """A whole worker: solver processes, the Celery consumer that wakes them, and the rescuer."""
 
+import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController
 
+from optserve_store import pools
 from optserve_store.broker import EMBEDDED_URL, WAKE_TASK, celery_app, queue_name
+from optserve_store.offers import Gpu, in_words
 from optserve_store.store import Store
 from optserve_worker import rescuer
 from optserve_worker.heartbeat import beating
 from optserve_worker.slots import Slots
 
-
-@contextmanager
-def running(store: Store, pool: str) -> Iterator[None]:
-    """Work in background threads during the block, and hand back what is unfinished after it."""
-    slots = Slots(store, pool)
-    try:
-        # Daemons: the consumer holds only wake-up calls, so there is nothing to wait for at exit.
-        threading.Thread(target=_consumer(slots).start, name="optserve-celery", daemon=True).start()
-        threading.Thread(target=rescuer.patrol, args=(slots,), name="optserve-rescuer", daemon=True).start()
-        with beating(store, pool):
-            yield
-    finally:
-        slots.stop()
+log = logging.getLogger(__name__)
 
 
 @contextmanager
-def parsing(store: Store) -> Iterator[None]:
-    """Rescue work, and parse the datasets that no other worker takes, so that a pool can stand alone."""
-    slots = Slots(store, "cpu", only_parse=True)
+def running(store: Store, pool: str, devices: Sequence[Gpu] = ()) -> Iterator[None]:
+    """Work in background threads during the block, and hand back what is unfinished after it.
+
+    In the gpu pool, each of the `devices` is a worker with one slot.
+    """
+    if pool == pools.GPU:
+        groups = [Slots.on_gpu(store, devices, position) for position in range(len(devices))]
+    else:
+        groups = [Slots.on_cpu(store)]
+    with _patrolled(groups), ExitStack() as stack:
+        # A daemon: the consumer holds only wake-up calls, so there is nothing to wait for at exit.
+        threading.Thread(target=_consumer(groups).start, name="optserve-celery", daemon=True).start()
+        for slots in groups:
+            stack.enter_context(beating(slots))
+            offer = slots.offer
+            means = offer.devices[0] if devices else f"{offer.cores} cores with {in_words(offer.memory)}"
+            log.info("optserve worker is taking %s jobs, %d at a time, on %s", slots.pool, slots.count, means)
+        yield
+
+
+@contextmanager
+def assisting(store: Store) -> Iterator[None]:
+    """Rescue work, and do the brief work that no cpu worker takes, so that another pool can stand alone."""
+    with _patrolled([Slots.for_brief_work(store)]):
+        yield
+
+
+@contextmanager
+def _patrolled(groups: Sequence[Slots]) -> Iterator[None]:
     try:
-        threading.Thread(target=rescuer.patrol, args=(slots,), name="optserve-rescuer", daemon=True).start()
+        for slots in groups:
+            threading.Thread(
+                target=rescuer.patrol, args=(slots,), name="optserve-rescuer", daemon=True
+            ).start()
         yield
     finally:
-        slots.stop()
+        for slots in groups:  # All begin to hand back at once.
+            slots.stopping.set()
+        for slots in groups:
+            slots.stop()
+
+
+parsing = assisting
 
 
 class _Threads(TaskPool):
+    def __init__(self, *args: Any, app: Any, **kwargs: Any) -> None:
+        super().__init__(*args, app=app, **kwargs)
+        # The threads look tasks up in their current app, and `serve` has an app for each pool.
+        self.executor = ThreadPoolExecutor(self.limit, initializer=app.set_current)
+
     def on_apply(self, *args: Any, **kwargs: Any) -> Any:
         # A call that comes while the interpreter exits finds no executor. Any rescuer will see to its work.
         with suppress(RuntimeError):
             return super().on_apply(*args, **kwargs)
 
 
-def _consumer(slots: Slots) -> WorkController:
-    store = slots.store
+def _consumer(groups: Sequence[Slots]) -> WorkController:
+    store = groups[0].store
     app = celery_app(
         store.broker_url,
-        task_default_queue=queue_name(slots.pool),
+        task_default_queue=queue_name(groups[0].pool),
         # Acknowledging late, with one message a slot, leaves a busy worker's messages to idle ones.
         # The embedded broker has one consumer, and would pause for its acknowledgements.
         task_acks_late=True,
@@ -64,16 +96,17 @@ def _consumer(slots: Slots) -> WorkController:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
     )
-    app.set_default()  # The pool's threads look tasks up in the default app, and fail silently.
 
     @app.task(name=WAKE_TASK, shared=False)
     def wake() -> None:
-        slots.drain()
+        # A device that is too small for the job leaves it to the next.
+        for slots in [slots for slots in groups if slots.has_room()] or groups[:1]:
+            slots.drain()
 
     return WorkController(
         app=app,
         pool=_Threads,
-        concurrency=store.settings.concurrency,
+        concurrency=sum(slots.count for slots in groups),
         without_heartbeat=True,
         without_mingle=True,
         without_gossip=True,

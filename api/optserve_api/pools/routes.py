@@ -1,4 +1,4 @@
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from optserve.spec import suggestion
 from optserve_api.common import Items, Services
@@ -9,18 +9,28 @@ from optserve_store.errors import NotFound
 router = resource("pools")
 
 
+class Gpu(BaseModel):
+    name: str
+    memory: int = Field(description="In bytes.")
+
+
 class Worker(BaseModel):
     id: str
     name: str = Field(description="The name of its host.")
     slots: int = Field(description="How many jobs it runs at once; in the cluster pool, how many nodes.")
+    cores: int = Field(validation_alias=AliasPath("offer", "cores"))
+    memory: int = Field(validation_alias=AliasPath("offer", "memory"), description="Bytes for all its jobs.")
+    devices: list[Gpu] = Field(
+        validation_alias=AliasPath("offer", "devices"), description="In the gpu pool, each is a worker."
+    )
 
 
 class Pool(BaseModel):
     name: str
     workers: list[Worker] = Field(description="Those that have been heard from lately.")
     slots: int = Field(description="Of all its workers.")
-    running: int = Field(description="The number of its jobs that are running.")
-    queued: int = Field(description="The number of its jobs that wait.")
+    running: int = Field(description="The number of the project's jobs that are running.")
+    queued: int = Field(description="The number of the project's jobs that wait.")
     longest_wait: float | None = Field(description="Seconds since the oldest queued job was submitted.")
 
 

@@ -6,16 +6,19 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 
 from sqlalchemy.exc import OperationalError
 
-from optserve_store import checkpoints, cluster, rows
+from optserve_store import checkpoints, cluster, rows, sizing
 from optserve_store.cluster import Seat
 from optserve_store.leases import LeaseLost
+from optserve_store.offers import Gpu
 from optserve_store.store import Store
+from optserve_worker import gpus, resources
 from optserve_worker.cluster.member import Member
 from optserve_worker.cluster.network import Network
 from optserve_worker.process import SolverProcess
@@ -29,11 +32,18 @@ RETRY_SECONDS = 0.02
 
 
 @contextmanager
-def hosting(store: Store, count: int, *, local: bool = False) -> Iterator[Network]:
-    """Offer `count` nodes during the block. Those of a `local` host start when they are first needed."""
-    host = Host(store, count, local)
+def hosting(
+    store: Store, count: int, devices: Sequence[Gpu] = (), *, local: bool = False
+) -> Iterator[Network]:
+    """Offer `count` nodes during the block. Those of a `local` host start when they are first needed.
+
+    The nodes are dealt out among the `devices`, which they use for the jobs that ask for it.
+    """
+    host = Host(store, count, devices, local)
     try:
         host.start()
+        for device in devices:
+            log.info("Ranks can use %s", device)
         yield host.network
     finally:
         host.stop()
@@ -42,20 +52,27 @@ def hosting(store: Store, count: int, *, local: bool = False) -> Iterator[Networ
 @dataclass
 class Node:
     process: SolverProcess
+    gpu: int = 0  # Which of the host's devices it sees.
     thread: threading.Thread | None = None  # While it is a rank.
     seat: Seat | None = None  # The present one, or else the last.
     idle_since: float = 0.0
 
 
 class Host:
-    def __init__(self, store: Store, count: int, local: bool) -> None:
+    def __init__(self, store: Store, count: int, devices: Sequence[Gpu], local: bool) -> None:
         self.network = Network.of(store, local=local)
         self._store, self._local = store, local
-        self._row = cluster.Host(rows.new_id("host"), socket.gethostname(), self.network.name, count)
+        offer = resources.offer(store.settings, 1 if local else count, devices)
+        self._row = cluster.Host(rows.new_id("host"), socket.gethostname(), self.network.name, count, offer)
+        self._cores = resources.Cores(offer.cores)
         # A launcher's variables, such as Slurm's, would make each rank try to join the launcher's world.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PMI")}
         environment |= self.network.environment
-        self._nodes = [Node(SolverProcess(store, environment, on_demand=local)) for _ in range(count)]
+        views = [gpus.only(position) for position in range(len(devices))] or [{}]
+        self._nodes = [
+            Node(SolverProcess(store, environment | views[gpu], on_demand=local), gpu)
+            for gpu in islice(cycle(range(len(views))), count)
+        ]
         self._seated: set[Seat] = set()
         self._loops: list[threading.Thread] = []
         self._stopping, self._woken = threading.Event(), threading.Event()
@@ -108,12 +125,14 @@ class Host:
             is_short = cluster.has_lost_host(db)
         if is_short:  # It may have been in a transaction, whose locks would hold up its job or everyone.
             self._store.database.end_abandoned_writes(self._store.settings.node_seconds)
+        sizing.catch_up(self._store, cluster.POOL)
+        settings = self._store.settings
         unwanted: set[str] = set()
         with self._store.database.write() as db:
             if had_turn := cluster.take_turn(db):
                 for id, cause in cluster.rescue(db, self._row.id):
                     log.warning("%s: taken back, as %s", id, cause)
-                cluster.allocate(db, self._store.settings.lease_seconds)
+                cluster.allocate(db, settings.lease_seconds, settings.max_running_jobs)
                 unwanted = checkpoints.drop_unwanted(db)
             seats = cluster.seats_of(db, self._row.id)
         self._seated &= set(seats)
@@ -130,10 +149,11 @@ class Host:
     def _seat(self, seat: Seat, seats: list[Seat]) -> None:
         """Give the seat a node, unless the best is still winding up its last job and will wake us."""
 
-        def merit(node: Node) -> tuple[bool, ...]:
+        def merit(node: Node) -> tuple[int, ...]:
             # One that was this rank before may still hold the shard. Of cold ones, the same few are used.
             same_rank = node.seat is not None and node.seat.rank == seat.rank
-            return node.process.is_running, node.seat is not None, node.thread is None, same_rank
+            sharing = sum(other.gpu == node.gpu and other.seat in seats for other in self._nodes)
+            return -sharing, node.process.is_running, node.seat is not None, node.thread is None, same_rank
 
         available = [node for node in self._nodes if node.thread is None or node.seat not in seats]
         node = max(available, key=merit, default=None)
@@ -149,7 +169,8 @@ class Host:
     def _serve(self, node: Node, seat: Seat, neighbours: int) -> None:
         try:
             if member := Member.of(self._store, seat, neighbours, node.process, self._stopping):
-                member.run()
+                with self._cores.shared_with(node.process):
+                    member.run()
         except Exception as error:
             expected = isinstance(error, OperationalError | LeaseLost)
             log.warning("%s: rank %d broke off", seat.job_id, seat.rank, exc_info=not expected)

@@ -1,0 +1,54 @@
+"""Estimates the memory of queued work whose dataset was still being parsed, and fails what can never fit."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+from sqlalchemy import Table, select, update
+
+from optserve import InputError
+from optserve_store import batches, jobs, pools, tables
+from optserve_store.admission import TooLarge
+from optserve_store.changes import announce
+from optserve_store.database import Now
+from optserve_store.spec import JobSpec
+from optserve_store.store import Store
+from optserve_store.tables import State
+
+_AT_ONCE = 100
+_LINES = {tables.jobs: jobs.next_in_line, tables.batches: batches.next_in_line}
+
+
+def measure(store: Store, table: Table, id: str) -> None:
+    """Call this once its dataset has ended."""
+    with store.database.read() as db:
+        if (document := db.scalar(select(table.c.spec).filter_by(id=id))) is None:
+            return
+    values: dict[str, object] = {"memory": 0}
+    # Any other fault is for the attempt to find, which has the words for it.
+    with suppress(InputError, ValidationError):
+        try:
+            _, planned = (
+                jobs.check(store, JobSpec.model_validate(document), None)
+                if table is tables.jobs
+                else batches.check(store, batches.BatchSpec.model_validate(document))
+            )
+            values["memory"] = planned.memory if planned else 0
+        except TooLarge as error:
+            values = {"state": State.FAILED, "error": str(error), "ended_at": Now()}
+    with store.database.write() as db:
+        db.execute(update(table).filter_by(id=id, state=State.QUEUED).values(values))
+        if "error" in values:
+            announce(db, id)
+
+
+def catch_up(store: Store, pool: str, *, oversized: bool = False) -> None:
+    """Measure some of the work that has no estimate, or that has one too large for every worker."""
+    for table, next_in_line in _LINES.items():
+        with store.database.read() as db:
+            amiss = table.c.memory.is_(None)
+            if oversized:
+                device = "gpu" if pool == pools.GPU else "cpu"
+                amiss = table.c.memory > pools.capacity(pools.staff(db, pool, remembered=True), device)
+            ids = db.scalars(next_in_line(pool).where(amiss).order_by(None).limit(_AT_ONCE)).all()
+        for id in ids:
+            measure(store, table, id)
