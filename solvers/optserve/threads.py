@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from optserve import spinning
+from optserve import machine, spinning
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 WORK_PER_THREAD = 300_000
 _LINGER = 40  # Turns, in which the thread that posted a task gets into its own part.
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = machine.cores()
 _limit: ContextVar[int] = ContextVar("threads", default=CORES)
 
 
@@ -129,10 +129,17 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
     # The caller has a head start while the others wake, and loses least by being the last to finish.
     share = (1 - WORK_PER_THREAD / 2 / work) / parts
     ends = {size - int(size * share * left) for left in range(parts)}
-    first, *others = pairwise(sorted({0, *ends}))
-    awaited = [_pool().post(partial(task, *bounds)) for bounds in others]
-    results = [task(*first), *(result() for result in awaited)]
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
+    ranges = list(pairwise(sorted({0, *ends})))
+    # With fewer cores at hand the parts stay the same, and so does the rounding. A thread then takes several.
+    each = -(-len(ranges) // machine.Share.cores)
+
+    def run(first: int) -> list[T]:
+        return [task(*bounds) for bounds in ranges[first : first + each]]
+
+    awaited = [_pool().post(partial(run, first)) for first in range(each, len(ranges), each)]
+    results = run(0)
+    for more in [result() for result in awaited]:
+        if isinstance(more, BaseException):
+            raise more
+        results += more
     return results

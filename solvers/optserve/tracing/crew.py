@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from optserve import spec, threads
+from optserve import machine, spec, threads
 from optserve.clock import Clock
 from optserve.errors import InputError
 from optserve.results import Outcome
@@ -40,7 +40,7 @@ class Crew:
         for name, function in (("progress", progress), ("cancelled", cancelled)):
             if not (function is None or callable(function)):
                 raise InputError(f"{name} must be a function, not {function!r:.40}", field=name)
-        self.cores = threads.CORES if cores is None else spec.whole("threads", cores, least=1)
+        self.cores = machine.Share.cores if cores is None else spec.whole("threads", cores, least=1)
         self.clock, self.max_seconds = Clock(), spec.Stop(max_seconds=max_seconds).max_seconds or math.inf
         self._cancelled, self._progress = cancelled, progress
         self._caller = threading.get_ident()
