@@ -56,7 +56,7 @@ def _runtime() -> Any:
 
 
 def probe() -> list[Device]:
-    """The visible devices, after a kernel has run on the first. This starts CUDA, so never fork afterwards."""
+    """The visible devices, after a kernel has run on the first. This starts CUDA; do not fork after it."""
     devices: list[Device] = _runtime().probe()
     return devices
 

@@ -59,7 +59,7 @@ def _row(rows: Any, k: int) -> Any:
 @inlined
 def _place() -> tuple[int, int, int]:
     """This thread's group and lane, and the number of groups."""
-    return cuda.grid(1) // LANES, cuda.threadIdx.x % LANES, cuda.gridsize(1) // LANES
+    return cuda.grid(1) // LANES, cuda.threadIdx.x & (LANES - 1), cuda.gridsize(1) // LANES
 
 
 @inlined
@@ -213,7 +213,7 @@ def gather(storage: Any, rows: Any, first: int, roots: Any, places: Any, out: An
 
 
 def sparse_gram(storage: Any, rows: Any, count: int, weights: Any, places: Any, out: Any) -> None:
-    """The lower triangle of `Matrix.gram`, but for its last entry. A lane takes an entry and those before it."""
+    """The lower triangle of `Matrix.gram`, but for its last entry."""
     group, lane, groups = _place()
     gram, ones = out[group % len(out)], out.shape[1] - 1
     for k in range(group, count, groups):
