@@ -11,7 +11,7 @@ def keep(db: Connection, job_id: str, data: bytes) -> None:
     db.execute(insert(states), {"job_id": job_id, "is_final": True, "data": data})
 
 
-def pass_on(db: Connection, parent_id: str, job_id: str) -> None:
+def pass_on(db: Connection, job_id: str, parent_id: str) -> None:
     """The job gets its own copy, if there is one to be had, so the parent may then be deleted."""
     copy = select(literal(job_id), false(), _c.data).where(_c.job_id == parent_id, _c.is_final)
     db.execute(insert(states).from_select(["job_id", "is_final", "data"], copy))

@@ -5,11 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from obstore.exceptions import BaseError as StorageError
-from pydantic import ValidationError
 from sqlalchemy import Connection, RowMapping, select
 
-from optserve import InputError
 from optserve_store import (
+    accepted,
     checkpoints,
     datasets,
     indexes,
@@ -100,13 +99,7 @@ class SolveJob(Task):
         return Saving(prefix, self.store.settings.checkpoint_seconds, resume, inherited)
 
     def _spec(self) -> JobSpec:
-        try:
-            return JobSpec.model_validate(self.row["spec"])
-        except ValidationError as error:
-            fault = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise InputError(
-                f"the worker does not have the release and plug-ins that accepted this job: {fault}"
-            ) from None
+        return accepted.spec(self.row["spec"], "worker")
 
     def record(self, db: Connection, batch: Batch | None) -> bool:
         if batch is None:
