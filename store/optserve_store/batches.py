@@ -16,6 +16,7 @@ from optserve_store.planning import Planned
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.sections import Column, Section
 from optserve_store.spec import JobSpec, ProblemSpec, SolverSpec, StopSpec
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, batches
 from optserve_store.tags import Labels
@@ -88,6 +89,7 @@ def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | No
 def submit(store: Store, spec: BatchSpec, idempotency_key: str | None) -> Batch:
     once = Idempotency.of(idempotency_key, spec.model_dump())
     if (row := rows.replay(store.database, batches, once)) is None:
+        quota.admit(store)
         webhooks.check(store.settings, spec.webhook)
         check(store, spec)
         id = rows.new_id("batch")

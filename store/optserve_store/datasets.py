@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,10 +17,19 @@ from optserve_store import leases, projects, rows, s3, tables
 from optserve_store.changes import announce
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
+from optserve_store.storage import quota
+from optserve_store.storage.uploads import Upload
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, datasets
 
 SOURCE_FILE = "file"
+
+# The columns by which work names a dataset that it needs.
+USERS = (
+    datasets.c.like_id,
+    tables.jobs.c.validation_id,
+    *(table.c.dataset_id for table in (tables.jobs, tables.grades, tables.predictions, tables.batches)),
+)
 
 # In a query of jobs: the job's dataset has not ended, so the job has to wait.
 BEING_PARSED = exists().where(
@@ -68,25 +77,68 @@ async def upload(
     name: str,
     options: dict[str, Any],
     idempotency_key: str | None,
+    expected_bytes: int = 0,
 ) -> Dataset:
     """Store a file and queue its parsing. The row comes last, so it never points at nothing."""
-    await asyncio.to_thread(_check_others, store, options)
     id, digest, size = rows.new_id("ds"), hashlib.sha256(), 0
+    # A repeat is read only for its digest, so it takes no room, and a full quota does not refuse it.
+    room = await asyncio.to_thread(_begin, store, id, options, idempotency_key, expected_bytes)
 
     async def measured() -> AsyncIterator[bytes]:
         nonlocal size
         async for chunk in chunks:
             digest.update(chunk)
             size += len(chunk)
+            if room:
+                await room.reach(size)
             yield chunk
 
-    try:
-        await store.blobs.receive(f"{source_prefix(id)}/{SOURCE_FILE}", measured())
-    except BaseException:  # Also when the request is cancelled.
-        await asyncio.to_thread(store.blobs.delete, prefix(id))
-        raise
+    if room:
+        await _receive(store, id, room, measured())
+    else:
+        async for _ in measured():
+            pass
     content = {"name": name, "size": size, "sha256": digest.hexdigest(), "options": options}
-    return await asyncio.to_thread(_register, store, id, content, Idempotency.of(idempotency_key, content))
+    once = Idempotency.of(idempotency_key, content)
+    if room:
+        return await asyncio.to_thread(_complete, store, id, room, content, once)
+    if (row := await asyncio.to_thread(rows.replay, store.database, datasets, once)) is None:
+        raise Conflict("the dataset that this Idempotency-Key created was deleted just now; send it again")
+    return Dataset(**row)
+
+
+def _begin(store: Store, id: str, options: dict[str, Any], key: str | None, size: int) -> Upload | None:
+    """None for a repeat."""
+    with suppress(rows.KeyReused):  # No request has this hash, so that says that the key is known.
+        rows.replay(store.database, datasets, None if key is None else Idempotency(key, ""))
+        _check_others(store, options)
+        return Upload(store, id, size)
+    return None
+
+
+async def _receive(store: Store, id: str, room: Upload, chunks: AsyncIterator[bytes]) -> None:
+    try:
+        async with room.renewed():
+            await store.blobs.receive(f"{source_prefix(id)}/{SOURCE_FILE}", chunks)
+    except BaseException:  # Also when the request is cancelled.
+        try:
+            await asyncio.to_thread(store.blobs.delete, prefix(id))
+        finally:
+            await asyncio.to_thread(room.abandon)
+        raise
+
+
+def _complete(
+    store: Store, id: str, room: Upload, content: dict[str, Any], once: Idempotency | None
+) -> Dataset:
+    dataset = None
+    try:
+        dataset = _register(store, id, content | {"stored_bytes": content["size"]}, once, room.complete)
+        return dataset
+    finally:
+        # The upload's row decides, since a commit that seemed to fail may have gone through.
+        if (dataset is None or dataset.id != id) and room.abandon():
+            store.blobs.delete(prefix(id))
 
 
 def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency_key: str | None) -> Dataset:
@@ -94,7 +146,11 @@ def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency
     s3.check(projects.settings(store), url, "read")
     _check_others(store, options)
     content = {"name": name or url.rstrip("/").rpartition("/")[2][:255], "url": url, "options": options}
-    return _register(store, rows.new_id("ds"), content, Idempotency.of(idempotency_key, content))
+    once = Idempotency.of(idempotency_key, content)
+    if (row := rows.replay(store.database, datasets, once)) is not None:
+        return Dataset(**row)
+    quota.admit(store)
+    return _register(store, rows.new_id("ds"), content, once)
 
 
 def _check_others(store: Store, options: dict[str, Any]) -> None:
@@ -104,18 +160,16 @@ def _check_others(store: Store, options: dict[str, Any]) -> None:
         raise Conflict(f"dataset {options['y']} is still being parsed; wait for it with `Prefer: wait`")
 
 
-def _register(store: Store, id: str, content: dict[str, Any], once: Idempotency | None) -> Dataset:
-    # After any other error the commit may have gone through, so the file has to stay.
-    try:
-        like_id = content["options"].get("like")
-        dataset = Dataset(**rows.create(store.database, datasets, once, id=id, like_id=like_id, **content))
-    except rows.KeyReused:
-        store.blobs.delete(prefix(id))
-        raise
-    if dataset.id == id:
-        store.broker.wake(dataset.pool)
-    else:
-        store.blobs.delete(prefix(id))
+def _register(
+    store: Store,
+    id: str,
+    content: dict[str, Any],
+    once: Idempotency | None,
+    along: Callable[[Connection], None] | None = None,
+) -> Dataset:
+    like_id = content["options"].get("like")
+    dataset = Dataset(**rows.create(store.database, datasets, once, along, id=id, like_id=like_id, **content))
+    store.broker.wake(dataset.pool)
     return dataset
 
 
@@ -164,21 +218,22 @@ def page(store: Store, limit: int, after: str | None, sha256: str | None = None)
 
 def remove(store: Store, id: str) -> None:
     """Delete a dataset that no unfinished work needs. Jobs that have ended keep their results."""
-    works = (table.c for table in tables.metadata.sorted_tables if "state" in table.c)
-    needs = [
-        datasets.c.like_id,
-        tables.jobs.c.validation_id,
-        *(work.dataset_id for work in works if "dataset_id" in work),
-    ]
     with store.database.write() as db:
         find(db, id)
-        for column in needs:
-            work = column.table.c
-            if user := db.scalar(select(work.id).where(column == id, work.state.in_(UNFINISHED)).limit(1)):
-                raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
+        if user := waiting_for(db, id):
+            raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
         db.execute(delete(datasets).where(datasets.c.id == id))
         announce(db, id)
     store.blobs.delete(prefix(id))
+
+
+def waiting_for(db: Connection, id: str) -> str | None:
+    """The id of some unfinished work that needs this dataset."""
+    for column in USERS:
+        work = column.table.c
+        if user := db.scalar(select(work.id).where(column == id, work.state.in_(UNFINISHED)).limit(1)):
+            return str(user)
+    return None
 
 
 def drop_unused_arrays(store: Store, id: str, last_attempt: int) -> None:

@@ -16,6 +16,7 @@ from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.sections import Section
 from optserve_store.spec import JobSpec, ProblemSpec
 from optserve_store.starts import Start
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, datasets, graded_points, grades
 
@@ -42,6 +43,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
     once = Idempotency.of(idempotency_key, spec.model_dump())
     if (row := rows.replay(store.database, grades, once)) is not None:
         return Grade(**row)
+    quota.admit(store)
     id, job = rows.new_id("grade"), JobSpec.model_validate({"dataset": spec.dataset, "problem": spec.problem})
     with blaming("problem"):
         grading.check_kind(spec.problem.kind, spec.problem.extra)

@@ -32,6 +32,7 @@ from optserve_store.planning import Planned
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.spec import SPEC_VERSION, JobSpec
 from optserve_store.starts import Start
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import State, jobs
 
@@ -139,6 +140,7 @@ def accept(
     **columns: Any,
 ) -> Job:
     """Check a job and queue it. `along` is given its id, in the transaction that adds it."""
+    quota.admit(store)
     check_nodes(store, spec)
     webhooks.check(store.settings, spec.webhook)
     check(store, spec, start)

@@ -15,6 +15,7 @@ from optserve_store import cancelling, datasets, jobs, leases, predictors, proje
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.sections import Section, Whole
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, predictions
 
@@ -84,6 +85,7 @@ def check(store: Store, spec: PredictionSpec) -> Ready | None:
 def submit(store: Store, spec: PredictionSpec, idempotency_key: str | None) -> Prediction:
     once = Idempotency.of(idempotency_key, spec.model_dump())
     if (row := rows.replay(store.database, predictions, once)) is None:
+        quota.admit(store)
         check(store, spec)
         values: dict[str, Any] = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
         row = rows.create(store.database, predictions, once, id=rows.new_id("pred"), **values)

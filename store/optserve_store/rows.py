@@ -59,6 +59,7 @@ class Work:
     idempotency_key: str | None
     request_hash: str | None
     project: str
+    stored_bytes: int | None
 
     @property
     def ended(self) -> bool:

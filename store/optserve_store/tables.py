@@ -83,6 +83,7 @@ def _work_table(name: str, *own: Column[Any] | Index) -> Table:
 
     Times are seconds since the epoch, on the database's clock.
     """
+    unmeasured = text("stored_bytes IS NULL AND ended_at IS NOT NULL")
     return Table(
         name,
         metadata,
@@ -102,6 +103,9 @@ def _work_table(name: str, *own: Column[Any] | Index) -> Table:
         Column("idempotency_key", Text, unique=True),
         Column("request_hash", Text),
         *in_a_project(),
+        # What it counts for against the project's quota. Null until it has been measured.
+        Column("stored_bytes", BigInteger),
+        Index(f"ix_{name}_unmeasured", "project", postgresql_where=unmeasured, sqlite_where=unmeasured),
         *own,
         Index(None, "state", "id"),
     )

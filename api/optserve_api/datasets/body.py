@@ -2,17 +2,22 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
 from pydantic_core import from_json
 from starlette.datastructures import UploadFile
 
 from optserve import InputError
 from optserve_store.settings import MIB
+from optserve_store.storage import quota
+from optserve_store.store import Store
 
 # A body longer than this is a file, even if it is JSON.
 LINK_BYTES = 2**14
+# A form takes no more than this around its file.
+FORM_BYTES = 2**12
 
 _BINARY = {"type": "string", "format": "binary"}
 _URL = {"type": "string", "description": "s3://bucket/key: an object, or a folder of parts."}
@@ -32,13 +37,21 @@ OPENAPI = {
 }
 
 
+class Content(NamedTuple):
+    chunks: AsyncIterator[bytes]
+    size: int  # 0 if the request does not say.
+
+
 @asynccontextmanager
-async def uploaded_file(request: Request) -> AsyncIterator[tuple[str, AsyncIterator[bytes] | str]]:
+async def uploaded_file(request: Request, store: Store) -> AsyncIterator[tuple[str, Content | str]]:
     """The name that came with the file, if any, and its content or its address."""
+    size = int(request.headers.get("content-length", 0))
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        yield await _raw(request)
+        yield await _raw(request, size)
         return
-    # Starlette spools the part to a temporary file.
+    # Starlette spools the part to a temporary file, so look for room first. A repeat may need none.
+    if "idempotency-key" not in request.headers:
+        await run_in_threadpool(quota.admit, store, max(0, size - FORM_BYTES))
     async with request.form(max_files=1, max_fields=8) as form:
         file = form.get("file")
         if not isinstance(file, UploadFile):
@@ -47,10 +60,12 @@ async def uploaded_file(request: Request) -> AsyncIterator[tuple[str, AsyncItera
             )
         if others := [name for name in form if name != "file"]:
             raise InputError("the form takes only `file`; put options in the query string", field=others[0])
-        yield _name(file.filename or ""), _chunks(file)
+        yield _name(file.filename or ""), Content(_chunks(file), file.size or 0)
 
 
-async def _raw(request: Request) -> tuple[str, AsyncIterator[bytes] | str]:
+async def _raw(request: Request, size: int) -> tuple[str, Content | str]:
+    if size > LINK_BYTES:  # Nothing is read yet, so a client that waits for leave to send is refused first.
+        return "", Content(request.stream(), size)
     head, rest = b"", request.stream()
     while len(head) <= LINK_BYTES and (chunk := await anext(rest, None)) is not None:
         head += chunk
@@ -67,7 +82,7 @@ async def _raw(request: Request) -> tuple[str, AsyncIterator[bytes] | str]:
         async for chunk in rest:
             yield chunk
 
-    return "", content()
+    return "", Content(content(), size)
 
 
 def _link(body: bytes, request: Request) -> dict[str, Any] | None:

@@ -26,12 +26,12 @@ async def create_dataset(
     idempotency_key: IdempotencyKey = None,
 ) -> DatasetReply:
     """Upload a table or a matrix, compressed or not, or give its address on S3. A worker parses it."""
-    async with body.uploaded_file(request) as (filename, content):
+    async with body.uploaded_file(request, store) as (filename, content):
         rest = name or filename, options, idempotency_key
         if isinstance(content, str):
             dataset = await run_in_threadpool(datasets.link, store, content, *rest)
         else:
-            dataset = await datasets.upload(store, content, *rest)
+            dataset = await datasets.upload(store, content.chunks, *rest, content.size)
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     return DatasetReply.of(await wait.settle(datasets.get, dataset))
 

@@ -66,7 +66,7 @@ class StoredTrace(Trace):
                 row.scale or math.inf,
                 row.counters,
             )
-            for row in trace.metrics_at(self._db, self._job_id, iterations)
+            for row in trace.metrics_near(self._db, self._job_id, iterations)
             if row.objective is not None
         ]
 

@@ -16,6 +16,7 @@ from optserve_store.comparisons.spec import ComparisonSpec
 from optserve_store.comparisons.tables import comparisons, runs
 from optserve_store.errors import NotFound
 from optserve_store.rows import Idempotency, Page
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State
 
@@ -39,6 +40,7 @@ def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = Non
     once = Idempotency.of(idempotency_key, spec.model_dump(exclude_unset=True))
     if (row := rows.replay(store.database, comparisons, once)) is not None:
         return findings.report(store, row["id"])
+    quota.admit(store)
     webhooks.check(store.settings, spec.webhook)
     id, planned = rows.new_id("cmp"), outline.of(store, spec)
 
