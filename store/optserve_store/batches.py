@@ -10,12 +10,23 @@ from sqlalchemy import Select, exists
 from optserve import InputError
 from optserve.batching.batches import check as check_model
 from optserve.data import Description
-from optserve_store import cancelling, datasets, leases, outputs, planning, rows, tables, webhooks
+from optserve_store import (
+    admission,
+    cancelling,
+    datasets,
+    hindrances,
+    leases,
+    outputs,
+    planning,
+    rows,
+    tables,
+    webhooks,
+)
 from optserve_store.errors import Conflict
 from optserve_store.planning import Planned
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.sections import Column, Section
-from optserve_store.spec import JobSpec, ProblemSpec, SolverSpec, StopSpec
+from optserve_store.spec import JobSpec, Priority, ProblemSpec, SolverSpec, StopSpec
 from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, batches
@@ -33,8 +44,17 @@ class BatchSpec(Section):
     stop: StopSpec = Field(
         default_factory=StopSpec, description="max_seconds is for all the groups together."
     )
+    priority: Priority = 0
     labels: Labels = Field(default_factory=dict)
     webhook: WebhookSpec | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_on_cpu(cls, given: object) -> object:
+        for name in ("pool", "device", "nodes") if isinstance(given, dict) else ():
+            if name in given:
+                raise InputError("a batch always runs in the cpu pool; leave this field out", field=name)
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -69,6 +89,7 @@ class Batch(Work):
     output_bytes: int | None
     niceness: int
     memory: int | None
+    waiting: str | None = None
 
 
 def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | None]:
@@ -77,13 +98,14 @@ def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | No
     if dataset.description is None:
         return dataset, None
     description = Description.from_json(dataset.description)
-    planned = planning.plan(spec.to_job(), None, description, store.settings.max_features, spec.group_by)
+    job = spec.to_job()
+    planned = planning.plan(job, None, description, store.settings.max_features, spec.group_by)
     if planned.columns > MOST_FEATURES:
         message = (
             f"{planned.columns:,} features are more than a batch's limit of {MOST_FEATURES:,}; use fewer"
         )
         raise InputError(message, field="problem.features")
-    return dataset, planned
+    return dataset, admission.granted(store, job, planned)
 
 
 def submit(store: Store, spec: BatchSpec, idempotency_key: str | None) -> Batch:
@@ -91,19 +113,19 @@ def submit(store: Store, spec: BatchSpec, idempotency_key: str | None) -> Batch:
     if (row := rows.replay(store.database, batches, once)) is None:
         quota.admit(store)
         webhooks.check(store.settings, spec.webhook)
-        check(store, spec)
+        _, planned = check(store, spec)
         id = rows.new_id("batch")
         along = partial(webhooks.add, subject=id, spec=spec.webhook)
-        row = rows.create(
-            store.database, batches, once, along, id=id, dataset_id=spec.dataset, spec=spec.stored()
-        )
+        values = {"spec": spec.stored(), "niceness": -spec.priority, "memory": planned and planned.memory}
+        row = rows.create(store.database, batches, once, along, id=id, dataset_id=spec.dataset, **values)
         store.broker.wake(row["pool"])
     return Batch(**row)
 
 
 def get(store: Store, id: str) -> Batch:
     with store.database.read() as db:
-        return Batch(**rows.find(db, batches, id))
+        row = rows.find(db, batches, id)
+        return Batch(**row, waiting=hindrances.in_full(db, row, store.settings.max_running_jobs))
 
 
 def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Page[Batch]:

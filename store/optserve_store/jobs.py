@@ -1,6 +1,5 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,9 +10,11 @@ from sqlalchemy import Connection, RowMapping, Select, delete, insert, select
 from optserve import InputError
 from optserve.data import Description
 from optserve_store import (
+    admission,
     cancelling,
     cluster,
     datasets,
+    hindrances,
     indexes,
     leases,
     planning,
@@ -21,7 +22,6 @@ from optserve_store import (
     salvage,
     starts,
     trace,
-    turns,
     webhooks,
 )
 from optserve_store import tags as tagging
@@ -35,8 +35,6 @@ from optserve_store.starts import Start
 from optserve_store.storage import quota
 from optserve_store.store import Store
 from optserve_store.tables import State, jobs
-
-_SOON_SECONDS = 1.0  # Most jobs start sooner, and no time is spent on saying why they have not.
 
 
 @dataclass(frozen=True)
@@ -78,28 +76,14 @@ def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Da
     if dataset.description is None:
         return dataset, None
     description = Description.from_json(dataset.description)
-    return dataset, planning.plan(spec, start, description, store.settings.max_features)
+    planned = planning.plan(spec, start, description, store.settings.max_features)
+    return dataset, admission.granted(store, spec, planned)
 
 
-def check_nodes(store: Store, spec: JobSpec) -> None:
-    """Refuse more nodes than this server will ever have."""
-    limit = store.settings.max_nodes
-    if spec.pool != cluster.POOL or spec.nodes <= limit:
-        return
-    if limit == 0:
-        advice = "install optserve with the extra `cluster`, or set pool to 'cpu'"
-        raise InputError(f"this server has no cluster pool; {advice}", field="pool")
-    raise InputError(
-        f"the job asks for {spec.nodes:,} nodes, but this server grants at most {limit:,}; "
-        "ask for fewer, or have OPTSERVE_MAX_NODES raised",
-        field="nodes",
-    )
-
-
-def shortage(store: Store, spec: JobSpec) -> str | None:
+def shortage(store: Store, spec: JobSpec, planned: Planned) -> str | None:
     """Why this job would wait for more workers, if it would."""
     with store.database.read() as db:
-        return cluster.shortage(db, spec.nodes) if spec.pool == cluster.POOL else None
+        return hindrances.shortage(db, spec.pool, spec.runs_on, spec.nodes, planned.memory)
 
 
 def start_of(store: Store, spec: JobSpec) -> Start | None:
@@ -141,21 +125,23 @@ def accept(
 ) -> Job:
     """Check a job and queue it. `along` is given its id, in the transaction that adds it."""
     quota.admit(store)
-    check_nodes(store, spec)
+    admission.check_pool(store.settings, spec)
     webhooks.check(store.settings, spec.webhook)
-    check(store, spec, start)
-    id, values = rows.new_id("job"), _columns(spec) | columns
+    _, planned = check(store, spec, start)
+    id, values = rows.new_id("job"), _columns(spec) | {"memory": planned and planned.memory} | columns
 
     def accompany(db: Connection) -> None:
         _accompany(db, id, spec, start, tagging.of_spec(values["spec"]))
         if along:
             along(db, id)
 
-    job = Job(**rows.create(store.database, jobs, once, accompany, id=id, **values))
-    if job.pool == cluster.POOL:
-        return replace(job, waiting=shortage(store, spec))
-    store.broker.wake(job.pool)
-    return job
+    row = rows.create(store.database, jobs, once, accompany, id=id, **values)
+    if spec.pool != cluster.POOL:
+        store.broker.wake(spec.pool)
+    if spec.pool == "cpu":
+        return Job(**row)
+    with store.database.read() as db:
+        return _job(db, row)
 
 
 def add(db: Connection, spec: JobSpec, start: Start | None, **columns: Any) -> str:
@@ -172,6 +158,7 @@ def _columns(spec: JobSpec) -> dict[str, Any]:
         "validation_id": spec.validation,
         "pool": spec.pool,
         "nodes": spec.nodes,
+        "niceness": -spec.priority,
         "spec": spec.stored(),
         "spec_version": SPEC_VERSION,
     }
@@ -189,15 +176,13 @@ def _accompany(db: Connection, id: str, spec: JobSpec, start: Start | None, tags
 
 def get(store: Store, id: str) -> Job:
     with store.database.read() as db:
-        return find(db, id)
+        job = _job(db, row := rows.find(db, jobs, id))
+        waiting = job.waiting or hindrances.in_full(db, row, store.settings.max_running_jobs)
+    return replace(job, waiting=waiting) if waiting else job
 
 
 def find(db: Connection, id: str) -> Job:
-    job = _job(db, rows.find(db, jobs, id))
-    is_late = job.state == State.QUEUED and time.time() - job.created_at > _SOON_SECONDS
-    if is_late and not job.waiting and not job.comparison_id:
-        return replace(job, waiting=turns.hindrance(db, job.pool, id))
-    return job
+    return _job(db, rows.find(db, jobs, id))
 
 
 def among(db: Connection, ids: Sequence[str]) -> list[Job]:
@@ -211,11 +196,9 @@ def among(db: Connection, ids: Sequence[str]) -> list[Job]:
 
 
 def _job(db: Connection, row: RowMapping) -> Job:
-    job = Job(**row)
+    job = Job(**row, waiting=hindrances.at_a_glance(db, row))
     if job.state == State.CANCELLED and job.result is None:
         return replace(job, result=salvage.result(db, row))
-    if job.state == State.QUEUED and job.pool == cluster.POOL:
-        return replace(job, waiting=cluster.shortage(db, job.nodes))
     return job
 
 

@@ -81,6 +81,7 @@ def test_a_worker_is_listed_until_it_leaves_or_falls_silent(store: Store) -> Non
         pools.check_in(db, silent, -1)
     assert [(pool.name, pool.workers) for pool in pools.list_all(store.database)] == [
         ("cpu", [staying]),
+        ("gpu", []),
         ("cluster", []),
     ]
 

@@ -39,7 +39,9 @@ class BatchReply(BaseModel):
     problem: dict[str, Any]
     solver: dict[str, Any]
     stop: dict[str, Any]
+    priority: int = 0
     labels: dict[str, str]
+    waiting: str | None = Field(description="What it waits for, once it has been queued for a second.")
     created_at: Moment
     started_at: Moment | None
     ended_at: Moment | None

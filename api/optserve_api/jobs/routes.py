@@ -10,7 +10,7 @@ from optserve_api.common import After, Id, IdempotencyKey, Items, Label, Limit, 
 from optserve_api.jobs.schemas import JobReply, Validation
 from optserve_api.routing import resource
 from optserve_api.waiting import Wait
-from optserve_store import datasets, jobs, webhooks
+from optserve_store import admission, datasets, jobs, webhooks
 from optserve_store.errors import Conflict
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
@@ -35,7 +35,7 @@ async def create_job(
 ) -> JobReply | Validation:
     """Queue a solve. Once this has answered, the job is stored and will end exactly once."""
     if validate_only:
-        jobs.check_nodes(store, spec)
+        admission.check_pool(store.settings, spec)
         webhooks.check(store.settings, spec.webhook)
         start = await run_in_threadpool(jobs.start_of, store, spec)
         _, planned = await run_in_threadpool(jobs.check, store, spec, start)
@@ -45,7 +45,7 @@ async def create_job(
         if planned is None:
             raise Conflict("the dataset is still being parsed; try again with a longer `Prefer: wait=N`")
         response.status_code = 200
-        return Validation.of(planned, await run_in_threadpool(jobs.shortage, store, spec))
+        return Validation.of(planned, await run_in_threadpool(jobs.shortage, store, spec, planned))
     job = await run_in_threadpool(jobs.submit, store, spec, idempotency_key)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return JobReply.of(await wait.settle(jobs.get, job))

@@ -72,12 +72,15 @@ class JobReply(BaseModel):
     path: dict[str, Any] | None = None
     validation: str | None = None
     pool: str
+    device: str | None = None
+    priority: int = 0
+    memory: int | None = Field(description="The bytes that each node is estimated to need, on its device.")
     nodes: int
     partition: str = Field("random", description="How the rows are divided among the nodes.")
     relatedness: bool = False
     labels: dict[str, str] = {}
     waiting: str | None = Field(
-        description="Why it is queued, if the cluster has too few nodes or it is behind a comparison."
+        description="What it waits for, after a second in the queue. A list tells only of missing workers."
     )
     comparison: str | None = Field(None, description="The comparison that made it.")
     parent: str | None = Field(None, description="The job that it continues.")

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from optserve import InputError
 from optserve.comparing import lineup, reference
 from optserve.comparing.runs import Entrant, ladder
-from optserve_store import datasets, jobs, rows
+from optserve_store import admission, datasets, jobs, rows
 from optserve_store.comparisons.spec import PLACEMENT, ComparisonSpec, Data, Existing
 from optserve_store.errors import NotFound
 from optserve_store.jobs import Job
@@ -70,7 +70,10 @@ def _of_solvers(store: Store, spec: ComparisonSpec) -> Outline:
     outline, refusals = Outline(), {contender.place: list[InputError]() for contender in contenders}
     for place, data in enumerate(given):
         problem = spec.problem.model_dump(exclude_unset=True) | data.problem
-        shared = spec.model_dump(include={"stop", *PLACEMENT}) | {"dataset": data.dataset, "problem": problem}
+        shared = spec.model_dump(include={"stop", "priority", *PLACEMENT}) | {
+            "dataset": data.dataset,
+            "problem": problem,
+        }
         with _blaming(f"datasets.{place}" if spec.datasets else "", "dataset", "problem", "label"):
             name = _name(store, data, [each["name"] for each in outline.datasets])
             checked = [_checked(store, shared, contender) for contender in contenders]
@@ -96,11 +99,11 @@ def _checked(
     placement = {key: value for key, value in contender.keywords.items() if key in PLACEMENT}
     solver = {key: value for key, value in contender.keywords.items() if key not in PLACEMENT}
     part = f"solvers.{contender.place}"
-    if placement.get("pool") == "cpu":
-        placement.setdefault("nodes", 1)
+    if placement.get("pool") in ("cpu", "gpu"):
+        placement = {"nodes": 1, "device": None} | placement
     with _blaming(part, "solver", *(PLACEMENT if placement else ())):
         job = _job(shared | placement | {"solver": solver | {"seed": contender.seed}})
-        jobs.check_nodes(store, job)
+        admission.check_pool(store.settings, job)
         start = jobs.start_of(store, job)
     try:
         with _blaming(part, "solver"):
@@ -130,7 +133,8 @@ def _add_dataset(store: Store, spec: ComparisonSpec, outline: Outline, name: str
         for stop in [*outline.stops, spec.stop.model_dump()]
         if stop["tolerance"] is not None
     )
-    request = like.model_dump(include={"dataset", "problem", "pool", "nodes"})
+    request = like.model_dump(include={"dataset", "problem", "pool", "device", "nodes"})
+    request["priority"] = spec.priority
     id = None
     with suppress(InputError):  # An existing job outlives its dataset.
         job = _job(request | {"stop": reference.limits(finest, spec.stop.max_seconds)})
@@ -147,7 +151,7 @@ def _of_jobs(store: Store, spec: ComparisonSpec, given: list[Existing]) -> Outli
         with lineup.blaming(f"jobs.{place}"):
             found.append(_existing(store, each.job, found))
     first = min(found, key=lambda job: job.nodes)
-    like = _job({key: first.spec[key] for key in ("dataset", "problem", "pool", "nodes")})
+    like = _job({key: first.spec.get(key) for key in ("dataset", "problem", "pool", "device", "nodes")})
     if spec.dataset not in (None, like.dataset):
         raise InputError(
             f"these jobs are on the dataset {like.dataset}; leave this field out", field="dataset"
@@ -197,7 +201,8 @@ def _same_data(store: Store, *ids: str) -> bool:
 
 def _solver(job: Job) -> dict[str, Any]:
     settings = {key: value for key, value in job.spec["solver"].items() if key != "seed"}
-    return settings | ({key: job.spec[key] for key in ("nodes", "partition")} if job.pool != "cpu" else {})
+    shown = {"gpu": ("pool",), "cluster": ("device", "nodes", "partition")}.get(job.pool, ())
+    return settings | {key: job.spec[key] for key in shown if key in job.spec}
 
 
 def _job(request: dict[str, Any]) -> JobSpec:

@@ -6,11 +6,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from optserve import InputError, partitions
 from optserve.comparing.lineup import MOST_RUNS, checked_label
+from optserve_store import pools
 from optserve_store.sections import Section, Whole
-from optserve_store.spec import ProblemSpec, SolverSpec, StopSpec
+from optserve_store.spec import Device, Priority, ProblemSpec, SolverSpec, StopSpec
 from optserve_store.webhooks import WebhookSpec
 
-PLACEMENT = {"pool", "nodes", "partition"}
+PLACEMENT = {"pool", "device", "nodes", "partition"}
 
 Seeds = Annotated[
     Any, Field(json_schema_extra={"type": ["integer", "array", "null"], "items": {"type": "integer"}})
@@ -25,7 +26,8 @@ def _or_text(field: str, kind: type[Section]) -> BeforeValidator:
 
 
 class Placed(Section):
-    pool: str = Field("cpu", json_schema_extra={"enum": ["cpu", "cluster"]})
+    pool: str = Field("cpu", json_schema_extra={"enum": list(pools.NAMES)})
+    device: Device = None
     nodes: Whole = 1
     partition: str = Field("random", json_schema_extra={"enum": list(partitions.NAMES)})
 
@@ -70,6 +72,7 @@ class ComparisonSpec(Placed):
         description="The gaps whose cost is recorded beside the tolerance; by default 0.1, 0.01 and so on.",
     )
     reference_solve: bool = Field(True, description="Whether to solve once more, for a tight lower bound.")
+    priority: Priority = 0
     webhook: WebhookSpec | None = None
 
     @model_validator(mode="after")

@@ -31,7 +31,7 @@ async function contenders({ labels, runs }, known) {
   async function contender(label) {
     const job = await get(`/v1/jobs/${runs.find((run) => run.label === label).job}`);
     const { seed, ...solver } = solverOf(job, known);
-    const placed = job.pool !== "cpu" && { pool: job.pool, nodes: job.nodes, partition: job.partition };
+    const placed = job.pool !== "cpu" && { pool: job.pool, device: job.device, nodes: job.nodes, partition: job.partition };
     // A label that lists settings was made by the server, and would be wrong once they are edited.
     const made = label === solver.method || (label.startsWith(solver.method) && label.includes("="));
     return { ...solver, ...placed, ...(!made && { label }), ...(!shared && written(seedsOf(label))) };

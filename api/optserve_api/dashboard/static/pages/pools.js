@@ -11,8 +11,15 @@ function poolCard(pool) {
   const columns = [
     ["Host", (worker) => worker.name, ".text"],
     ["Worker", (worker) => h("code.soft", worker.id), ".optional"],
+    pool.workers.some((worker) => worker.devices.length) && [
+      "GPU",
+      (worker) => worker.devices.map((gpu) => `${gpu.name}, ${format.bytes(gpu.memory)}`).join("; "),
+      ".text",
+    ],
+    ["Cores", (worker) => format.count(worker.cores), ".number.optional"],
+    ["Memory", (worker) => format.bytes(worker.memory), ".number.optional"],
     [unit, (worker) => format.count(worker.slots), ".number"],
-  ];
+  ].filter(Boolean);
   const advice = ["Start one with ", h("code", `optserve worker --pool ${pool.name}`), "."];
   const stuck = pool.queued > 0 && !pool.slots;
   return card(

@@ -29,6 +29,7 @@ function run(job) {
       ["Method", methodOf(job)],
       job.comparison && ["Part of", h("a", { href: `/comparisons/${job.comparison}` }, "a comparison")],
       ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
+      job.priority !== 0 && ["Priority", String(job.priority)],
       device && device !== job.pool && ["Device", device],
       ...Object.entries(counters ?? {}).map(
         ([name, count]) => count > 0 && !name.startsWith(HELD_OUT) && [format.words(name), format.number(count, 3)],
