@@ -74,6 +74,32 @@ def submit(
         )
 
 
+@app.command("continue", context_settings=OPEN)
+def continue_(
+    words: Annotated[list[str], typer.Argument(metavar="JOB [--FIELD VALUE]...", show_default=False)],
+    output: Annotated[list[Path] | None, typer.Option(help="A .json file for the solution.")] = None,
+    wait: Wait = True,
+    labels: Labels = None,
+    webhook: Webhook = None,
+    key: Once = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    home: Home = None,
+) -> None:
+    """Go on from where a job stopped, as a new job.
+
+    \b
+      optserve continue job_... --max-seconds 600
+      optserve continue job_... --tolerance 1e-10
+
+    It takes the limits and tolerances of `submit`, and has the same exit codes. The limits count from now.
+    """
+    from optserve_cli import fitting
+
+    with _session(url, home, as_json) as session:
+        fitting.continue_(session, words, fitting.extras(labels, webhook), key, wait, output or [])
+
+
 @app.command(context_settings=OPEN)
 def compare(
     words: Words,

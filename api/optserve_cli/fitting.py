@@ -92,6 +92,18 @@ def batch(
     _see_through(session, batch, wait, outputs)
 
 
+def continue_(
+    session: Session, words: Sequence[str], more: Json, key: str | None, wait: bool, outputs: Sequence[Path]
+) -> None:
+    _check_outputs(outputs, wait, *ENDINGS[Job])
+    given = session.options(words, Job.route)
+    if len(given.sources) != 1 or given.read():
+        raise InvalidInput("give one job's id and its new limits, as in job_... --max-seconds 60")
+    if not (parent := session.client.job(given.source)).ended:
+        raise InvalidInput(f"{parent.id} is still {parent.state}; wait for it or cancel it first")
+    _see_through(session, parent.continue_(idempotency_key=key, **given.fields(()) | more), wait, outputs)
+
+
 def watch(session: Session, id: str, outputs: Sequence[Path]) -> None:
     work = _find(session, id)
     _check_outputs(outputs, True, *ENDINGS[type(work)])

@@ -79,6 +79,19 @@ class Job(Work):
         path = result.json.get("path")
         return result.converged and (path is None or path["outcome"] == "optimal")
 
+    def continue_(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        webhook: Json | None = None,
+        idempotency_key: str | None = None,
+        **stop: Any,
+    ) -> "Job":
+        """Queue a job that goes on from where this one stops: `max_seconds=60`, or `tolerance=1e-9`."""
+        body = {"stop": stop, "labels": labels, "webhook": webhook}
+        reply = self.wait()._call("POST", "/continue", body=body, idempotency_key=idempotency_key)
+        return Job(self._connection, reply)
+
     def events(self, after: str | None = None) -> Iterator[Event]:
         """Its progress as it happens, from the start or after the event with this id."""
         for event in self._connection.events(self._route("/events"), after):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optserve_api.jobs import feeds
-from optserve_api.jobs.feeds import BEGINNING, END, Feed, Feeds, Place
+from optserve_api.jobs.feeds import BEGINNING, END, Feed, Feeds, Place, Reader
 from optserve_api.waiting import Waiters
 from optserve_store import jobs, leases, tables, trace
 from optserve_store.leases import Lease
@@ -152,7 +152,7 @@ def news(store: Store, id: str, place: Place) -> list[Event]:
 def test_a_stream_goes_on_into_a_new_attempt_without_the_trace_of_the_old(store: Store) -> None:
     id, old = enqueue(store), claim(store)
     advance(store, old, range(9))
-    place = Place.of(news(store, id, BEGINNING)[-1].id)
+    place = Reader.of(news(store, id, BEGINNING)[-1].id).place
     with store.database.write() as db:
         leases.hand_back(db, old)
 
@@ -193,7 +193,7 @@ def test_the_streams_of_a_job_share_one_reading(store: Store) -> None:
 
     async def watch(count: int) -> set[bytes]:
         async def drain() -> bytes:
-            return b"".join([chunk async for chunk in shared.stream(id, BEGINNING)])
+            return b"".join([chunk async for chunk in shared.stream(id, Reader())])
 
         shared = Feeds(store, Waiters())
         running = asyncio.create_task(shared.run())
@@ -222,3 +222,18 @@ def test_what_a_late_stream_gets_does_not_depend_on_when_the_job_was_read(looks:
     assert steps == feeds.thinned(0, max(looks))
     assert (steps[0], steps[-1]) == (0, max(looks))
     assert len(steps) < 2500
+
+
+@given(st.integers(1, 10))
+def test_a_stream_repeats_no_iteration_in_a_new_attempt_wherever_it_is_cut(cut: int) -> None:
+    places = [Place(1, k) for k in range(-1, 4)] + [Place(2, k) for k in range(-2, 6)]
+    events = [feeds.Event.of(place, "any", place.step) for place in places]
+
+    def sent(reader: Reader) -> list[Event]:
+        text = b"".join([reader.take(event) for event in events if event.place > reader.place])
+        return list(parse(iter(text.decode().splitlines())))
+
+    whole = sent(Reader())
+
+    assert [event.data for event in whole] == [-1, 0, 1, 2, 3, -2, -1, 4, 5]
+    assert sent(Reader.of(whole[:cut][-1].id)) == whole[cut:]

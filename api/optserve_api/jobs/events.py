@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from optserve_api.common import Services
-from optserve_api.jobs.feeds import END, Feeds, Place
+from optserve_api.jobs.feeds import END, Feeds, Reader
 from optserve_api.routing import resource
 from optserve_store import jobs
 
@@ -36,7 +36,7 @@ async def stream_events(
 ) -> Response:
     """`job` at first and for each new attempt, `metric` for iterations, and last `end` or `deleted`."""
     await run_in_threadpool(jobs.get, store, id)
-    if (place := Place.of(last)) == END:
+    if (reader := Reader.of(last)).place == END:
         return Response(status_code=204)  # This is what stops a browser from connecting again.
     feeds: Feeds = request.app.state.feeds
-    return StreamingResponse(feeds.stream(id, place), media_type=MEDIA_TYPE, headers=_HEADERS)
+    return StreamingResponse(feeds.stream(id, reader), media_type=MEDIA_TYPE, headers=_HEADERS)

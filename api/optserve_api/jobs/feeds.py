@@ -11,6 +11,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -47,16 +48,6 @@ class Place(NamedTuple):
     attempt: int
     step: int  # QUEUED, STARTED, or an iteration.
 
-    @classmethod
-    def of(cls, id: str | None) -> "Place":
-        if not id:
-            return BEGINNING
-        if id == END.id:
-            return END
-        if not (found := re.fullmatch(r"([0-9]{1,9}):(-[12]|[0-9]{1,18})", id)):
-            raise InputError("this is not the id of an event; copy it from the stream", field="Last-Event-ID")
-        return cls(int(found[1]), int(found[2]))
-
     @property
     def id(self) -> str:
         return "end" if self == END else f"{self.attempt}:{self.step}"
@@ -73,6 +64,34 @@ class Event(NamedTuple):
     def of(cls, place: Place, name: str, data: object) -> "Event":
         head = f"id: {place.id}\nevent: {name}\ndata: ".encode()
         return cls(place, head + to_json(data, inf_nan_mode="null") + b"\n\n")
+
+
+@dataclass
+class Reader:
+    """What one stream has been sent. A new attempt makes some iterations again, which it is spared."""
+
+    place: Place = BEGINNING
+    iteration: int = -1
+
+    @classmethod
+    def of(cls, id: str | None) -> "Reader":
+        if not id:
+            return cls()
+        if id == END.id:
+            return cls(END)
+        if not (found := re.fullmatch(r"([0-9]{1,9}):(-[12]|[0-9]{1,18})(?::([0-9]{1,18}))?", id)):
+            raise InputError("this is not the id of an event; copy it from the stream", field="Last-Event-ID")
+        return cls(Place(int(found[1]), int(found[2])), max(-1, int(found[3] or found[2])))
+
+    def take(self, event: Event) -> bytes:
+        self.place = place = event.place
+        if place == END:
+            return event.text
+        if place.step >= 0:
+            is_new, self.iteration = place.step > self.iteration, max(self.iteration, place.step)
+            return event.text if is_new else b""
+        # The id of a `job` event must also say how far the metrics had come.
+        return event.text.replace(b"\n", b":%d\n" % self.iteration, 1) if self.iteration >= 0 else event.text
 
 
 class Feed:
@@ -107,19 +126,18 @@ class Feeds:
         self._feeds: dict[str, Feed] = {}
         self._changed = asyncio.Event()
 
-    async def stream(self, id: str, place: Place) -> AsyncIterator[bytes]:
-        """The events after this place. A stream holds only its place, so a slow reader costs no memory."""
+    async def stream(self, id: str, reader: Reader) -> AsyncIterator[bytes]:
+        """The events after its place. A stream holds only its place, so a slow reader costs no memory."""
         if (feed := self._feeds.get(id)) is None:
             feed = self._feeds[id] = Feed()
             self._waiters.add(id, self._changed)
             self._changed.set()
         feed.streams.add(news := asyncio.Event())
         try:
-            while place != END and not self._waiters.closing:
+            while reader.place != END and not self._waiters.closing:
                 news.clear()
-                if events := feed.since(place):
-                    place = events[-1].place
-                    yield b"".join(event.text for event in events)
+                if events := feed.since(reader.place):
+                    yield b"".join(map(reader.take, events)) or b":\n\n"
                 elif not await _within(HEARTBEAT_SECONDS, news):
                     yield b":\n\n"
         finally:

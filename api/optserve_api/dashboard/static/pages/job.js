@@ -3,6 +3,7 @@ import { catalog } from "../lib/catalog.js";
 import { learnNames } from "../lib/datasets.js";
 import { h, refill } from "../lib/dom.js";
 import { follow, hasEnded } from "../lib/live.js";
+import { continuation } from "../parts/continuing.js";
 import { cancelButton, deleteButton } from "../parts/controls.js";
 import { convergence } from "../parts/convergence.js";
 import { details } from "../parts/details.js";
@@ -83,7 +84,7 @@ export default async function jobPage(view) {
     refill(top, head(view, job));
     refill(news, verdict(job));
     refill(numbers, graded && keyFigures(job));
-    refill(side, details(job, known));
+    refill(side, continuation(view, job, known), details(job, known));
     left.hidden = columns.classList.toggle("lone", hasEnded(job) && !job.result);
     return left.hidden || update(job);
   });

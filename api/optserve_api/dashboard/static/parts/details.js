@@ -28,6 +28,7 @@ function run(job) {
     facts([
       ["Method", methodOf(job)],
       job.comparison && ["Part of", h("a", { href: `/comparisons/${job.comparison}` }, "a comparison")],
+      job.parent && ["Continues", h("a", { href: `/jobs/${job.parent}` }, "an earlier job")],
       ["Pool", job.nodes > 1 ? `${job.pool}, ${job.nodes} nodes` : job.pool],
       job.priority !== 0 && ["Priority", String(job.priority)],
       device && device !== job.pool && ["Device", device],

@@ -32,13 +32,14 @@ export function verdict({ problem, state, error, waiting, progress, result, atte
   // A message may begin with a method's name, which stays as it is written.
   const told = ({ message, method }) => (message.startsWith(`${method} `) ? message : format.sentence(message));
   const outcome = result && notice(toneOf(result.outcome), HEADLINES[result.outcome] ?? "Stopped early.", told(result));
+  const recovery = result?.resumed_from ? `went on from iteration ${result.resumed_from}` : "went back to the queue";
   return [
     error && notice("bad", "The job could not run.", format.sentence(error)),
     state === "running" && progress?.total > 0 && tally(progress, "fit"),
     waiting && notice("warn", "Waiting for nodes.", format.sentence(waiting)),
     state === "cancelled" && !result && notice("quiet", "Cancelled", "before it had stored an iterate."),
     attempt > 1 &&
-      notice("quiet", `Attempt ${attempt}.`, "An earlier one was cut short, and the job went back to the queue."),
+      notice("quiet", `Attempt ${attempt}.`, `An earlier one was cut short, and the job ${recovery}.`),
     problem.kind === "neighbors" && result?.converged
       ? notice("good", "The index is ready.", "Its answers are exact.")
       : outcome,
