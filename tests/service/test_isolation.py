@@ -19,7 +19,7 @@ SCOPES = ["read", "submit", "admin", "operator"]
 # Each route under /v1 by the least scope that it takes. A route that is missing here fails the first test.
 TABLE = {
     "read": """
-        GET me methods methods/{name} losses losses/{name} kinds kinds/{name} pools pools/{name}
+        GET me methods methods/{name} losses losses/{name} kinds kinds/{name} pools pools/{name} usage
         GET projects projects/{name} datasets datasets/{id} grades grades/{id} webhooks webhooks/{id}
         GET jobs jobs/{id} jobs/{id}/solution jobs/{id}/metrics jobs/{id}/events jobs/{id}/export
         GET jobs/{id}/iterates jobs/{id}/iterates/{iteration} jobs/{id}/path jobs/{id}/path/{position}
@@ -29,7 +29,7 @@ TABLE = {
         POST jobs/{id}/predict jobs/{id}/query
     """,
     "submit": """
-        POST datasets jobs grades batches predictions comparisons
+        POST datasets jobs grades batches predictions comparisons jobs/{id}/continue
         POST jobs/{id}/cancel batches/{id}/cancel predictions/{id}/cancel comparisons/{id}/cancel
         DELETE datasets/{id} jobs/{id} grades/{id} batches/{id} predictions/{id} comparisons/{id}
         DELETE webhooks/{id}

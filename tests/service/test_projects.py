@@ -101,7 +101,8 @@ def test_a_purge_covers_every_table_that_has_projects() -> None:
     owned = {
         name for name, table in tables.metadata.tables.items() if "project" in table.c and "id" in table.c
     }
-    assert owned == {table.name for table in purging.REMOVERS} | {"keys", "webhooks"}
+    # A webhook goes with its subject, and an upload ends with its key.
+    assert owned == {table.name for table in purging.REMOVERS} | {"keys", "webhooks", "uploads"}
 
 
 def test_the_servers_s3_prefixes_are_only_the_default_projects(store: Store) -> None:
@@ -138,7 +139,7 @@ def test_revoking_a_key_ends_its_waits_and_streams(stack: Stack) -> None:
 
 
 def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack) -> None:
-    def repeated(client: Client, resource: str, **request: object) -> list[dict]:
+    def repeated(client: Client, resource: str, key: str = "same", **request: object) -> list[dict]:
         def post(_: int) -> httpx.Response:
             return client.post(f"/v1/{resource}", headers={"Idempotency-Key": key}, **request)
 
@@ -148,7 +149,7 @@ def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack)
         return [reply.json() for reply in replies]
 
     with tenant(stack) as one, tenant(stack) as two, ThreadPoolExecutor(6) as pool:
-        key, client, shops = one.name, one.admin, "shop,x,y\na,1,2\na,2,3\nb,3,5\nb,4,9\n"
+        client, shops = one.admin, "shop,x,y\na,1,2\na,2,3\nb,3,5\nb,4,9\n"
         before = set(stack.blobs.glob("datasets/*/source/file"))
         dataset, twin = (repeated(each, "datasets", content=shops)[0]["id"] for each in (client, two.admin))
         assert dataset != twin
@@ -163,10 +164,12 @@ def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack)
         }.items():
             repeated(client, resource, json=body)
             assert len(client.call("GET", f"/v1/{resource}")["items"]) == 1
-        assert len(client.call("GET", "/v1/jobs")["items"]) == 2
+        client.job({"id": job}, wait=True)
+        repeated(client, f"jobs/{job}/continue", key="more", json={"stop": {"tolerance": 1e-9}})
+        assert len(client.call("GET", "/v1/jobs")["items"]) == 3
         assert sum(each["secret"] is not None for each in repeated(client, "keys", json={})) == 1
-        repeated(stack.client, "projects", json={"name": f"{key}-2"})
-        assert stack.client.delete(f"/v1/projects/{key}-2").status_code == 204
+        repeated(stack.client, "projects", one.name, json={"name": f"{one.name}-2"})
+        assert stack.client.delete(f"/v1/projects/{one.name}-2").status_code == 204
 
 
 @embedded_only
