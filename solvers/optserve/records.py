@@ -34,7 +34,13 @@ def write(record: Record, file: IO[bytes]) -> None:
     """An npz file: the arrays, and a JSON tree of everything else. It takes no copy of the whole."""
     root, arrays = _flattened(record)
     tree = json.dumps({"version": FORMAT_VERSION, "root": root})
+    arrays = {name: array.get() if _is_on_gpu(array) else array for name, array in arrays.items()}
     np.savez(file, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
+
+
+def _is_on_gpu(value: object) -> bool:
+    """Such an array is read back as NumPy's."""
+    return hasattr(value, "__cuda_array_interface__")
 
 
 def _flattened(record: Record) -> tuple[Any, dict[str, Any]]:
@@ -45,7 +51,7 @@ def _flattened(record: Record) -> tuple[Any, dict[str, Any]]:
         if isinstance(value, Record):
             parts = {field.name: pack(getattr(value, field.name)) for field in fields(value)}  # type: ignore[arg-type]
             return {"record": _kind(type(value)), "fields": parts}
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) or _is_on_gpu(value):
             arrays[name := names.setdefault(id(value), str(len(names)))] = value
             return {"array": name}
         if isinstance(value, tuple):

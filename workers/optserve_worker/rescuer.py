@@ -20,7 +20,7 @@ def patrol(slots: Slots) -> None:
         try:
             slots.store.database.end_abandoned_writes(slots.store.settings.lease_seconds)
             rescue(slots.store.database)
-            if slots.has_room() and _work_is_waiting(slots):
+            if slots.has_room() and slots.has_work():
                 # Not through the broker, so that work runs while the broker is down.
                 threading.Thread(target=slots.drain, name="optserve-drain", daemon=True).start()
             drop_checkpoints(slots.store)
@@ -46,8 +46,3 @@ def drop_checkpoints(store: Store) -> None:
         unwanted = checkpoints.drop_unwanted(db)
     for prefix in unwanted:
         store.blobs.delete(prefix)
-
-
-def _work_is_waiting(slots: Slots) -> bool:
-    with slots.store.database.read() as db:
-        return any(db.scalar(kind.next_in_line(slots.pool)) for kind in slots.tasks)

@@ -177,6 +177,6 @@ class SolveJob(Task):
                 checkpoints.start_over(db, self.lease.id)
             self._is_repeating, self._has_trace = self._was_to_resume, True
             trace.add_labels(db, self.lease.id, *batch.labels)
-        trace.add_metrics(db, self.lease.id, batch.metrics, batch.bounds)
+        trace.add_metrics(db, self.lease.id, batch.metrics, batch.bounds, batch.iterates)
         trace.add_iterates(db, self.lease.id, batch.iterates)
         paths.save(db, self.lease.id, batch.path)
