@@ -1,28 +1,39 @@
-# PostgreSQL, Redis, the API, a CPU worker and two cluster nodes.
-# The three secrets have no defaults: see docs/deploy.md.
+# PostgreSQL, Redis, the migration, the API and a CPU worker. The profiles `gpu` and `cluster` add those pools.
+# Settings go in .env, where three secrets with no defaults must be: see docs/deploy.md.
 name: optserve
 
-x-settings: &settings
-  OPTSERVE_DATABASE_URL: postgresql://optserve:${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}@postgres/optserve
-  OPTSERVE_BROKER_URL: redis://:${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}@redis:6379/0
-  OPTSERVE_STORAGE_URL: /var/lib/optserve
-  OPTSERVE_WEBHOOK_HOSTS: ${OPTSERVE_WEBHOOK_HOSTS:-}
+x-service: &service
+  restart: unless-stopped
+  logging: { driver: local } # Docker's default driver never rotates.
 
 x-optserve: &optserve
+  <<: *service
   build: .
   init: true
-  restart: unless-stopped
-  environment: *settings
+  stop_grace_period: 30s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  env_file: [{ path: .env, required: false }]
+  environment: &settings
+    OPTSERVE_DATABASE_URL: postgresql://optserve:${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}@postgres:5432/optserve
+    OPTSERVE_BROKER_URL: redis://:${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}@redis:6379/0
+    OPTSERVE_STORAGE_URL: ${OPTSERVE_STORAGE_URL:-/var/lib/optserve}
+  volumes:
+    - blobs:/var/lib/optserve
+    - kernels:/var/cache/optserve
   depends_on:
     migrate: { condition: service_completed_successfully }
     redis: { condition: service_healthy }
 
+x-worker-check: &worker-check
+  interval: 60s
+  timeout: 20s
+  start_period: 60s
+
 services:
   postgres:
+    <<: *service
     image: postgres:17
-    restart: unless-stopped
     environment:
       POSTGRES_USER: optserve
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}
@@ -31,19 +42,19 @@ services:
     networks: [default, ranks]
     healthcheck:
       # Over TCP, because the server that sets up a new volume answers on the socket only.
-      test: [CMD, pg_isready, --host=127.0.0.1, --username=optserve]
+      test: [CMD, pg_isready, --host=127.0.0.1, --port=5432, --username=optserve]
       interval: 5s
       retries: 12
 
   redis:
+    <<: *service
     image: redis:7
-    restart: unless-stopped
     # Nothing is saved: the messages only wake workers, and losing them loses no job.
-    command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}"]
+    command: [redis-server, --port, "6379", --save, "", --requirepass, "${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}
     healthcheck:
-      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+      test: [CMD-SHELL, "redis-cli -p 6379 ping | grep -q PONG"]
       interval: 5s
       retries: 12
 
@@ -56,29 +67,43 @@ services:
 
   api:
     <<: *optserve
-    command: [api, --host, 0.0.0.0]
+    command: [api, --host, 0.0.0.0, --port, "8000", --workers, "${OPTSERVE_API_WORKERS:-1}"]
     environment:
       <<: *settings
       OPTSERVE_API_KEY: ${OPTSERVE_API_KEY:?put it in .env; see docs/deploy.md}
     ports:
       - ${OPTSERVE_PUBLISH:-127.0.0.1:8000}:8000
-    volumes:
-      - blobs:/var/lib/optserve
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/healthz', timeout=4)"]
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8000/healthz', trust_env=False).raise_for_status()"]
       interval: 10s
-      timeout: 5s
+      timeout: 10s
       start_period: 30s
 
   worker:
     <<: *optserve
     command: [worker, --pool, cpu]
-    volumes:
-      - blobs:/var/lib/optserve
-      - kernels:/var/cache/optserve
+    healthcheck:
+      <<: *worker-check
+      test: [CMD, optserve, check-worker, --pool, cpu]
+
+  gpu:
+    <<: *optserve
+    profiles: [gpu]
+    build:
+      context: .
+      args: { EXTRAS: gpu }
+    command: [worker, --pool, gpu]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: all, capabilities: [gpu] }]
+    healthcheck:
+      <<: *worker-check
+      test: [CMD, optserve, check-worker, --pool, gpu]
 
   cluster:
     <<: *optserve
+    profiles: [cluster]
     command: [worker, --pool, cluster]
     environment:
       <<: *settings
@@ -86,9 +111,9 @@ services:
     deploy:
       replicas: 2
     networks: [ranks]
-    volumes:
-      - blobs:/var/lib/optserve
-      - kernels:/var/cache/optserve
+    healthcheck:
+      <<: *worker-check
+      test: [CMD, optserve, check-worker, --pool, cluster]
 
 networks:
   # MPI has no authentication, so nothing but the database shares the ranks' network.

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 def explained() -> Iterator[None]:
     """Report what the operator can fix in one line, with no traceback, and anything else with no secret."""
     from obstore.exceptions import BaseError as StorageError
-    from sqlalchemy.exc import OperationalError
 
     from optserve_store import logs
+    from optserve_store.database import OUTAGES
     from optserve_store.errors import Conflict, NotFound, SetupError
     from optserve_store.redaction import redact
 
@@ -20,8 +20,9 @@ def explained() -> Iterator[None]:
         yield
     except (SetupError, NotFound, Conflict) as error:
         sys.exit(redact(f"optserve: {error}"))
-    except OperationalError as error:
-        sys.exit(redact(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({error.orig})"))
+    except OUTAGES as error:
+        cause = getattr(error, "orig", error)
+        sys.exit(redact(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({cause})"))
     except StorageError as error:
         cause = str(error).partition("\n")[0]
         sys.exit(redact(f"optserve: cannot use the storage; check OPTSERVE_STORAGE_URL ({cause})"))

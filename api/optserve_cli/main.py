@@ -91,6 +91,15 @@ def worker(pool: Annotated[Pool, typer.Option(help="Whose jobs to take.")] = Poo
 
 
 @app.command()
+def check_worker(pool: Annotated[Pool, typer.Option(help="The worker's.")] = Pool.CPU) -> None:
+    """Succeed if a worker on this host has checked in lately."""
+    with explained():
+        from optserve_cli.checking import require_worker
+
+        require_worker(pool.value)
+
+
+@app.command()
 def migrate(home: Home = None) -> None:
     """Create or update the schema in OPTSERVE_DATABASE_URL, or else in the home's database."""
     with explained():
