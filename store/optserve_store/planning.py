@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from optserve import InputError, catalog
+from optserve import InputError, catalog, devices
 from optserve.data import Description, FeatureNames, Roles, Selection, check_roles
 from optserve.data.groups import set_aside
 from optserve.models.base import Model
@@ -62,15 +62,16 @@ def _plan(
     _check_shards(spec, chosen)
     counted = model.target != "classes" or chosen.classes is not None
     classes = chosen.classes if model.target == "classes" else None
-    traits = (spec.path.example(model) if spec.path else model).traits(
-        Shape(chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes, spec.nodes)
+    shape = Shape(
+        chosen.rows, chosen.columns, chosen.entries, classes or Shape.classes, spec.nodes, spec.runs_on
     )
+    traits = (spec.path.example(model) if spec.path else model).traits(shape)
     _check_size(traits.variables - traits.intercept, "variables", "make the model smaller", max_features)
     warnings: list[str] = []
     if start is not None:
         start, warnings = starts.fitted(start, features, traits, counted=counted)
     plan = catalog.plan(spec.solver.to_method(), traits)
-    memory = footprints.on_host(traits, plan, True)
+    memory = devices.bytes_needed(shape) if shape.device == "gpu" else footprints.on_host(traits, plan, True)
     return Planned(roles, model, start, warnings, plan, counted, chosen.columns, memory)
 
 

@@ -11,13 +11,16 @@ from functools import cache, cached_property
 from typing import Any
 
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     Dialect,
     Executable,
     RowMapping,
     Select,
     Table,
+    Text,
     bindparam,
+    cast,
     func,
     literal,
     select,
@@ -52,7 +55,8 @@ class Line:
     @cached_property
     def first_that_fits(self) -> Select[str]:
         first = self.first_of(bindparam("whose"))
-        return first.where(self.table.c.memory <= bindparam("room")) if self.lasts else first
+        # The sum keeps planners off the index on memory, which is in the wrong order.
+        return first.where(self.table.c.memory + 0 <= bindparam("room")) if self.lasts else first
 
 
 @dataclass(frozen=True)
@@ -78,23 +82,28 @@ class Queue:
         """`quota` is for the projects that have none of their own."""
         self._pool, self._lines, self._quota = pool, lines, quota
         # As text, since filling in its many parameters would take longer than running it.
-        look = union_all(*(_heads_of(line, position) for position, line in enumerate(lines)))
+        look = select(projects.c.name, projects.c.max_running_jobs, *map(_head_of, lines))
         self._look = str(look.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
 
     def heads(self, db: Connection) -> list[Head]:
-        """In the order to serve them. It takes no lock, and as a rule one statement."""
-        found = db.exec_driver_sql(self._look).all()
-        contested = len({row.project for row in found}) > 1
-        heads = [
-            Head(self._lines[position], *own, self._quota if quota is None else quota, contested)
-            for position, *own, quota in sorted(found)
-        ]
+        """In the order to serve them. It takes no lock, and as a rule one statement,
+        which steps once into an index for each project and line, however long that is.
+        """
+        found = [row for row in db.exec_driver_sql(self._look) if any(row[2:])]
+        contested, heads = len(found) > 1, []
+        for project, own, *firsts in found:
+            quota = self._quota if own is None else own
+            for line, first in zip(self._lines, firsts, strict=True):
+                if first:
+                    id, niceness, memory = first.split(" ")
+                    size = int(memory) if memory else None
+                    heads.append(Head(line, id, project, int(niceness), size, quota, contested))
         if not contested and all(head.quota is None for head in heads):
             return sorted(heads, key=lambda head: head.place)
         here, in_all = Counter[str](), Counter[str]()
-        for project, pool, lasts, count in db.execute(_running()):
-            here[project] += count * (pool == self._pool)
-            in_all[project] += count * lasts
+        for project, pool, lasts in db.execute(_running()):
+            here[project] += pool == self._pool
+            in_all[project] += lasts
         last = dict(db.execute(select(turns.c.project, turns.c.taken_at).filter_by(pool=self._pool)).all())
         return sorted(
             (h for h in heads if not h.line.lasts or h.quota is None or in_all[h.project] < h.quota),
@@ -113,22 +122,24 @@ class Queue:
         return row
 
 
-def _heads_of(line: Line, position: int) -> Select[*tuple[Any, ...]]:
-    """One step into an index for each project, however long the line is."""
-    head = line.table.alias("head")
-    first = line.first_of(projects.c.name).correlate(projects).scalar_subquery()
-    needs = (head.c.niceness, head.c.memory) if line.lasts else (literal(0), literal(0))
-    columns = literal(position), head.c.id, head.c.project, *needs, projects.c.max_running_jobs
-    return select(*columns).select_from(projects.join(head, head.c.id == first))
+def _head_of(line: Line) -> ColumnElement[str]:
+    """Its id, niceness and memory in one text. A join to fetch them would tempt a planner to scan."""
+    column = line.table.c
+    told = column.id + " 0 0"
+    if line.lasts:
+        told = (
+            column.id + " " + cast(column.niceness, Text) + " " + func.coalesce(cast(column.memory, Text), "")
+        )
+    return line.first_of(projects.c.name).with_only_columns(told).correlate(projects).scalar_subquery()
 
 
 @cache
 def _running() -> Executable:
     return union_all(
         *(
-            select(table.c.project, table.c.pool, literal(table in LASTING), func.count())
-            .where(table.c.state == State.RUNNING)
-            .group_by(table.c.project, table.c.pool)
+            select(table.c.project, table.c.pool, literal(table in LASTING)).where(
+                table.c.state == State.RUNNING
+            )
             for table in _WORK
         )
     )

@@ -36,7 +36,8 @@ def measure(store: Store, table: Table, id: str) -> None:
         except TooLarge as error:
             values = {"state": State.FAILED, "error": str(error), "ended_at": Now()}
     with store.database.write() as db:
-        db.execute(update(table).filter_by(id=id, state=State.QUEUED).values(values))
+        # The sum keeps PostgreSQL from looking for the id in an index of the whole queue.
+        db.execute(update(table).where(table.c.id == id, table.c.state + "" == State.QUEUED).values(values))
         if "error" in values:
             announce(db, id)
 

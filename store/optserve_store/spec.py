@@ -14,6 +14,7 @@ from optserve import InputError, catalog, partitions
 from optserve.data import FeatureNames, Roles
 from optserve.data.encoding import formulas
 from optserve.data.roles import MISSING_RULES
+from optserve.devices import DEVICES
 from optserve.methods.base import Solver
 from optserve.models.base import Model
 from optserve.spec import Stop, choice, whole
@@ -25,8 +26,6 @@ from optserve_store.webhooks import WebhookSpec
 
 # Raise this when a stored spec would come to mean something else, and convert the old ones on reading.
 SPEC_VERSION = 1
-
-DEVICES = ("cpu", "gpu")
 
 
 def _add_kinds(schema: dict[str, Any]) -> None:

@@ -8,8 +8,10 @@ from optserve_store.tables import UNFINISHED, State, jobs
 def is_due() -> ColumnElement[bool]:
     """The jobs of a comparison go one after another, whatever their pools and however many workers."""
     earlier = jobs.alias()
-    unfinished = earlier.c.state.in_(UNFINISHED), earlier.c.id < jobs.c.id
-    return ~exists().where(earlier.c.comparison_id == jobs.c.comparison_id, *unfinished)
+    # The sum keeps SQLite off the index on state and id, through which it would read the whole queue.
+    unfinished = earlier.c.state.in_(UNFINISHED), earlier.c.id + "" < jobs.c.id
+    follows = exists().where(earlier.c.comparison_id == jobs.c.comparison_id, *unfinished)
+    return jobs.c.comparison_id.is_(None) | ~follows
 
 
 def untimed(table: Table, *, one_machine: bool) -> list[ColumnElement[bool]]:
@@ -27,13 +29,6 @@ def timed(pool: str, *, one_machine: bool) -> list[ColumnElement[bool]]:
 
 def nothing_runs() -> ColumnElement[bool]:
     return ~_running()
-
-
-def hindrance(db: Connection, pool: str, id: str) -> str | None:
-    """Why this job is still queued, if that is because of a comparison."""
-    ahead = select(jobs.c.comparison_id).filter_by(timed=True, pool=pool).where(jobs.c.id < id)
-    found = db.scalar(ahead.where(jobs.c.state.in_(UNFINISHED), is_due()).limit(1))
-    return found and f"behind {found}, whose timed runs share no cores"
 
 
 def in_the_way(db: Connection, row: RowMapping) -> str | None:

@@ -87,7 +87,7 @@ def test_a_timed_run_is_overtaken_only_while_what_it_found_running_holds_it_up(s
     assert "behind cmp_1" in jobs.get(store, later[2]).waiting
     assert "earlier runs" in jobs.get(store, second).waiting
     assert "cmp_1" not in jobs.get(store, stranger := add(store, project=project(store, "other"))).waiting
-    jobs.remove(store, stranger)
+    jobs.cancel(store, stranger)
 
     for id in (first, second):
         waiting = lines.waiting()
@@ -183,17 +183,25 @@ def test_small_jobs_pass_a_large_one_only_while_what_it_found_running_holds_it_u
     assert take(lines).lease.id == large
 
 
-def test_a_claim_reads_little_of_a_long_queue(store):
+@pytest.mark.parametrize(
+    ("database_url", "analysed"),
+    [("sqlite", False), ("postgresql", False), ("postgresql", True)],
+    indirect=["database_url"],
+)
+def test_a_claim_reads_little_of_a_long_queue(store, analysed):
     lines, names = worker(store), [project(store, name) for name in "ab"]
     copies = text(
-        "WITH RECURSIVE n(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM n WHERE k < 10000) "
+        "WITH RECURSIVE n(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM n WHERE k < 6000) "
         "INSERT INTO jobs (id, project, niceness, state, pool, attempt, crashes, expiries, cancel_requested, "
         "created_at, dataset_id, nodes, spec, spec_version, memory) SELECT 'job_' || k, "
-        "CASE WHEN k < 9000 THEN 'a' ELSE 'b' END, k % 7, 'queued', 'cpu', 1, 0, 0, false, 0, '', 1, '{}', 1, 0 "
+        "CASE WHEN k % 100 > 0 THEN 'a' ELSE 'b' END, k % 7, 'finished', 'cpu', 1, 0, 0, false, 0, '', 1, '{}', 1, 0 "
         "FROM n"
     )
     with store.database.write() as db:
         db.execute(copies)
+        if analysed:  # While nothing waited, which is what a planner usually knows when a flood comes.
+            db.exec_driver_sql("ANALYZE")
+        db.execute(update(tables.jobs).values(state=State.QUEUED))
 
     with statements(store) as seen:
         assert [take(lines).row["project"] for _ in names] == names
@@ -201,7 +209,7 @@ def test_a_claim_reads_little_of_a_long_queue(store):
     with store.database.write() as db:
         for statement, parameters in seen:
             if "jobs" in statement:
-                assert effort(db, statement, parameters) < 1000, statement
+                assert effort(db, statement, parameters) < 1000, statement[:30]
 
 
 def effort(db, statement, parameters):

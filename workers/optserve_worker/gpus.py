@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+from optserve import devices
 from optserve_store.errors import SetupError
 from optserve_store.offers import Gpu
 from optserve_store.settings import Settings
@@ -33,10 +34,6 @@ def find() -> list[Gpu]:
 
 def if_any(settings: Settings) -> list[Gpu]:
     """For a pool that can do without. A GPU that is there but does not work is only reported."""
-    if not settings.gpu:
-        return []
-    from optserve import devices
-
     try:
         return find() if settings.gpu and devices.available() else []
     except SetupError as error:

@@ -7,7 +7,7 @@ while they are themselves waiting for work that they found running. Brief work m
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, select
 
 from optserve_store import sizing, turns
 from optserve_store.queues import Head, Line, Queue
@@ -29,7 +29,7 @@ class Lines:
         for kind in kinds:
             table, ready = kind.table, kind.next_in_line(pool)
             if table in LASTING:
-                ready = ready.where(or_(table.c.memory.is_(None), table.c.memory <= memory))
+                ready = ready.where(func.coalesce(table.c.memory, 0) <= memory)
             lines.append(Line(table, ready.where(*turns.untimed(table, one_machine=one_machine))))
             if kind is SolveJob:
                 lines.append(Line(table, ready.where(*turns.timed(pool, one_machine=one_machine)), True))

@@ -39,7 +39,7 @@ class Slots:
     ) -> None:
         self.store, self.pool, self.offer, self.count = store, pool, offer, len(processes)
         self.stopping = threading.Event()
-        self._processes, self.tasks = processes, kinds
+        self._processes = processes
         # Last in, first out: the process that worked last has the data mapped.
         self._idle: queue.LifoQueue[SolverProcess] = queue.LifoQueue()
         for process in processes:
