@@ -17,6 +17,7 @@ from optserve_api.datasets.routes import router as datasets
 from optserve_api.etags import ETags
 from optserve_api.gate import Gate
 from optserve_api.grades.routes import router as grades
+from optserve_api.jobs.continuing import router as continuing
 from optserve_api.jobs.events import router as events
 from optserve_api.jobs.feeds import Feeds
 from optserve_api.jobs.routes import router as jobs
@@ -32,14 +33,17 @@ from optserve_api.projects.keys import me
 from optserve_api.projects.keys import router as keys
 from optserve_api.projects.routes import router as projects
 from optserve_api.queries.routes import router as queries
+from optserve_api.usage.routes import router as usage
 from optserve_api.waiting import Waiters
 from optserve_api.webhooks.routes import router as webhooks
 from optserve_api.webhooks.sending import send_forever
+from optserve_store.storage import sweeper
 from optserve_store.store import Store
 
 ROUTERS = (
     datasets,
     jobs,
+    continuing,
     traces,
     paths,
     events,
@@ -55,6 +59,7 @@ ROUTERS = (
     projects,
     keys,
     me,
+    usage,
     methods,
     losses,
     kinds,
@@ -82,7 +87,8 @@ def create_app(store: Store) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         chores = store.database.changes.listen(waiters.notify), feeds.run(), send_forever(store)
         tasks = [asyncio.create_task(chore) for chore in chores]
-        yield
+        with sweeper.running(store):
+            yield
         for task in tasks:
             task.cancel()
 

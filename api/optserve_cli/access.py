@@ -133,16 +133,10 @@ def delete_project(
 ) -> None:
     """Delete a project with its keys. Without --purge, it must hold nothing else."""
     with explained():
-        from optserve_cli import home as homes
+        from optserve_cli.home import open_store
         from optserve_store import purging
-        from optserve_store.settings import Settings
-        from optserve_store.store import Store
 
-        homes.open_database(home)
-        # A deployment's blobs are never looked for in the home.
-        given = Settings.from_environment()
-        store = Store(given if given.database_url else homes.Home(home).complete(given))
-        purging.delete_project(store, name, purge=purge)
+        purging.delete_project(open_store(home), name, purge=purge)
     terminal.say(f"Deleted {name}.")
 
 

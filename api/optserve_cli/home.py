@@ -19,6 +19,7 @@ from optserve_store.broker import EMBEDDED_URL
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
 from optserve_store.settings import Settings
+from optserve_store.store import Store
 
 LOCK_TRIES = 10
 
@@ -115,3 +116,10 @@ def made_ready(path: Path | None) -> Iterator[None]:
             stack.enter_context(home.occupied())
             home.complete(given)
         yield
+
+
+def open_store(path: Path | None) -> Store:
+    """A deployment's blobs are never looked for in the home."""
+    open_database(path)
+    given = Settings.from_environment()
+    return Store(given if given.database_url else Home(path).complete(given))

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from optserve_cli import access, commands
+from optserve_cli import access, commands, sweeping
 from optserve_cli.commands import Home
 from optserve_cli.faults import explained
 
@@ -24,6 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Loading Rich would double the time of --help.
 )
 app.add_typer(commands.app)
+app.command()(sweeping.sweep)
 app.add_typer(access.keys_app, name="keys")
 app.add_typer(access.projects_app, name="projects")
 

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, func, select
 
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
+from optserve_store.storage import sqlite_file
 
 # Any constant would do; it only has to be the same in every process that migrates.
 _LOCK = int.from_bytes(b"optserve")
@@ -28,6 +29,7 @@ def upgrade(database: Database) -> None:
         if not database.is_sqlite:
             db.execute(select(func.pg_advisory_xact_lock(_LOCK)))
         migrate(db)
+    sqlite_file.prepare(database)
 
 
 def migrate(db: Connection, revision: str | None = None) -> None:
