@@ -211,6 +211,15 @@ def cancel(ids: list[str], as_json: AsJson = False, url: Url = None, home: Home 
         fitting.cancel(session, ids)
 
 
+@app.command()
+def usage(as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
+    """Show what your project stores, and its quota."""
+    from optserve_cli import looking
+
+    with _session(url, home, as_json) as session:
+        looking.usage(session)
+
+
 @app.command(context_settings=OPEN)
 def upload(words: Words, as_json: AsJson = False, url: Url = None, home: Home = None) -> None:
     """Upload a file, and see how it was read."""

@@ -1,4 +1,4 @@
-"""What `upload` and `options` do: they show how the server sees a file, and what it takes."""
+"""What `upload`, `usage` and `options` do: they show how a file is read, what is stored and what is taken."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,15 @@ def upload(session: Session, words: Sequence[str]) -> None:
     given = Options(words, Form([]), session.client.form(Dataset.route))
     dataset = session.upload(given.source, given.read(), announce=False)
     session.print(dataset.json, summaries.of_dataset(dataset, given.source))
+
+
+def usage(session: Session) -> None:
+    held = session.client.usage()
+    quota = "no quota" if (most := held["max_storage_bytes"]) is None else f"a quota of {most:,}"
+    kept = "for good" if (days := held["retention_days"]) is None else f"for {days:g} days"
+    total = f"{held['project']} holds {held['stored_bytes']:,} bytes, with {quota}; ended work is kept {kept}"
+    kinds = ((kind, f"{size:,}") for kind, size in held["by_kind"].items() if size)
+    session.print(held, [total, *terminal.table(kinds, "  ")])
 
 
 def list_options(session: Session, name: str) -> None:

@@ -161,6 +161,10 @@ class Client:
         """The `project` and the `scope` of this client's key."""
         return self._connection.call("GET", "/v1/me")
 
+    def usage(self) -> Json:
+        """The bytes that this client's project holds, and may hold."""
+        return self._connection.call("GET", "/v1/usage")
+
     def items(self, path: str, /, **query: Any) -> Iterator[Json]:
         """Any other list, such as /v1/methods, /v1/pools or /v1/webhooks."""
         return pages(self._connection, path, **query)

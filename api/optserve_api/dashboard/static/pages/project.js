@@ -2,7 +2,7 @@ import { get, post, remove } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { action, ask, select } from "../parts/controls.js";
-import { badge, card, facts, heading, when } from "../parts/layout.js";
+import { badge, card, facts, figures, heading, when } from "../parts/layout.js";
 import { listing } from "../parts/listing.js";
 import { blank, notice } from "../parts/states.js";
 
@@ -13,6 +13,15 @@ const POWERS = {
   operator: "is the server's own. It can do everything in this project, and manage all projects and keys",
 };
 
+function storage({ stored_bytes: held, max_storage_bytes: most, retention_days: days, by_kind: kinds }) {
+  const parts = Object.entries(kinds).filter(([, bytes]) => bytes > 0);
+  return figures([
+    ["Stored", format.bytes(held), most === null ? "no quota" : `of ${format.bytes(most)}`],
+    ...parts.map(([kind, bytes]) => [format.words(kind), format.bytes(bytes)]),
+    ["Ended work is kept", days === null ? "for good" : `${format.number(days)} days`],
+  ]);
+}
+
 function limits(project) {
   const own = (value, show) => (value === null ? "the server's setting" : show(value));
   const prefixes = (list) => (list === null && project.name === "default" ? own(list) : list?.join(", ") || "nowhere");
@@ -20,10 +29,8 @@ function limits(project) {
     "Limits",
     { about: "The server's operator sets them." },
     facts([
-      ["Storage", own(project.max_storage_bytes, format.bytes)],
       ["Jobs running at once", own(project.max_running_jobs, format.count)],
       ["Requests a minute", own(project.requests_per_minute, format.count)],
-      ["Ended work is kept for", own(project.retention_days, (days) => `${format.number(days)} days`)],
       ["Reads from S3", prefixes(project.s3_read_prefixes)],
       ["Writes to S3", prefixes(project.s3_write_prefixes)],
     ]),
@@ -71,9 +78,12 @@ async function keys(view) {
 export default async function projectPage(view) {
   const { project, scope } = view.caller;
   view.title(project);
+  const read = (path) => get(path, { signal: view.signal });
+  const [usage, own] = await Promise.all([read("/v1/usage"), read(`/v1/projects/${project}`)]);
   return [
     heading(`Project ${project}`, { about: `Your key ${POWERS[scope]}.` }),
-    limits(await get(`/v1/projects/${project}`, { signal: view.signal })),
+    storage(usage),
+    limits(own),
     ["admin", "operator"].includes(scope) && (await keys(view)),
   ];
 }

@@ -18,7 +18,7 @@ export function continuation(view, job, known) {
   }
 
   return h(
-    "section.card",
+    "section.card.writes",
     more(
       result?.converged ? "Go on to a smaller tolerance" : "Go on with a new budget",
       !result?.converged,

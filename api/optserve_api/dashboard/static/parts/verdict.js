@@ -36,7 +36,7 @@ export function verdict({ problem, state, error, waiting, progress, result, atte
   return [
     error && notice("bad", "The job could not run.", format.sentence(error)),
     state === "running" && progress?.total > 0 && tally(progress, "fit"),
-    waiting && notice("warn", "Waiting for nodes.", format.sentence(waiting)),
+    waiting && notice("quiet", "Waiting.", format.sentence(waiting)),
     state === "cancelled" && !result && notice("quiet", "Cancelled", "before it had stored an iterate."),
     attempt > 1 &&
       notice("quiet", `Attempt ${attempt}.`, `An earlier one was cut short, and the job ${recovery}.`),
