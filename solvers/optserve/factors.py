@@ -47,11 +47,14 @@ class InverseFactor(Record):
     least_pivot: float
 
     def solve(self, right: Array) -> Array:
-        if isinstance(self.inverse, np.ndarray):  # It was read from a checkpoint.
-            return np.asarray(self.inverse @ right).T.dot(self.inverse).T
-        there = np.asarray(right, like=self.inverse)
-        solution: Array = self.inverse.T.dot(self.inverse.dot(there)).get()
-        return solution
+        """For a vector, or for each row of a table. A stack of inverses has one for each row."""
+        inverse, there = self.inverse, np.asarray(np.ascontiguousarray(right), like=self.inverse)
+        if inverse.ndim == 2:
+            solution = there.dot(inverse.T).dot(inverse)
+        else:
+            solution = (inverse @ there[:, :, None]).reshape(len(there), 1, -1) @ inverse
+        # One that was read from a checkpoint is on the host.
+        return np.reshape(solution if isinstance(solution, np.ndarray) else solution.get(), right.shape)
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,8 @@ def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Pl
     """Put sdca first where it is likely to be several times quicker. It gives way by itself if it is not."""
     shape = traits.shape
     closed_form = traits.l2 and not traits.uneven and traits.loss in ("squared", "squared_hinge", "huber")
-    if not (closed_form and shape.columns > shape.rows and shape.density < DENSE_FROM and shape.nodes == 1):
+    wide = shape.columns > shape.rows and shape.density < DENSE_FROM
+    if not (closed_form and wide and shape.nodes == 1 and shape.device == "cpu"):
         return then
     reason = "the data is wide and sparse, and with l2 above 0 each row's dual value has a closed form"
     return Plan((Stage(BriefSdca(passes=min(passes, _ASCENT_PASSES))), *then.stages), reason)
@@ -136,14 +137,16 @@ def _hessian_passes(shape: Shape) -> float:
     """The cost of a sampled, factored Hessian, in passes."""
     width = shape.columns
     length = width if shape.density >= DENSE_FROM else shape.entries / shape.rows
-    gram = min(shape.rows, 10 * width) * costs.gram_row(width, length, width)
+    gram = min(shape.rows, 10 * width) * costs.gram_row(width, length, width, shape.device)
     # The nodes share the rows, but each factors the whole matrix.
-    one_pass = costs.shared_pass(shape.rows, length, width, shape.nodes)
-    return (gram / shape.nodes + costs.shared_factor(width, shape.nodes)) / one_pass
+    one_pass = costs.shared_pass(shape.rows, length, width, shape.nodes, shape.device)
+    return (gram / shape.nodes + costs.shared_factor(width, shape.nodes, shape.device)) / one_pass
 
 
 def _hessian_fits(shape: Shape) -> bool:
     """Whether the few copies of the Hessian are small, in themselves or beside the data."""
+    if shape.device == "gpu" and shape.nodes == 1:
+        return shape.columns <= MOST_VARIABLES // 2
     return shape.columns <= MOST_VARIABLES and 5 * shape.columns**2 <= max(
         shape.entries / shape.nodes / 4, 2**21
     )

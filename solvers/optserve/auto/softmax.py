@@ -28,7 +28,7 @@ def plan(traits: Traits) -> Plan:
         return Plan(stages, "Newton steps need only the coefficients that are off zero and off their bounds")
     shape = traits.shape
     length = shape.columns if shape.density >= DENSE_FROM else shape.entries / shape.rows
-    costs = Costs(shape.rows, length, shape.columns, shape.classes, shape.nodes)
+    costs = Costs(shape.rows, length, shape.columns, shape.classes, shape.nodes, shape.device)
     hessian = f"the objective is smooth, and a Hessian on {traits.variables:,} variables"
     newton: tuple[Stage, ...] = (Stage(BlockNewton()), Stage(Lbfgs()))
     if traits.variables <= _MOST_FACTORED:

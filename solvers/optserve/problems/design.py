@@ -13,12 +13,11 @@ from scipy.linalg import blas
 
 from optserve.arrays import Array, Indices
 from optserve.comm import Alone, Comm
+from optserve.costs import LEAST_ON_DEVICE
 from optserve.factors import InverseFactor
 from optserve.matrices import Matrix, Targets
 from optserve.pointwise import Loop
 from optserve.work import Work
-
-_LEAST_ON_DEVICE = 200  # The host factors a smaller matrix in less time than it takes to ask a GPU.
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,7 @@ class Design:
         self, weights: Array, variables: Indices | None, diagonal: Array, damping: float = 0.0
     ) -> InverseFactor | None:
         """`gram` plus this diagonal, factored on the device, if there is one and it has all the rows."""
-        if self.comm.size > 1 or self.matrix.device == "cpu" or len(diagonal) < _LEAST_ON_DEVICE:
+        if self.comm.size > 1 or self.matrix.device == "cpu" or len(diagonal) < LEAST_ON_DEVICE:
             return None
         self.count_pass()
         chosen = self._columns(variables)

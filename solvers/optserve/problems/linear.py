@@ -83,6 +83,7 @@ class LinearProblem(FiniteSum):
 
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
+        self.device = design.matrix.device
         self.rows, self.total_weight, self.row_length = design.extent(targets.weights)
 
     @property
@@ -190,7 +191,7 @@ class LinearProblem(FiniteSum):
     def newton_model(
         self, curvature: Curvature, variables: Indices | None = None, *, rough: bool = False
     ) -> NewtonModel:
-        if self.loss.convex and self.design.matrix.device != "cpu":
+        if self.loss.convex and self.device != "cpu":
             ridge = self.ridge if variables is None else self.ridge[variables]
             weights = curvature.weights / self.total_weight
             factor = self.design.take(curvature.rows).factored_gram(weights, variables, ridge)
@@ -205,16 +206,16 @@ class LinearProblem(FiniteSum):
         return product / self.total_weight + self.ridge * direction
 
     def affordable_rows(self, passes: float, variables: int) -> float:
-        rows = self._pass_cost / costs.gram_row(variables, self.row_length, self.width)
+        rows = self._pass_cost / costs.gram_row(variables, self.row_length, self.width, self.device)
         return passes * min(rows, _AMPLE_ROWS * variables)
 
     def factor_passes(self, variables: int) -> float:
         """The time that a Cholesky factorisation takes, in passes, which the ranks share."""
-        return self.comm.size * costs.shared_factor(variables, self.comm.size) / self._pass_cost
+        return self.comm.size * costs.shared_factor(variables, self.comm.size, self.device) / self._pass_cost
 
     @property
     def _pass_cost(self) -> float:
-        return costs.one_pass(self.rows, self.row_length, self.width)
+        return costs.one_pass(self.rows, self.row_length, self.width, self.device)
 
     def sample(self, rows: float, rng: Generator) -> Self:
         wanted = rows * len(self.design) / self.rows

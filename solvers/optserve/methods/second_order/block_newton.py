@@ -69,7 +69,8 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
         point, l2 = problem.evaluate(x), problem.penalty.l2
         # Far from the minimum, Newton steps overshoot on the longest rows, and are cut to a small fraction.
         far = 0 < 2 * l2 * point.objective < point.gradient @ point.gradient
-        if self.warm_start and far and problem.comm.size == 1 and not block_count(problem):
+        by_rows = problem.comm.size == 1 and problem.design.matrix.device == "cpu"
+        if self.warm_start and far and by_rows and not block_count(problem):
             warmed = point if (ascent := ascended(problem, rng)) is None else problem.evaluate(ascent)
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)

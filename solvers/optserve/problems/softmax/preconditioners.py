@@ -1,6 +1,7 @@
 """Cheap inverses of the Hessian, for conjugate gradients. They keep each row of the table balanced."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.linalg import blas
 
 from optserve.arrays import Array
-from optserve.factors import Cholesky, cholesky
+from optserve.factors import Cholesky, InverseFactor, cholesky
 from optserve.problems.softmax.products import centred, gram, spreads
 from optserve.records import Record
 
@@ -52,7 +53,7 @@ def block_passes(problem: "SoftmaxProblem", count: int) -> float:
 class Blocks(Record):
     """The Hessian's block for each class, or their mean for all of them, each from its own sample of rows."""
 
-    factors: tuple[Cholesky, ...]
+    factors: tuple[Cholesky | InverseFactor, ...]
 
     @staticmethod
     def of(problem: "SoftmaxProblem", curvature: "SoftmaxCurvature", rng: Generator) -> "Blocks":
@@ -72,22 +73,33 @@ class Blocks(Record):
             if wanted < problem.rows:
                 rows, stands_for = problem.draw(wanted, rng, weights, problem.importance)
                 weights = stands_for * weights[rows]
-            while True:
-                block = gram(design.take(rows), weights, features, rough=rough)
+            sample = design.take(rows)
+            factor: Cholesky | InverseFactor | None = sample.factored_gram(weights, features, ridge, _DAMPING)
+            while factor is None:
+                block = gram(sample, weights, features, rough=rough)
                 block.flat[:: problem.height + 1] += ridge
                 factor = cholesky(block, _DAMPING)
-                if factor.least_pivot > 1e-4 or not rough:
-                    break
-                rough = False  # Single precision cannot resolve these columns.
+                if rough and factor.least_pivot <= 1e-4:
+                    factor, rough = None, False  # Single precision cannot resolve these columns.
             factors.append(factor)
         return Blocks(tuple(factors))
+
+    @cached_property
+    def _stacked(self) -> InverseFactor:
+        """So that a device solves with all of them at once."""
+        inverses = [factor.inverse for factor in self.factors if isinstance(factor, InverseFactor)]
+        return InverseFactor(np.stack(inverses) if len(inverses) > 1 else inverses[0], 0.0)
 
     def solve(self, residual: Array) -> Array:
         if len(residual) == 0:
             return residual
-        table = centred(residual.reshape(len(self.factors[0].lower), -1))
+        first = self.factors[0]
+        if isinstance(first, InverseFactor):
+            table = centred(residual.reshape(len(first.inverse), -1))
+            return centred(self._stacked.solve(table.T).T).ravel()
+        table = centred(residual.reshape(len(first.lower), -1))
         if len(self.factors) == 1:
-            return centred(linalg.cho_solve((self.factors[0].lower, True), table, check_finite=False)).ravel()
+            return centred(linalg.cho_solve((first.lower, True), table, check_finite=False)).ravel()
         columns = [factor.solve(column) for factor, column in zip(self.factors, table.T.copy(), strict=True)]
         return centred(np.column_stack(columns)).ravel()
 

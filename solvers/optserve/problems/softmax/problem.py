@@ -97,7 +97,7 @@ class SoftmaxProblem(FiniteSum):
     def _use_rows(self, design: Design, targets: Targets) -> None:
         self.design, self.targets, self.comm, self.work = design, targets, design.comm, design.work
         self.rows, self.total_weight, length = design.extent(targets.weights)
-        self.costs = Costs(self.rows, length, self.width, self.classes, self.comm.size)
+        self.costs = Costs(self.rows, length, self.width, self.classes, self.comm.size, design.matrix.device)
 
     @property
     def own_share(self) -> float:
