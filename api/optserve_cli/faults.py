@@ -11,7 +11,7 @@ def explained() -> Iterator[None]:
     from obstore.exceptions import BaseError as StorageError
 
     from optserve_store import logs
-    from optserve_store.database import OUTAGES
+    from optserve_store.database import OUTAGES, reason
     from optserve_store.errors import Conflict, NotFound, SetupError
     from optserve_store.redaction import redact
 
@@ -21,8 +21,7 @@ def explained() -> Iterator[None]:
     except (SetupError, NotFound, Conflict) as error:
         sys.exit(redact(f"optserve: {error}"))
     except OUTAGES as error:
-        cause = getattr(error, "orig", error)
-        sys.exit(redact(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({cause})"))
+        sys.exit(redact(f"optserve: cannot use the database; check OPTSERVE_DATABASE_URL ({reason(error)})"))
     except StorageError as error:
         cause = str(error).partition("\n")[0]
         sys.exit(redact(f"optserve: cannot use the storage; check OPTSERVE_STORAGE_URL ({cause})"))

@@ -1,5 +1,9 @@
 """Alembic migrations, for PostgreSQL and SQLite alike."""
 
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -24,12 +28,24 @@ def config(db: Connection | None = None) -> Config:
 
 
 def upgrade(database: Database) -> None:
-    """Bring the schema up to date, in one transaction."""
-    with database.write() as db:
-        if not database.is_sqlite:
-            db.execute(select(func.pg_advisory_xact_lock(_LOCK)))
-        migrate(db)
-    sqlite_file.prepare(database)
+    """Bring the schema up to date, in one transaction. Processes that do so at once take turns."""
+    with _turn_at(Path(database.url.database or ".").parent) if database.is_sqlite else nullcontext():
+        with database.write() as db:
+            if not database.is_sqlite:
+                db.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+            migrate(db)
+        sqlite_file.prepare(database)
+
+
+@contextmanager
+def _turn_at(folder: Path) -> Iterator[None]:
+    """SQLite's own lock is waited for only briefly, and not at all while a new file gets its journal."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def migrate(db: Connection, revision: str | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import URL, Connection, Table, create_engine, inspect, select
 from sqlalchemy.pool import NullPool
 
-from optserve_migrations import migrate, require_current, revision_of
+from optserve_migrations import migrate, require_current, revision_of, upgrade
 from optserve_migrations.copying import copy_rows
 from optserve_store import datasets, indexes, tables
 from optserve_store.blobs import Blobs
@@ -144,6 +144,7 @@ def restore(folder: Path, database: Database, blobs: Blobs) -> None:
             migrate(db, revision)
             copy_rows(source, db)
             migrate(db)
+    upgrade(database)  # For what cannot be done in a transaction.
 
 
 async def _upload(folder: Path, blobs: Blobs) -> None:

@@ -15,6 +15,7 @@ from sqlalchemy import select
 from optserve_api.common import Services
 from optserve_store import pools, tables
 from optserve_store.broker import celery_app
+from optserve_store.database import reason
 from optserve_store.store import Store
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Probe:
         try:
             CHECKS[self.part](self._store)
         except Exception as error:
-            log.warning("Not ready: %s (%s)", self.part, getattr(error, "orig", error))
+            log.warning("Not ready: %s (%s)", self.part, reason(error))
             return False
         return True
 
