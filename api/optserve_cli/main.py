@@ -34,6 +34,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")
 
 class Pool(StrEnum):
     CPU = "cpu"
+    GPU = "gpu"
     CLUSTER = "cluster"
 
 

@@ -20,10 +20,10 @@ from optserve_migrations import require_current, upgrade
 from optserve_store import cluster, logs, tallies
 from optserve_store.settings import Settings
 from optserve_store.store import Store
-from optserve_worker import rescuer
+from optserve_worker import gpus, rescuer
 from optserve_worker.cluster import network
 from optserve_worker.cluster.host import hosting
-from optserve_worker.worker import parsing, running
+from optserve_worker.worker import assisting, running
 
 log = logging.getLogger("optserve_cli")
 
@@ -34,8 +34,10 @@ def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
     given, home = _prepare_process(log_format="text", log_level="warning"), Home(path)
     with home.occupied(), listen(host, port) as listener:
         settings, has_ranks = home.complete(given), network.is_installed()
-        if given.database_url is None:  # No other host can add to the local ranks.
-            settings = settings.model_copy(update={"max_nodes": _local_nodes(given) if has_ranks else 0})
+        devices = gpus.if_any(settings)
+        if given.database_url is None:  # No other host can add to the local ranks and devices.
+            own = {"max_nodes": _local_nodes(given) if has_ranks else 0, "gpu": bool(devices)}
+            settings = settings.model_copy(update=own)
         store = Store(settings)
         upgrade(store.database)
         if given.database_url is None:
@@ -43,10 +45,13 @@ def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
             rescuer.rescue(store.database, overdue_only=False)
             with store.database.write() as db:
                 cluster.check_out(db, None)
-        ranks = hosting(store, _local_nodes(given), local=True) if has_ranks else nullcontext()
-        with tallies.sharing(store.database), running(store, "cpu"), ranks:
+        ranks = hosting(store, _local_nodes(given), devices, local=True) if has_ranks else nullcontext()
+        on_gpus = running(store, "gpu", devices) if devices else nullcontext()
+        with tallies.sharing(store.database), running(store, "cpu"), on_gpus, ranks:
             server, url = Server(store), _address(listener)
             home.publish(url)
+            for device in devices:
+                typer.echo(f'Jobs with "pool": "gpu" run on {device}.')
             _greet(store, url, home, key_is_given=given.api_key is not None)
             if demo:
                 threading.Thread(target=run_demo, args=(store, url), daemon=True).start()
@@ -80,13 +85,13 @@ def worker(pool: str) -> None:
     with ExitStack() as stack:
         stack.enter_context(tallies.sharing(store.database))
         if pool == cluster.POOL:
-            used = stack.enter_context(hosting(store, count))
-            stack.enter_context(parsing(store))
+            used = stack.enter_context(hosting(store, count, gpus.if_any(store.settings)))
             alone = ", which no other host can reach; see OPTSERVE_CLUSTER_INTERFACE" * used.is_loopback
             log.info("optserve worker is offering %d cluster nodes on %s%s", count, used.interface, alone)
         else:
-            stack.enter_context(running(store, pool))
-            log.info("optserve worker is taking %s jobs, %d at a time", pool, count)
+            stack.enter_context(running(store, pool, gpus.find() if pool == "gpu" else ()))
+        if pool != "cpu":
+            stack.enter_context(assisting(store))
         threading.Event().wait()
 
 
