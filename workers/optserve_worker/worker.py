@@ -64,9 +64,6 @@ def _patrolled(groups: Sequence[Slots]) -> Iterator[None]:
             slots.stop()
 
 
-parsing = assisting
-
-
 class _Threads(TaskPool):
     def __init__(self, *args: Any, app: Any, **kwargs: Any) -> None:
         super().__init__(*args, app=app, **kwargs)
