@@ -3,13 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from fastapi import HTTPException, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from sqlalchemy.exc import SQLAlchemyError
-from starlette import types as asgi
+from starlette.types import Send
 
 from optserve_api.throttling import Throttle
 from optserve_store import keys, sessions
@@ -50,12 +50,14 @@ class Gate:
         """The reply. Making it and streaming it both stop soon after the secret is no longer good."""
         if keys.is_first(self._store.settings, secret):
             return await answer()
-        async with self.watching(secret):
+        async with self._watching(secret):
             response = await answer()
-        return _Escorted(response, self, secret) if isinstance(response, StreamingResponse) else response
+        if isinstance(response, StreamingResponse):
+            return _Escorted(response, self._watching(secret))
+        return response
 
     @asynccontextmanager
-    async def watching(self, secret: str) -> AsyncIterator[None]:
+    async def _watching(self, secret: str) -> AsyncIterator[None]:
         if self._watcher is None or self._watcher.done():
             self._watcher = asyncio.create_task(self._watch())
         try:
@@ -87,15 +89,16 @@ class Gate:
         return [secret for secret in secrets if sessions.caller(self._store, secret) is None]
 
 
-class _Escorted(Response):
-    def __init__(self, stream: StreamingResponse, gate: Gate, secret: str) -> None:
-        self._stream, self._gate, self._secret = stream, gate, secret
+class _Escorted(StreamingResponse):
+    def __init__(self, stream: StreamingResponse, watch: AbstractAsyncContextManager[None]) -> None:
+        super().__init__(stream.body_iterator, stream.status_code, stream.headers, None, stream.background)
+        self._watch = watch
 
-    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+    async def stream_response(self, send: Send) -> None:
         try:
-            async with self._gate.watching(self._secret):
-                await self._stream(scope, receive, send)
+            async with self._watch:
+                await super().stream_response(send)
         except HTTPException:
             # It is too late for a status. A file is left unfinished, so that it cannot pass for whole.
-            if "content-length" not in self._stream.headers:
+            if "content-length" not in self.headers:
                 await send({"type": "http.response.body"})

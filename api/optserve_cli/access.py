@@ -23,6 +23,7 @@ projects_app = typer.Typer(no_args_is_help=True, help="Create, list, limit and d
 
 Name = Annotated[str, typer.Argument(metavar="PROJECT")]
 Number = Annotated[str | None, typer.Option(metavar="N", help="`none` means the server's setting.")]
+Size = Annotated[str | None, typer.Option(metavar="SIZE", help="Such as 500GB, or `none`.")]
 Prefixes = Annotated[str | None, typer.Option(metavar="s3://...", help="With commas between, or `none`.")]
 
 
@@ -85,7 +86,7 @@ def revoke_key(id: Annotated[str, typer.Argument(help="From `keys list`.")], hom
 def _create_or_set(
     context: typer.Context,
     name: Name,
-    max_storage_bytes: Number = None,
+    max_storage_bytes: Size = None,
     max_running_jobs: Number = None,
     requests_per_minute: Number = None,
     retention_days: Number = None,
@@ -141,19 +142,23 @@ def delete_project(
 
 
 def _parsed(kind: type[L], options: dict[str, Any]) -> L:
-    from pydantic import ValidationError
+    from pydantic import ByteSize, TypeAdapter, ValidationError
 
-    given: dict[str, Any] = {}
-    for name in (name for name in kind.model_fields if options[name] is not None):
-        text = options[name]
-        is_none = text == "none" and name != "name"
-        given[name] = None if is_none else text.split(",") if name.endswith("prefixes") else text
+    def value(name: str, text: str) -> object:
+        if text == "none" and name != "name":
+            return None
+        if name.endswith("bytes"):
+            return int(TypeAdapter(ByteSize).validate_python(text))
+        return text.split(",") if name.endswith("prefixes") else text
+
+    given = (name for name in kind.model_fields if options[name] is not None)
     try:
-        return kind.model_validate(given, strict=False)
+        return kind.model_validate({name: value(name, options[name]) for name in given}, strict=False)
     except ValidationError as invalid:
         fault = invalid.errors()[0]
-        name, cause = str(fault["loc"][0]), fault.get("ctx", {}).get("error", fault["msg"])
+        name = str(fault["loc"][0]) if fault["loc"] else "max_storage_bytes"
         hint = "PROJECT" if name == "name" else f"--{name.replace('_', '-')}"
+        cause = fault.get("ctx", {}).get("error", fault["msg"])
         raise typer.BadParameter(str(cause), param_hint=hint) from None
 
 

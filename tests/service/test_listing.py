@@ -1,13 +1,14 @@
 """Filters and labels, and that a list costs the same however many jobs are stored."""
 
 from collections.abc import Callable
+from functools import partial
 
 import pytest
 from alembic import command
 from sqlalchemy import MetaData, Table, insert, select
 
 from optserve_migrations import config, upgrade
-from optserve_store import jobs, rows, tables, tags, trace
+from optserve_store import jobs, rows, scoping, tables, tags, trace
 from optserve_store.database import Database
 from optserve_store.store import Store
 from tests.service.conftest import embedded_only
@@ -117,17 +118,20 @@ def test_lists_and_thinned_metrics_take_no_more_work_as_the_store_grows(store: S
     seldom = [("state", "queued"), ("dataset", "none"), ("label", "team=x"), ("outcome", "diverged")]
     lists = [[], common, *([fact] for fact in common + seldom), *([*common, fact] for fact in seldom)]
 
+    views = [scoping.within(store, project) for project in ("default", "small")]
+    enqueue(views[1], labels={"team": "x"})
+
     def thinned() -> None:
         with store.database.read() as db:
             assert len(trace.thinned_metrics(db, rare, 20, -1).items) == 20
 
     def efforts() -> list[int]:
-        reads = [thinned, *(lambda facts=facts: jobs.page(store, 20, None, facts) for facts in lists)]
+        reads = [thinned, *(partial(jobs.page, view, 20, None, facts) for view in views for facts in lists)]
         return [effort(store, read) for read in reads]
 
     grow(store, rare, range(1000))
     few = efforts()
     grow(store, rare, range(1000, 6000))
 
-    for facts, before, after in zip(["metrics", *lists], few, efforts(), strict=True):
+    for facts, before, after in zip(["metrics", *lists, *lists], few, efforts(), strict=True):
         assert after <= 1.5 * before + 10, facts

@@ -1,6 +1,7 @@
 """Projects and keys: managing them, revoking, rate limits, and idempotency keys."""
 
 import asyncio
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -132,10 +133,25 @@ def test_revoking_a_key_ends_its_waits_and_streams(stack: Stack) -> None:
             with plain.stream("GET", f"{path}/events", headers=headers, timeout=PATIENCE_SECONDS) as events:
                 chunks = events.iter_text()
                 assert "event: job" in next(chunks)
+                assert plain.head(f"{path}/events", headers=headers).status_code == 200
                 own.admin.delete(f"/v1/keys/{key['id']}")
                 assert "event: end" not in "".join(chunks)
             assert held.result().status_code == 401
         assert own.read.job(job)["state"] == "running"
+
+
+@embedded_only
+def test_revoking_a_key_ends_its_upload(stack: Stack) -> None:
+    with tenant(stack) as own, socket.create_connection(("127.0.0.1", stack.port), PATIENCE_SECONDS) as line:
+        key = own.key("submit")
+        head = f"POST /v1/datasets HTTP/1.1\r\nHost: here\r\nAuthorization: Bearer {key['secret']}\r\n"
+        line.sendall(f"{head}Content-Length: 1000000\r\n\r\n{TABLE_B}".encode())
+        eventually(lambda: own.read.call("GET", "/v1/usage")["stored_bytes"])
+
+        own.admin.delete(f"/v1/keys/{key['id']}")
+
+        assert line.recv(1000).startswith(b"HTTP/1.1 401")
+        assert own.read.call("GET", "/v1/usage")["stored_bytes"] == 0
 
 
 def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack) -> None:
@@ -264,8 +280,8 @@ def test_the_commands_manage_projects_and_keys(store: Store, monkeypatch: pytest
     command(
         "projects", "create acme --max-running-jobs 2 --retention-days 7 --s3-read-prefixes s3://ab,s3://cd"
     )
-    command("projects", "set acme --retention-days none")
-    assert "max_running_jobs=2 s3_read_prefixes=s3://ab,s3://cd\n" in command("projects", "list")
+    command("projects", "set acme --retention-days none --max-storage-bytes 2GB")
+    assert "=2000000000 max_running_jobs=2 s3_read_prefixes=s3://ab,s3://cd\n" in command("projects", "list")
     assert "--max-running-jobs" in command("projects", "set acme --max-running-jobs 0", 2)
     assert "small letters" in command("projects", "create 'A b'", 2)
     assert "no project 'other'" in command("keys", "create --project other", 1)
