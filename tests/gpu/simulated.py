@@ -1,0 +1,46 @@
+"""Runs the kernels in Numba's CUDA simulator, with a thread for each lane. Needs NUMBA_ENABLE_CUDASIM=1."""
+
+import numpy as np
+from numba import cuda
+from numba.cuda.simulator.kernel import _get_kernel_context
+
+import optserve
+from tests.gpu import standin
+from tests.gpu.agreement import assert_agree, pair
+
+
+class WithShuffles:
+    """The running kernel's `cuda`. The simulator has no shuffle, so barriers make one."""
+
+    def __init__(self):
+        self._offered = {}
+
+    def __getattr__(self, name):
+        return getattr(_get_kernel_context(), name)
+
+    def shfl_xor_sync(self, _, value, mask):
+        self._offered[self.threadIdx.x] = value
+        self.syncthreads()
+        taken = self._offered[self.threadIdx.x ^ mask]
+        self.syncthreads()
+        return taken
+
+
+def main():
+    standin.install()
+    optserve.devices._lacking = lambda: None
+    compiling, launching = optserve.gpu.compiling, optserve.gpu.launching
+    optserve.gpu.kernels.cuda, launching._BLOCK = WithShuffles(), 8
+    compiling.device_function = lambda function: function
+    compiling.entry_point = lambda function, _: standin.Launcher(cuda.jit(function).__getitem__)
+    rng = np.random.default_rng(0)
+    # One block that takes several turns, and then several blocks.
+    for multiprocessors in (0, 1):
+        launching._multiprocessors = lambda count=multiprocessors: count
+        for storage, width in (("float64", 27), ("sparse", 11)):
+            assert_agree(*pair(rng, 7, width, storage), 1)
+    assert_agree(*pair(rng, 2, 600, "float64"), 1, only=["weighted sweep"])  # Two warps share a row.
+
+
+if __name__ == "__main__":
+    main()
