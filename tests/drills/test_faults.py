@@ -1,26 +1,44 @@
 """Processes die, freeze and restart. Every accepted job still ends, once."""
 
+import re
 import signal
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import numpy as np
+import psutil
 import pytest
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
+from optserve_store import room
 from optserve_store.broker import queue_name
 from optserve_store.leases import MAX_CRASHES
 from optserve_store.tables import jobs
 from tests.service.backing import PATIENCE_SECONDS, eventually
-from tests.service.examples import FIT_B, TABLE_B, assert_one_trace, submit_slow
+from tests.service.examples import FIT_B, TABLE_B, assert_one_trace, checkpointed, npz, submit_slow
 from tests.service.stack import Client, Json, Stack, is_alive
 
 deployed_only = pytest.mark.parametrize("victim", ["deployed"], indirect=True)
+embedded_only = pytest.mark.parametrize("victim", ["embedded"], indirect=True)
+
+WITHOUT_DATABASE = r"/v1/(methods|losses|kinds|me)|/metrics"
+NO_ROOM = """
+    CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+    CREATE TRIGGER no_room BEFORE INSERT ON jobs EXECUTE FUNCTION no_room();
+    CREATE TRIGGER no_room BEFORE INSERT ON metrics EXECUTE FUNCTION no_room()
+"""
+
+
+def logged(stack: Stack, job: Json, words: str) -> None:
+    eventually(lambda: any(job["id"] in line and words in line for line in stack.log().splitlines()))
 
 
 def cancel_and_check(client: Client, job: Json, attempt: int) -> Json:
-    # A worker clears the old attempt's progress just after its claim.
-    stale = (client.running(job, attempt)["progress"] or {}).get("iteration")
-    eventually(lambda: (client.job(job)["progress"] or {}).get("iteration") not in (None, stale))
+    stale = client.running(job, attempt)["progress"] or {}
+    client.progressing(job, past=stale.get("iteration", 0))
     job = client.cancel(job)
     assert (job["state"], job["attempt"]) == ("cancelled", attempt)
     assert_one_trace(client, job)
@@ -32,13 +50,13 @@ def test_a_killed_worker_takes_its_child_along_and_loses_no_work(victim: Stack) 
     table = client.upload(TABLE_B)
     running = client.progressing(submit_slow(client))
     queued, unparsed = client.submit(table, FIT_B, wait=False), client.upload(TABLE_B, wait=False)
-    child = victim.solver()
+    child, saved = victim.solver(), checkpointed(victim.store().database, running)
 
     victim.worker.kill()
     eventually(lambda: not is_alive(child))
     victim.start_worker()
 
-    cancel_and_check(client, running, attempt=2)
+    assert cancel_and_check(client, running, attempt=2)["result"]["resumed_from"] >= saved
     assert client.job(queued, wait=True)["result"]["outcome"] == "optimal"
     assert client.call("GET", f"/v1/datasets/{unparsed['id']}", wait=True)["state"] == "ready"
 
@@ -64,10 +82,12 @@ def test_a_batch_starts_again_when_its_worker_is_killed(victim: Stack) -> None:
     assert client.get(f"{url}/output").content.startswith(b"PAR1")
 
 
-def test_a_stopped_worker_hands_its_job_back_without_blame(victim: Stack) -> None:
+def test_a_stopped_worker_checkpoints_its_job_and_hands_it_back_without_blame(victim: Stack) -> None:
     job, child = victim.client.progressing(submit_slow(victim.client)), victim.solver()
 
-    victim.worker.terminate()
+    reached = victim.client.job(job)["progress"]["iteration"]
+    for process in (victim.worker, child):  # As a service manager does.
+        process.terminate()
 
     assert victim.worker.wait(PATIENCE_SECONDS) == 0
     assert not is_alive(child)
@@ -75,7 +95,7 @@ def test_a_stopped_worker_hands_its_job_back_without_blame(victim: Stack) -> Non
         query = "SELECT state, attempt, crashes, expiries FROM jobs ORDER BY id DESC LIMIT 1"
         assert tuple(db.exec_driver_sql(query).one()) == ("queued", 2, 0, 0)
     victim.start_worker()
-    cancel_and_check(victim.client, job, attempt=2)
+    assert cancel_and_check(victim.client, job, attempt=2)["result"]["resumed_from"] >= reached
 
 
 def test_a_job_that_keeps_killing_its_solver_fails_with_the_cause(victim: Stack) -> None:
@@ -84,11 +104,12 @@ def test_a_job_that_keeps_killing_its_solver_fails_with_the_cause(victim: Stack)
 
     for attempt in range(1, MAX_CRASHES + 1):
         client.running(job, attempt)
+        assert Path(f"/proc/{victim.solver().pid}/oom_score_adj").read_text() == "1000\n"
         victim.solver().kill()
 
     job = client.job(job, wait=True)
     assert (job["state"], job["attempt"]) == ("failed", MAX_CRASHES)
-    assert "out of memory" in job["error"]
+    assert re.search(r"signal 9 .* out of memory; its memory peaked at [\d,]+ MiB", job["error"])
     assert client.submit(client.upload(TABLE_B), FIT_B)["attempt"] == 1
 
 
@@ -114,13 +135,24 @@ def test_a_solver_that_ignores_a_cancel_is_killed_and_its_best_iterate_kept(vict
     job = client.cancel(job)
 
     result, best = job["result"], client.job(job, "/solution")["iteration"]
-    assert (job["state"], result["outcome"], is_alive(child)) == ("cancelled", "cancelled", False)
+    assert (job["state"], result["outcome"]) == ("cancelled", "cancelled")
+    eventually(lambda: not is_alive(child))
     assert best == result["best_iteration"] > 0
     assert result["method"] == job["progress"]["method"] == "fista"
     (metric,) = client.job(job, "/metrics", after=best - 1, limit=1)["items"]
     assert (result["objective"], result["gap"]) == (metric["objective"], metric["gap"])
     assert client.call("GET", "/v1/jobs?limit=1")["items"] == [job]
     assert_one_trace(client, job)
+
+
+@deployed_only
+def test_a_frozen_solver_is_replaced(victim: Stack) -> None:
+    job = victim.client.progressing(submit_slow(victim.client))
+
+    victim.solver().suspend()
+
+    cancel_and_check(victim.client, job, attempt=2)
+    assert "the solver process froze" in victim.log()
 
 
 def test_a_live_job_outlasts_its_lease_and_spare_messages(victim: Stack) -> None:
@@ -145,7 +177,7 @@ def test_a_frozen_worker_that_comes_back_changes_nothing(victim: Stack) -> None:
 
     frozen.resume()
 
-    eventually(lambda: f"{job['id']}, attempt 1" in victim.log())
+    logged(victim, job, "so dropped")
     assert client.job(job) == job
     assert_one_trace(client, job)
     frozen.terminate()
@@ -216,6 +248,110 @@ def test_a_database_outage_is_a_503_and_then_forgotten(victim: Stack) -> None:
     assert all(reply.status_code == 503 and "Retry-After" in reply.headers for reply in replies)
     client.progressing(job, past=client.progressing(job)["progress"]["iteration"])
     assert client.cancel(job)["state"] == "cancelled"
+
+
+@deployed_only
+def test_a_frozen_database_is_a_503_on_every_route_and_then_forgotten(victim: Stack) -> None:
+    client = victim.client
+    job = client.progressing(submit_slow(client))
+    paths = client.call("GET", "/openapi.json")["paths"]
+    reads = [re.sub(r"{\w+}", "0", path.replace("{id}", job["id"])) for path in paths if "get" in paths[path]]
+    requests = [("GET", path, None) for path in reads if not re.match(WITHOUT_DATABASE, path)]
+    requests += [("POST", f"/v1/jobs/{job['id']}/continue", None), ("POST", "/v1/datasets", TABLE_B)]
+    server = psutil.Process(victim.postgres.process.pid)
+
+    server.suspend()
+    frozen = [server, *server.children()]
+    try:
+        for process in frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        with ThreadPoolExecutor(60) as pool:
+            replies = list(pool.map(lambda each: client.request(*each[:2], content=each[2]), 3 * requests))
+    finally:
+        for process in filter(is_alive, frozen):
+            process.resume()
+
+    assert {reply.url.path: reply.status_code for reply in replies if reply.status_code != 503} == {}
+    assert all("Retry-After" in reply.headers for reply in replies)
+    assert max(reply.elapsed.total_seconds() for reply in replies) < 15  # 4, on an idle machine.
+    eventually(lambda: client.get("/healthz").is_success)
+    client.progressing(job, past=client.job(job)["progress"]["iteration"])
+    assert client.cancel(job)["state"] == "cancelled"
+
+
+@deployed_only
+def test_a_slow_statement_is_not_taken_for_a_frozen_database(victim: Stack) -> None:
+    with victim.store().database.read() as db:
+        assert db.exec_driver_sql("SELECT 1 FROM pg_sleep(2.5)").scalar() == 1
+
+
+@embedded_only
+def test_a_database_that_another_program_has_locked_is_a_503(victim: Stack) -> None:
+    client = victim.client
+    request = {"dataset": client.upload(TABLE_B)["id"], "problem": FIT_B}
+
+    with victim.store().database.write(), ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: client.post("/v1/jobs", json=request), range(8)))
+
+    assert all(reply.status_code == 503 and reply.elapsed.total_seconds() < 15 for reply in replies)
+    assert eventually(lambda: client.post("/v1/jobs", json=request).is_success)
+
+
+@contextmanager
+def files_of_at_most(size: int, process: psutil.Process) -> Iterator[None]:
+    before = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, before)
+
+
+@deployed_only
+def test_an_upload_with_no_room_is_a_507_and_leaves_nothing(victim: Stack) -> None:
+    client, content = victim.client, npz(X=np.ones((2000, 200)))
+    before = set(victim.blobs.rglob("*"))
+
+    with files_of_at_most(2**20, victim.api):
+        replies = [
+            client.post("/v1/datasets", **how) for how in ({"content": content}, {"files": {"file": content}})
+        ]
+
+    assert [(reply.status_code, reply.json()["detail"]) for reply in replies] == 2 * [(507, room.FULL)]
+    assert [path for path in set(victim.blobs.rglob("*")) - before if path.is_file()] == []
+    with files_of_at_most(2**18, victim.solver()):
+        assert client.upload(content)["error"] == room.FULL
+    assert client.upload(content)["state"] == "ready"
+
+
+@contextmanager
+def full_database(stack: Stack) -> Iterator[None]:
+    if not stack.postgres:
+        with files_of_at_most(stack.folder.joinpath("log").stat().st_size + 4096, stack.api):
+            yield
+        return
+    with stack.store().database.read() as db:
+        db.exec_driver_sql(NO_ROOM)
+        try:
+            yield
+        finally:
+            db.exec_driver_sql("DROP FUNCTION no_room CASCADE")
+
+
+def test_a_full_database_is_a_507_and_a_running_job_waits_for_room(victim: Stack) -> None:
+    client = victim.client
+    table, job = client.upload(TABLE_B), client.progressing(submit_slow(client))
+
+    with full_database(victim):
+        logged(victim, job, "waiting for room")
+        refused = client.post("/v1/jobs", json={"dataset": table["id"], "problem": FIT_B})
+        reached = client.job(job)["progress"]["iteration"]
+
+    assert (refused.status_code, refused.json()["detail"]) == (507, room.FULL)
+    client.progressing(job, past=reached)
+    assert_one_trace(client, client.cancel(job))
+    assert client.submit(table, FIT_B)["state"] == "finished"
 
 
 @deployed_only

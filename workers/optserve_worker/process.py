@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -124,7 +125,9 @@ class SolverProcess:
         try:
             self._requests.send(message)
         except (ConnectionError, BlockingIOError):
-            self._process.kill()  # If it is only frozen. `receive` reports the death.
+            # It may be only frozen. `receive` reports the death, whose figures `Popen.kill` would discard.
+            if self._process.returncode is None:
+                os.kill(self._process.pid, signal.SIGKILL)
 
     def receive(self, timeout: float) -> Reply | None:
         self._tell_cores()
