@@ -51,8 +51,8 @@ class BatchSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _only_on_cpu(cls, given: object) -> object:
-        for name in ("pool", "device", "nodes") if isinstance(given, dict) else ():
-            if name in given:
+        for name in ("pool", "device", "nodes"):
+            if isinstance(given, dict) and name in given:
                 raise InputError("a batch always runs in the cpu pool; leave this field out", field=name)
         return given
 

@@ -128,7 +128,8 @@ def accept(
     admission.check_pool(store.settings, spec)
     webhooks.check(store.settings, spec.webhook)
     _, planned = check(store, spec, start)
-    id, values = rows.new_id("job"), _columns(spec) | {"memory": planned and planned.memory} | columns
+    id, values = rows.new_id("job"), _columns(spec) | columns
+    values["memory"] = planned and planned.memory
 
     def accompany(db: Connection) -> None:
         _accompany(db, id, spec, start, tagging.of_spec(values["spec"]))

@@ -127,23 +127,21 @@ def test_the_table_has_every_route(embedded: Stack) -> None:
 
 
 @pytest.mark.parametrize("key", [None, "wrong", "oss_wrong"])
-def test_every_route_needs_a_key(world: World, key: str | None) -> None:
-    with Client(world.stack.port, key) as stranger:
+def test_every_route_needs_a_key(embedded: Stack, key: str | None) -> None:
+    with Client(embedded.port, key) as stranger:
         for method, path in ROUTES.keys() | ELSEWHERE - {("DELETE", "/session")}:
-            reply = ask(stranger, method, path, world.ids.get(resource_of(f"{path}/"), "cpu"))
+            reply = ask(stranger, method, path, "any")
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer"), (method, path)
 
 
-def test_every_route_takes_its_scope_and_no_weaker(world: World) -> None:
-    clients = world.owner.clients | {"operator": world.stack.client}
-    for (method, path), needed in ROUTES.items():
-        id = world.ids.get(resource_of(path), "cpu")
-        for weaker in SCOPES[: SCOPES.index(needed)]:
-            assert ask(clients[weaker], method, path, id).status_code == 403, (method, path, weaker)
-        if (method, path) not in {("POST", "/v1/datasets"), ("POST", "/v1/keys")}:  # These would create one.
-            reply = ask(clients[needed], method, path, made_up(id))
-            assert reply.status_code in (200, 404, 422), (method, path)
-    assert world.owner.admin.get("/metrics").status_code == 401
+def test_every_route_takes_its_scope_and_no_weaker(embedded: Stack) -> None:
+    with tenant(embedded) as own:
+        clients = own.clients | {"operator": embedded.client}
+        for (method, path), needed in ROUTES.items():
+            for weaker in SCOPES[: SCOPES.index(needed)]:
+                assert ask(clients[weaker], method, path, "any").status_code == 403, (method, path, weaker)
+            assert ask(clients[needed], method, path, "any").status_code in (200, 201, 404, 422), path
+        assert own.admin.get("/metrics").status_code == 401
 
 
 def test_anothers_id_is_like_one_that_does_not_exist(world: World) -> None:
