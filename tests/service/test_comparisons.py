@@ -73,6 +73,8 @@ def test_runs_and_jobs_take_turns_on_a_fresh_worker_with_room_for_two(tmp_path):
         assert curves[0]["objective"] == curves[1]["objective"] == curves[2]["objective"]
         compiling = [run["timings"]["compile"] for run in found["runs"]]
         assert compiling[0] > max(compiling[1:])
+        for part in ("/iterates/0", "/iterates/1", "/solution"):
+            assert client.job(runs[0], part) == client.job(runs[1], part) == client.job(runs[2], part)
         assert [(each["label"], each["runs"]) for each in found["ranking"]] == [("saga", 3)]
 
         # Both solver processes are at work again.

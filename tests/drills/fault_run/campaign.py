@@ -74,7 +74,7 @@ def campaign(fleet: Fleet, seed: int, jobs: int, rounds: int, say: Callable[[str
             fleet.heal()
             eventually(lambda: not clients.open_orders())
         fleet.heal()
-        findings = clients.errors() + audit(fleet.database, fleet.stack.client, orders) + fleet.findings()
+        findings = [*clients.errors(), *audit(fleet.database, fleet.stack.client, orders), *fleet.findings()]
     if faults.total() < len(plan):
         findings.append(f"the jobs stood still after {faults.total()} of {len(plan)} faults")
     return Report(orders, faults, clients.retries, findings)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Protocol
 
 import psutil
-from sqlalchemy.exc import OperationalError
 
+from optserve_store.database import OUTAGES
 from optserve_store.leases import MAX_CRASHES
 from tests.service import bucket
 from tests.service.backing import PATIENCE_SECONDS, Postgres, eventually, free_port
@@ -66,6 +66,7 @@ class Fleet:
         self._workers = targets.get("worker") or targets["serve"]
         self._harmed: set[object] = set()
         self._healing: list[threading.Thread] = []
+        self._solver_faults = 0
 
     def sorts(self) -> list[tuple[str, str]]:
         """Every sort of fault. Only optserve's own commands are also asked to stop."""
@@ -94,14 +95,22 @@ class Fleet:
     def log(self) -> str:
         return "".join(path.read_text() for path in sorted(self.stack.folder.glob("*.log")))
 
-    def findings(self) -> list[str]:
-        servers = [(name, each) for name, servers in self.targets.items() for each in servers]
-        secrets = [KEY, *(each.password for _, each in servers if not isinstance(each, Service))]
-        gone = [
-            f"a {name} process ended by itself" for name, each in servers if each.process.poll() is not None
-        ]
+    def findings(self) -> Iterator[str]:
+        yield from self.complaints
         log = self.log()
-        return [*self.complaints, *gone, *("a secret is in a log" for secret in secrets if secret in log)]
+        for name, servers in self.targets.items():
+            for server in servers:
+                if server.process.poll() is not None:
+                    yield f"a {name} process ended by itself"
+                if getattr(server, "password", KEY) in log:
+                    yield f"the secret of {name} is in a log"
+        if (crashes := sum(self._crashes("crashes > 0"))) > self._solver_faults:
+            yield f"work was blamed for {crashes} crashes, and only {self._solver_faults} solvers were struck"
+
+    def _crashes(self, condition: str) -> list[int]:
+        query = " UNION ALL ".join(f"SELECT crashes FROM {t} WHERE {condition}" for t in ("jobs", "datasets"))
+        with self.database.read() as db:
+            return list(db.exec_driver_sql(query).scalars())
 
     def _solvers(self, workers: list[Server]) -> list[psutil.Process]:
         """Those at work, which are not just starting: they have mapped a dataset."""
@@ -116,14 +125,12 @@ class Fleet:
         if not (solvers := self._solvers(self._workers)):
             return False
         # Work whose solver dies under it again and again is meant to fail, so it is spared the last blow.
-        most = "SELECT max(crashes) FROM {} WHERE state IN ('queued', 'running')"
         try:
-            with self.database.read() as db:
-                crashes = [db.exec_driver_sql(most.format(table)).scalar() for table in ("jobs", "datasets")]
-        except OperationalError:
+            if MAX_CRASHES - 1 in self._crashes("state IN ('queued', 'running')") or not is_alive(solvers[0]):
+                return False
+        except OUTAGES:
             return False
-        if MAX_CRASHES - 1 in crashes or not is_alive(solvers[0]):
-            return False
+        self._solver_faults += 1
         self._inflict(None, harm, seconds, solvers[0], family=False)
         return True
 
