@@ -55,7 +55,8 @@ def _claiming(table: Table, candidate: Select[str], seconds: float) -> Executabl
     chosen = candidate.with_for_update(skip_locked=True, of=table).correlate(None).scalar_subquery()
     return (
         update(table)
-        .where(table.c.id == chosen, table.c.state == State.QUEUED)
+        # The lock checks the state. Naming it here too would have PostgreSQL look for the id in the queue.
+        .where(table.c.id == chosen)
         .values(state=State.RUNNING, started_at=Now(), lease_expires_at=Now() + seconds)
         .returning(table)
     )

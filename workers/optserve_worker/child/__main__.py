@@ -13,8 +13,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from optserve import InputError, machine, warming
+from optserve.devices import DeviceFault
 from optserve_store import room
 from optserve_store.blobs import Blobs
+from optserve_worker.child.placing import warming_the_gpu
 from optserve_worker.child.pulse import Pulse
 from optserve_worker.child.rank import Rank
 from optserve_worker.child.shelf import Shelf
@@ -74,7 +76,7 @@ def main() -> None:
     pausing, pulse = threading.Event(), Pulse()
     heard = requests, inbox, outbox, rank, setup, pausing
     threading.Thread(target=_listen, args=heard, daemon=True).start()
-    warm_up = warming.steps() if setup.warms_up and setup.device == "cpu" else iter(())
+    warm_up = {"cpu": warming.steps, "gpu": warming_the_gpu}[setup.device]() if setup.warms_up else iter(())
     while True:
         _while_idle(warm_up, inbox)
         # Requests come in runs, such as an upload and then its job, so warming up waits for a pause.
@@ -134,6 +136,8 @@ def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
         return solve(request, desk)
     except InputError as error:
         return Refused(str(error))
+    except DeviceFault as fault:
+        return Crashed(str(fault))
     except MemoryError:
         peak = peak_of(resource.getrusage(resource.RUSAGE_SELF))
         return Crashed(f"the solver ran out of memory; {peak}")

@@ -15,6 +15,7 @@ from optserve.data import Design
 from optserve.data.shards import shard
 from optserve_store.blobs import Blobs
 from optserve_worker.child import solving
+from optserve_worker.child.placing import placed
 from optserve_worker.child.recording import Recorder
 from optserve_worker.child.saving import Saved, Saver
 from optserve_worker.protocol import (
@@ -98,7 +99,7 @@ class Rank:
         if not all_have_it or self._shard is None:
             self._key = self._shard = None  # Frees the last one first.
             self._shard, self._key = self._read(request, share, comm), key
-        design = self._shard
+        design = placed(self._shard, request, key)
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         assert request.saving is not None
         saver = SharedSaver(desk, request.saving, comm)

@@ -10,6 +10,7 @@ from optserve import Checkpoint, InputError, Result
 from optserve.comparing.timing import timed_solve
 from optserve.data import Design
 from optserve_store import indexes
+from optserve_worker.child.placing import placed
 from optserve_worker.child.recording import Recorder, strict
 from optserve_worker.child.saving import Saver
 from optserve_worker.protocol import Desk, Done, Solve
@@ -19,7 +20,8 @@ log = logging.getLogger(__name__)
 
 def solve(request: Solve, desk: Desk) -> Done:
     watch = Stopwatch(request)
-    return recorded(request, desk.shelf.open(request.arrays).design(request.roles), desk, watch)
+    design = desk.shelf.open(request.arrays).design(request.roles)
+    return recorded(request, placed(design, request), desk, watch)
 
 
 def recorded(
