@@ -48,7 +48,7 @@ def granted(store: Store, spec: JobSpec, planned: Planned) -> Planned:
         most = pools.capacity(pools.staff(db, spec.pool, remembered=True), spec.runs_on)
     if most == 0:
         return planned
-    if estimate <= most * (_DOUBT if spec.runs_on == "cpu" else 1):
+    if planned.least_memory <= most * (_DOUBT if spec.runs_on == "cpu" else 1):
         return replace(planned, memory=min(estimate, most))
     memory, holder = ("memory", "worker") if spec.runs_on == "cpu" else ("GPU memory", "device")
     each, advice = {
@@ -57,7 +57,7 @@ def granted(store: Store, spec: JobSpec, planned: Planned) -> Planned:
         pools.CLUSTER: (" on each node", "ask for more nodes"),
     }[spec.pool]
     raise TooLarge(
-        f"this needs about {in_words(estimate)} of {memory}{each}, but the largest {holder} of the "
+        f"this needs about {in_words(planned.least_memory)} of {memory}{each}, but the largest {holder} of the "
         f"{spec.pool} pool has {in_words(most)}; use less data or a leaner method, {advice}, "
         f"or start a larger {holder}",
         field="pool",

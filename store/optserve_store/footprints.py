@@ -1,12 +1,81 @@
-"""The memory that a solve takes at its peak, from its shape and its plan.
+"""The memory that a solve takes at its peak, from its shape and its plan. The factors are measured ones.
 
 A dataset that is used as it is stored counts for nothing: it is mapped, and the system shares and evicts it.
 """
 
-from optserve.plans import Plan
-from optserve.spec import Traits
+import math
+from dataclasses import dataclass
+
+from optserve.data import Description, Selection
+from optserve.matrices import DENSE_FROM
+from optserve.methods.base import Solver
+from optserve.models.base import Model
+from optserve.models.mlp import MlpModel
+from optserve.spec import Shape, Traits
+
+_SCRATCH = 2**21  # Numbers, in the blocks that any solve goes through.
+_SECANTS = 10  # The pairs of vectors that a quasi-Newton method keeps, unless it is told otherwise.
 
 
-def on_host(traits: Traits, plan: Plan, is_copied: bool) -> int:
-    shape = traits.shape
-    return 8 * (shape.rows * 12 + 30 * traits.variables + is_copied * shape.entries) // shape.nodes
+@dataclass(frozen=True)
+class Appetite:
+    """How many float64 numbers a method keeps."""
+
+    per_row: float = 6
+    squares: float = 0  # Matrices with a side of the number of variables,
+    longest_side: float = math.inf  # or of this much;
+    by_rows: bool = False  # or of the number of rows, if that is less.
+    copies: float = 0  # Of the data.
+    per_unit: float = 0  # For each row, and each unit of a network.
+
+
+_NEWTON = Appetite(squares=3)
+_SKETCHED = Appetite(12, squares=5, by_rows=True)
+_APPETITES = {
+    **dict.fromkeys(("newton", "bfgs", "barrier-newton"), _NEWTON),
+    **dict.fromkeys(("blendenpik", "lsrn", "newton-sketch"), _SKETCHED),
+    **dict.fromkeys(("sdca", "cocoa"), Appetite(24)),
+    **dict.fromkeys(("saga", "svrg", "frank-wolfe", "primal-dual", "sublinear"), Appetite(16)),
+    **dict.fromkeys(("brute-force", "site-lists", "projected-cells"), Appetite(16, copies=1.6)),
+    "subsampled-newton": Appetite(squares=3, longest_side=8192),
+    "normal-equations": Appetite(squares=2.2, by_rows=True),
+    "prox-newton": Appetite(10, squares=2, longest_side=1000, by_rows=True, copies=0.15),
+    "coordinate-descent": Appetite(14, copies=1.1),
+    "interior-point": Appetite(42, squares=3, longest_side=4096, by_rows=True),
+    "linear-program": Appetite(18, squares=3, by_rows=True),
+    "core-set": Appetite(8, squares=1, longest_side=1000, by_rows=True),
+    "kronecker-lbfgs": Appetite(per_unit=3),
+    "block-newton": Appetite(squares=1, longest_side=2000),
+}
+
+
+def of_solve(method: Solver, model: Model, traits: Traits) -> int:
+    """In bytes, on each node, and without the data."""
+    appetite, shape = _APPETITES.get(method.name, Appetite()), traits.shape
+    per_row = appetite.per_row
+    if isinstance(model, MlpModel):
+        per_row += appetite.per_unit * sum(model.widths(shape)[1:])
+    elif model.target == "classes":
+        per_row += 2 * shape.classes
+    side = min(
+        traits.variables, appetite.longest_side, traits.short_side + 1 if appetite.by_rows else math.inf
+    )
+    # The variables of a game or a ball are its rows, which have been counted.
+    vectors = 12 + 2 * (getattr(method, "memory", None) or _SECANTS), traits.variables
+    state = math.prod(vectors) if traits.kind in ("linear", "mlp") else 16 * shape.columns
+    own = (per_row * shape.rows + appetite.copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
+    return round(8 * (own + state + appetite.squares * side**2 + _SCRATCH))
+
+
+def of_data(description: Description, chosen: Selection, shape: Shape, *, is_divided: bool) -> int:
+    """The bytes of the copies that make the design, on each node. Ranks, folds and groups divide the rows."""
+    numbers = _stored(shape) * is_divided
+    if chosen.terms is not None:  # The columns are taken out of the table, and then encoded.
+        numbers += max(chosen.rows * len(chosen.listed or ()), _stored(shape))
+    elif chosen.columns < description.columns or (chosen.storage == "sparse" and shape.density >= DENSE_FROM):
+        numbers += _stored(shape)
+    return round(8 * numbers / shape.nodes)
+
+
+def _stored(shape: Shape, dense: bool = False) -> float:
+    return shape.rows * shape.columns if dense or shape.density >= DENSE_FROM else 1.5 * shape.entries

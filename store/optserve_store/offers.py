@@ -39,5 +39,5 @@ class Offer:
 def in_words(size: float) -> str:
     for unit, power in (("TiB", 40), ("GiB", 30)):
         if size >= 2**power:
-            return f"{size / 2**power:,.1f} {unit}"
+            return f"{size / 2**power:,.2f} {unit}"
     return f"{max(size / 2**20, 1):.0f} MiB"

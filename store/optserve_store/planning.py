@@ -9,7 +9,7 @@ from optserve.models.base import Model
 from optserve.models.linear import LinearModel
 from optserve.plans import Plan
 from optserve.spec import Shape
-from optserve_store import footprints, starts
+from optserve_store import footprints, pools, starts
 from optserve_store.sections import Column
 from optserve_store.spec import JobSpec, ProblemSpec
 from optserve_store.starts import Start
@@ -25,6 +25,7 @@ class Planned:
     counted: bool  # False if the plan assumes a number of classes, which only the data can tell.
     columns: int
     memory: int  # The bytes that each node is estimated to need, on the job's device.
+    least_memory: int  # If the first method is enough.
 
 
 def plan(
@@ -71,8 +72,13 @@ def _plan(
     if start is not None:
         start, warnings = starts.fitted(start, features, traits, counted=counted)
     plan = catalog.plan(spec.solver.to_method(), traits)
-    memory = devices.bytes_needed(shape) if shape.device == "gpu" else footprints.on_host(traits, plan, True)
-    return Planned(roles, model, start, warnings, plan, counted, chosen.columns, memory)
+    if shape.device == "gpu":
+        needs = [devices.bytes_needed(shape)]
+    else:
+        is_divided = spec.pool == pools.CLUSTER or spec.path is not None or group_by is not None
+        data = footprints.of_data(description, chosen, shape, is_divided=is_divided)
+        needs = [data + footprints.of_solve(stage.method, model, traits) for stage in plan.stages]
+    return Planned(roles, model, start, warnings, plan, counted, chosen.columns, max(needs[:2]), needs[0])
 
 
 def _check_size(count: int, things: str, advice: str, limit: int) -> None:

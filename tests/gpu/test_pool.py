@@ -17,7 +17,7 @@ FIT = {"loss": "logistic", "l2": 1e-3}
 def server(tmp_path_factory):
     from tests.service.stack import Stack
 
-    with closing(Stack(tmp_path_factory.mktemp("gpu"), max_nodes=2, warm_up=True)) as stack:
+    with closing(Stack(tmp_path_factory.mktemp("gpu"), gpu=True, max_nodes=2, warm_up=True)) as stack:
         stack.start()
         yield stack
     assert "Traceback" not in stack.log(), stack.log()

@@ -179,7 +179,7 @@ def test_small_jobs_pass_a_large_one_only_while_what_it_found_running_holds_it_u
                 assert task.lease.id == id
             assert take(lines) is None
         assert take(lines) is None
-        assert "a free slot with about 7.0 GiB" in jobs.get(store, large).waiting
+        assert "a free slot with about 7.00 GiB" in jobs.get(store, large).waiting
     assert take(lines).lease.id == large
 
 
