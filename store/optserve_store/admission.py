@@ -57,8 +57,8 @@ def granted(store: Store, spec: JobSpec, planned: Planned) -> Planned:
         pools.CLUSTER: (" on each node", "ask for more nodes"),
     }[spec.pool]
     raise TooLarge(
-        f"this needs about {in_words(planned.least_memory)} of {memory}{each}, but the largest {holder} of the "
-        f"{spec.pool} pool has {in_words(most)}; use less data or a leaner method, {advice}, "
+        f"this needs about {in_words(planned.least_memory)} of {memory}{each}, but the largest {holder} "
+        f"of the {spec.pool} pool has {in_words(most)}; use less data or a leaner method, {advice}, "
         f"or start a larger {holder}",
         field="pool",
     )

@@ -52,8 +52,8 @@ def test_what_can_never_fit_is_refused_with_the_figures(store):
 
     with pytest.raises(InputError, match=r"needs about \d\.\d\d GiB of memory, .* has 1\.00 GiB"):
         submit(store, dataset)
+    tall = parsed(store, uploaded(store), 10**8, 50)
     with pytest.raises(InputError, match=r"has 1\.00 GiB"):
-        tall = parsed(store, uploaded(store), 10**8, 50)
         batches.submit(store, BatchSpec(dataset=tall, group_by=0, problem={"loss": "logistic"}), None)
     assert submit(store, dataset, solver={"method": "lbfgs"}).memory < 32 * MIB
 

@@ -86,7 +86,8 @@ def test_a_timed_run_is_overtaken_only_while_what_it_found_running_holds_it_up(s
     end(store, overtaking)
     assert "behind cmp_1" in jobs.get(store, later[2]).waiting
     assert "earlier runs" in jobs.get(store, second).waiting
-    assert "cmp_1" not in jobs.get(store, stranger := add(store, project=project(store, "other"))).waiting
+    stranger = add(store, project=project(store, "other"))
+    assert "cmp_1" not in jobs.get(store, stranger).waiting
     jobs.cancel(store, stranger)
 
     for id in (first, second):
@@ -194,8 +195,8 @@ def test_a_claim_reads_little_of_a_long_queue(store, analysed):
         "WITH RECURSIVE n(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM n WHERE k < 6000) "
         "INSERT INTO jobs (id, project, niceness, state, pool, attempt, crashes, expiries, cancel_requested, "
         "created_at, dataset_id, nodes, spec, spec_version, memory) SELECT 'job_' || k, "
-        "CASE WHEN k % 100 > 0 THEN 'a' ELSE 'b' END, k % 7, 'finished', 'cpu', 1, 0, 0, false, 0, '', 1, '{}', 1, 0 "
-        "FROM n"
+        "CASE WHEN k % 100 > 0 THEN 'a' ELSE 'b' END, k % 7, 'finished', 'cpu', "
+        "1, 0, 0, false, 0, '', 1, '{}', 1, 0 FROM n"
     )
     with store.database.write() as db:
         db.execute(copies)
