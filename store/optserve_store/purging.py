@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Table, exists, select
 
 from optserve_store import batches, datasets, grades, jobs, outputs, projects, tables
 from optserve_store.comparisons import lifecycle
-from optserve_store.comparisons.tables import comparisons
+from optserve_store.comparisons.tables import comparisons, runs
 from optserve_store.database import Now
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.store import Store
@@ -68,13 +68,10 @@ def _unused(table: Table) -> list[ColumnElement[bool]]:
         return [table.c.id.not_in(select(column).where(column.is_not(None))) for column in users]
     if table is tables.jobs:
         waiting = select(tables.predictions.c.job_id).where(tables.predictions.c.state.in_(UNFINISHED))
-        # An unfinished comparison may be reading any job of its project.
-        comparing = select(comparisons.c.project).where(comparisons.c.state.in_(UNFINISHED))
-        return [
-            table.c.comparison_id.is_(None),
-            table.c.id.not_in(waiting),
-            table.c.project.not_in(comparing),
-        ]
+        job = runs.c.run["job"].as_string()
+        compared = select(job).where(job.is_not(None), comparisons.c.state.in_(UNFINISHED))
+        compared = compared.select_from(runs.join(comparisons))
+        return [table.c.comparison_id.is_(None), table.c.id.not_in(waiting), table.c.id.not_in(compared)]
     return []
 
 

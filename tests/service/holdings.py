@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from sqlalchemy import Table, func, insert, select, update
+from sqlalchemy import Table, delete, func, insert, select, update
 
 from optserve_store import datasets, projects, rows, scoping, tables
 from optserve_store.database import Now
 from optserve_store.storage import folders, sweeper, usage
+from optserve_store.storage.tables import uploads
+from optserve_store.storage.uploads import Upload
 from optserve_store.store import Store
 from optserve_store.tables import State
 
@@ -71,3 +73,33 @@ def sweep(store: Store) -> list[str]:
     for step in sweeper.STEPS:
         step(store)
     return folders.walk(store)
+
+
+def litter(store: Store) -> set[str]:
+    """Leave what kills would, among files that are in use. Gives those that must stay."""
+    kept, lost = set(), set()
+    for root, table in folders.OWNERS.items():
+        lost.add(f"{root}/{(deleted := work(store, table))}/1/file")
+        with store.database.write() as db:
+            db.execute(delete(table).filter_by(id=deleted))
+        for state in tables.UNFINISHED:
+            kept.add(f"{root}/{work(store, table, state, attempt=2)}/2/file")
+        kept |= {f"{root}/{rows.new_id('stray')}/1/file", f"{root}/notes/file"}
+    for table in tables.predictions, tables.batches:
+        id = work(store, table, attempt=2, output="to be named")
+        with store.database.write() as db:
+            db.execute(table.update().filter_by(id=id).values(output=f"{table.name}/{id}/2/file"))
+        kept.add(f"{table.name}/{id}/2/file")
+        lost |= {f"{table.name}/{id}/1/file", f"{table.name}/{work(store, table, State.FAILED)}/1/file"}
+    job, failed = work(store, tables.jobs, attempt=2), work(store, tables.datasets, State.FAILED)
+    kept |= {f"indexes/{job}/2/file", f"datasets/{failed}/source/file"}
+    lost |= {f"indexes/{job}/1/file", f"checkpoints/{job}/2/file", f"datasets/{failed}/arrays-1/file"}
+
+    Upload(store, killed := rows.new_id("ds"), 10)
+    change(store, uploads, expires_at=0)
+    Upload(store, under_way := rows.new_id("ds"), 10)
+    lost.add(f"datasets/{killed}/source/file")
+    kept.add(f"datasets/{under_way}/source/file")
+    for key in kept | lost:
+        store.blobs.put(key, b"x")
+    return kept

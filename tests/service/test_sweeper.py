@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from sqlalchemy import delete, insert
+from sqlalchemy import insert
 
 from optserve_migrations import upgrade
 from optserve_store import datasets, jobs, projects, purging, rows, tables, trace
+from optserve_store.comparisons.tables import comparisons, runs
 from optserve_store.errors import Conflict
 from optserve_store.settings import MIB, Settings
 from optserve_store.storage import folders, sqlite_file
@@ -17,39 +18,9 @@ from optserve_store.storage.tables import ledger, tombstones, uploads
 from optserve_store.storage.uploads import Upload
 from optserve_store.store import Store
 from optserve_store.tables import State
-from tests.service.holdings import change, count, files, held, ids, project, sweep, upload, work
+from tests.service.holdings import change, count, files, held, ids, litter, project, sweep, upload, work
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
-
-def litter(store: Store) -> set[str]:
-    """Leave what kills would, among files that are in use. Gives those that must stay."""
-    kept, lost = set(), set()
-    for root, table in folders.OWNERS.items():
-        lost.add(f"{root}/{(deleted := work(store, table))}/1/file")
-        with store.database.write() as db:
-            db.execute(delete(table).filter_by(id=deleted))
-        for state in tables.UNFINISHED:
-            kept.add(f"{root}/{work(store, table, state, attempt=2)}/2/file")
-        kept |= {f"{root}/{rows.new_id('stray')}/1/file", f"{root}/notes/file"}
-    for table in tables.predictions, tables.batches:
-        id = work(store, table, attempt=2, output="to be named")
-        with store.database.write() as db:
-            db.execute(table.update().filter_by(id=id).values(output=f"{table.name}/{id}/2/file"))
-        kept.add(f"{table.name}/{id}/2/file")
-        lost |= {f"{table.name}/{id}/1/file", f"{table.name}/{work(store, table, State.FAILED)}/1/file"}
-    job, failed = work(store, tables.jobs, attempt=2), work(store, tables.datasets, State.FAILED)
-    kept |= {f"indexes/{job}/2/file", f"datasets/{failed}/source/file"}
-    lost |= {f"indexes/{job}/1/file", f"checkpoints/{job}/2/file", f"datasets/{failed}/arrays-1/file"}
-
-    Upload(store, killed := rows.new_id("ds"), 10)
-    change(store, uploads, expires_at=0)
-    Upload(store, under_way := rows.new_id("ds"), 10)
-    lost.add(f"datasets/{killed}/source/file")
-    kept.add(f"datasets/{under_way}/source/file")
-    for key in kept | lost:
-        store.blobs.put(key, b"x")
-    return kept
 
 
 def test_sweepers_side_by_side_delete_what_was_left_and_nothing_else(store: Store) -> None:
@@ -112,6 +83,11 @@ def test_retention_is_off_until_it_is_set_and_spares_what_is_in_use(store: Store
     recent = work(team, tables.jobs, days_ago=6, dataset_id=used)
     queued = work(team, tables.jobs, State.QUEUED, days_ago=30, validation_id=needed)
     waiting = work(team, tables.predictions, State.QUEUED, job_id=awaited)
+    compared = work(team, tables.jobs, days_ago=8)
+    with store.database.write() as db:
+        db.execute(insert(comparisons).values(id=(id := rows.new_id("cmp")), created_at=0, spec={}))
+        for place, job in enumerate([compared, None]):
+            db.execute(insert(runs).values(comparison_id=id, place=place, run={"job": job}, curve={}))
     for table in tables.grades, tables.batches, tables.predictions:
         work(team, table, days_ago=8)
     for key in f"datasets/{unused}/source/file", f"indexes/{old}/1/file":
@@ -119,11 +95,12 @@ def test_retention_is_off_until_it_is_set_and_spares_what_is_in_use(store: Store
 
     purging.expire(store)
 
-    assert ids(store, tables.jobs) == {elsewhere, awaited, recent, queued}
+    assert ids(store, tables.jobs) == {elsewhere, awaited, compared, recent, queued}
     assert ids(store, tables.datasets) == {unused, used, needed}
     assert (count(store, tables.grades), count(store, tables.batches)) == (0, 0)
     assert ids(store, tables.predictions) == {waiting}
-    change(store, tables.predictions, state=State.FINISHED, ended_at=0)
+    for table in tables.predictions, comparisons:
+        change(store, table, state=State.FINISHED, ended_at=0)
     store.settings = store.settings.model_copy(update={"retention_days": 1})
     purging.expire(store)
     assert (ids(store, tables.jobs), ids(store, tables.datasets)) == ({recent, queued}, {used, needed})

@@ -23,6 +23,7 @@ BLOCK_CELLS = 2**17
 
 # The dialect is worked out from this many bytes, or more if they hold few lines.
 HEAD_BYTES, MOST_HEAD_BYTES, HEAD_LINES = 2**15, 2**23, 60
+MARKS_PER_CELL = 10
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -44,6 +45,7 @@ def _open(source: Source, like: Description | None) -> Part:
     options, limits = source.options, source.limits
     skipped = options.skip_lines or 0
     head, text = _head(_after(skipped, source.text()))
+    _check_width(head, limits)
     dialect = sniff(head, options, like)
     limits.check("table_columns", len(dialect.names))
     notation = Notation(dialect.decimal, dialect.thousands, options.missing_values)
@@ -70,6 +72,14 @@ def _head(text: Iterator[bytes]) -> tuple[str, Iterator[bytes]]:
         else:
             return seen.decode(errors="replace") + "\n", chain([seen, block or b""], text)
     return seen[:stop].decode(), chain([seen], text)
+
+
+def _check_width(head: str, limits: Limits) -> None:
+    """Spare the sniffing of a line that is far too wide, whatever its separator and number marks."""
+    far = MARKS_PER_CELL * max(limits.table_columns, Limits.table_columns)
+    for line in (line for line in head.split("\n") if len(line) > far and '"' not in line):
+        if (marks := max(len(line.split(maxsplit=far)), *map(line.count, ",;|"))) > far:
+            limits.check("table_columns", marks)
 
 
 def _after(lines: int, text: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,1 @@
+"""Schemathesis against a real server, with real resources to work on."""
