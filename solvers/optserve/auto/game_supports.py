@@ -9,7 +9,6 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve.arrays import Array, Indices
-from optserve.matrices import as_matrix
 from optserve.methods.base import Method, State, Stuck
 from optserve.methods.games.linear_program import MOST_SIDE, Interior, LinearProgram, step_nanoseconds
 from optserve.problems.game import Game, Play
@@ -27,7 +26,7 @@ class Part(Game):
         vars(self).update(vars(game))
         self.rows, self.columns = len(rows), len(columns)
         if (self.rows, self.columns) != (game.rows, game.columns):
-            self.payoffs = as_matrix(game.payoffs.source()[np.ix_(rows, columns)])
+            self.payoffs = game.among(rows, columns)
             self.entries = round(self.rows * self.payoffs.row_length)
             self.read(self.entries)
 
@@ -78,7 +77,8 @@ def _advanced(part: Game, program: Interior | None, rng: Generator) -> tuple[Int
     """The program after a brief run, and the narrowest bracket on the way."""
     method, plays = LinearProgram(), []
     program = program or method.init(part, part.start(), rng)
-    for _ in range(int(_STEP_NANOSECONDS / step_nanoseconds(part.rows, part.columns, part.entries)) + 1):
+    step = step_nanoseconds(part.rows, part.columns, part.entries, part.payoffs.device)
+    for _ in range(int(_STEP_NANOSECONDS / step) + 1):
         program = method.step(part, program, rng)
         plays.append(program.iterate)
         if plays[-1].width <= _EXACT * part.largest or program.spent:

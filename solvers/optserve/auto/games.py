@@ -64,9 +64,10 @@ class Opening(Hastened):
         )
         if state.steps >= _LEAST_STEPS and min(rows, columns) <= MOST_SIDE:
             entries = problem.entries * rows / problem.rows * columns / problem.columns
-            step = 2 * costs.one_pass(problem.rows, problem.entries / problem.rows, problem.columns)
+            device = problem.payoffs.device
+            step = 2 * costs.one_pass(problem.rows, problem.entries / problem.rows, problem.columns, device)
             spent = state.steps * step / (_ROUNDED_GAIN if _rounds(problem) else 1)
-            if spent >= _PROGRAM_STEPS * step_nanoseconds(rows, columns, entries):
+            if spent >= _PROGRAM_STEPS * step_nanoseconds(rows, columns, entries, device):
                 raise Stuck(f"{state.steps:,} steps had left about {rows:,} x {columns:,} choices in play")
         return super().step(problem, state, rng)
 

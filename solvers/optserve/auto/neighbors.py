@@ -12,6 +12,8 @@ _CELLS_DIMENSION = 50.0
 
 def plan(traits: NeighborTraits) -> Plan:
     sites, plain = traits.shape.rows, Stage(BruteForce())
+    if traits.shape.device == "gpu":
+        return Plan((plain,), "a GPU compares many queries with every site at once")
     first: SiteLists | ProjectedCells
     if traits.function and sites in _LISTED_SITES:
         first = SiteLists(most_dimension=_LISTS_DIMENSION)

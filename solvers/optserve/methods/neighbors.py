@@ -63,6 +63,7 @@ class BruteForce(Indexer):
     """Compares a query with every site: roughly at first, and exactly with those that could be nearest."""
 
     name = "brute-force"
+    pools = ("cpu", "gpu")
 
     def build(self, problem: Indexing, rng: Generator) -> Index:
         return problem.builder.brute_force()

@@ -49,6 +49,12 @@ class SimplexModel(Model):
             raise InputError(
                 "a kernel needs a number for each row, so it cannot take a stream", field="kernel"
             )
+        if shape.device == "gpu" and (lifted or streamed):
+            what = f"the {getattr(self, 'kernel', '')} kernel" if lifted else "a stream"
+            raise InputError(
+                f"{what} does not run on a GPU; leave it out, or use the CPU",
+                field="kernel" if lifted else "stream",
+            )
         return SimplexTraits(self.name, shape.columns, shape, convex=True, lifted=lifted, streamed=streamed)
 
     def problem(
@@ -61,7 +67,7 @@ class SimplexModel(Model):
         names: Names | None = None,
         comm: Comm | None = None,
     ) -> Problem:
-        self.traits(Shape(len(matrix), matrix.width, 0))
+        self.traits(Shape(len(matrix), matrix.width, 0, device=getattr(matrix, "device", "cpu")))
         refuse_roles(self.name, offset=offset, weights=None if self.takes_weights else weights)
         return self._problem(Data(matrix, y, names or Names(), comm or Alone()), weights)
 

@@ -49,12 +49,21 @@ class NeighborsModel(MatrixOnly):
                 "data; use fewer columns, or shorten the rows with optserve.sampling.project",
                 field="features",
             )
+        if shape.device == "gpu" and callable(self.metric):
+            raise InputError(
+                f"a metric that is a function does not run on a GPU; use the CPU, or one of "
+                f"{', '.join(metrics.NAMES)}",
+                field="metric",
+            )
         return NeighborTraits(self.name, 0, shape, convex=True, function=callable(self.metric))
 
     def bound(self, matrix: Matrix, names: Names | None) -> Problem:
         # Refused before the dense copy is made.
-        self.traits(Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length)))
-        return Indexing(metrics.prepared(matrix.source(), self.metric, "X", names), self.metric)
+        entries = round(len(matrix) * matrix.row_length)
+        self.traits(Shape(len(matrix), matrix.width, entries, device=matrix.device))
+        return Indexing(
+            metrics.prepared(matrix.source(), self.metric, "X", names), self.metric, matrix.device
+        )
 
     def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:
         assert isinstance(problem, Indexing)

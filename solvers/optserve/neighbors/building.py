@@ -24,8 +24,10 @@ _BETWEEN_LOOKS = 2e10  # Entries that brute force compares in about a fifth of a
 
 
 class Builder:
-    def __init__(self, points: NDArray[Any], metric: metrics.Metric, watch: Watch) -> None:
-        self.points, self.metric, self.watch = points, metric, watch
+    def __init__(
+        self, points: NDArray[Any], metric: metrics.Metric, watch: Watch, device: str = "cpu"
+    ) -> None:
+        self.points, self.metric, self.watch, self.device = points, metric, watch, device
         self.everything = np.arange(len(points))
         self.entries_read = 0
 
@@ -36,7 +38,12 @@ class Builder:
     def brute_force(self) -> Index:
         if callable(self.metric):
             return Index(self.points, self.metric)
-        return self._of(self._plain, self.everything)
+        if self.device == "cpu":
+            return self._of(self._plain, self.everything)
+        from optserve.gpu.neighbors import GpuIndex
+
+        self.entries_read += self.points.size
+        return GpuIndex.of(self.points, self.metric, self.watch)
 
     def projection(self, rng: Generator) -> Projection:
         self.entries_read += self.points.size
@@ -100,7 +107,8 @@ class Builder:
         if callable(self.metric):
             distances = _least(np.stack([self._called(probe, sites) for probe in probes]), sites, k)[1]
         else:
-            distances = self._nearest(self._of(self._plain, sites), probes, k)[1]
+            frame = Frame.plain(self.points[sites], self.metric == "manhattan")
+            distances = self._nearest(self._of(frame, sites), probes, k)[1]
         rows, inner = distances[:, :-1].nonzero()
         growth = np.log(distances[rows, -1] / distances[rows, inner]).sum()
         return round(float(len(rows) / growth), 1) if growth > 0 else None

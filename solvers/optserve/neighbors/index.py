@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,8 @@ class Neighbors:
 @dataclass(frozen=True, repr=False, eq=False)
 class Index:
     """It holds its own copy of the sites, and never changes, so threads may share it."""
+
+    device: ClassVar[str] = "cpu"  # Where queries run.
 
     points: NDArray[Any]
     metric: metrics.Metric

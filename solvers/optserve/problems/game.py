@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from optserve.arrays import EPSILON, Array
+from optserve.arrays import EPSILON, Array, Indices
 from optserve.errors import InputError
-from optserve.matrices import Matrix
+from optserve.matrices import Matrix, as_matrix
 from optserve.problems import starts
 from optserve.problems.brackets import Bracket, Bracketed
 from optserve.problems.entries import LARGEST, largest_entry
 from optserve.problems.lines import Lines, lines_of
 from optserve.spec import Names
 from optserve.work import Work
+
+_LEAST_ON_DEVICE = 2**17  # Entries. The host solves a smaller part in less time than it takes to ask a GPU.
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ class Game(Bracketed[Play]):
         self.payoffs, self.work = payoffs, Work()
         self.rows, self.columns = len(payoffs), payoffs.width
         self.entries = self._pass = round(self.rows * payoffs.row_length)
-        self.largest = largest_entry(payoffs.source(), names=names) or 1.0
+        copy = None if payoffs.device == "cpu" else _derived().values(payoffs)
+        self.largest = largest_entry(payoffs.source(), names=names, copy=copy) or 1.0
         self.work.prepare(self.entries)
         if self.largest < 1 / LARGEST:
             raise InputError(f"every payoff is below {1 / LARGEST:g} in size; scale them up", field="X")
@@ -61,6 +64,17 @@ class Game(Bracketed[Play]):
     def column_payoffs(self, p: Array) -> Array:
         self.read(self.entries)
         return self.payoffs.transposed_product(p)[:-1]
+
+    def among(self, rows: Indices, columns: Indices) -> Matrix:
+        """A copy of the payoffs of these choices."""
+        if self.payoffs.device == "cpu" or len(rows) * len(columns) < _LEAST_ON_DEVICE:
+            return as_matrix(self.payoffs.source()[np.ix_(rows, columns)])
+        return cast(Matrix, _derived().part(self.payoffs, rows, columns))
+
+    @cached_property
+    def transposed(self) -> Matrix:
+        host = as_matrix(self.payoffs.source().T)
+        return host if self.payoffs.device == "cpu" else _derived().transposed(self.payoffs, host)
 
     def evaluate(self, x: Array) -> Play:
         p, q = (half / half.sum() for half in self.halves(x))
@@ -103,3 +117,9 @@ class Game(Bracketed[Play]):
                 )
             halves.append(half / half.sum())
         return np.concatenate(halves)
+
+
+def _derived() -> Any:
+    from optserve.gpu import derived
+
+    return derived

@@ -32,8 +32,8 @@ class Indexing(Bracketed[Bracket]):
 
     index: Index | None = None
 
-    def __init__(self, points: NDArray[Any], metric: Metric) -> None:
-        self.builder, self.work, self.rows = Builder(points, metric, self._watch), Work(), len(points)
+    def __init__(self, points: NDArray[Any], metric: Metric, device: str = "cpu") -> None:
+        self.builder, self.work, self.rows = Builder(points, metric, self._watch, device), Work(), len(points)
         self.work.prepare(points.size)
         self._about: dict[str, Any] = {"structure": None, "intrinsic_dimension": None}
 

@@ -1,15 +1,17 @@
 """A game as a linear program, solved by an interior-point method."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
 from optserve.arrays import Array
-from optserve.factors import Cholesky, cholesky
-from optserve.matrices import as_matrix
+from optserve.factors import Factor, InverseFactor, cholesky
+from optserve.matrices import Matrix
 from optserve.methods.base import Method, State, Stuck
 from optserve.problems.base import Undecided
 from optserve.problems.game import Game, Play
@@ -24,10 +26,10 @@ _ZOOM, _MOST_ZOOMS = 1e-4, 2
 _BLOCK_NANOSECONDS = 3e8
 
 
-def step_nanoseconds(rows: int, columns: int, entries: float) -> float:
+def step_nanoseconds(rows: int, columns: int, entries: float, device: str) -> float:
     short, long = sorted([rows, columns])
-    products = 16 * costs.one_pass(rows, entries / rows, columns)
-    return long * costs.gram_row(short, entries / long, short) + costs.factor(short) + products
+    gram = long * costs.gram_row(short, entries / long, short, device)
+    return gram + costs.factor(short, device) + 16 * costs.one_pass(rows, entries / rows, columns, device)
 
 
 def _one_short_side(traits: Traits) -> str | None:
@@ -63,6 +65,7 @@ class LinearProgram(Method[Game, Interior]):
     """
 
     name = "linear-program"
+    pools = ("cpu", "gpu")
     kinds = ("game",)
     needs = (_one_short_side,)
     patience = None
@@ -105,18 +108,34 @@ class _Program:
         x, y = self.problem.halves(levels)
         return np.concatenate([-self.by_row(y), self.by_column(x)])
 
-    def gram(self, weights: Array, tall: bool) -> Array:
-        """B' diag(weights) B, or the same of B's transpose."""
-        problem, unit = self.problem, self.state.unit
-        lines, _ = (problem.payoffs if tall else as_matrix(problem.payoffs.source().T)).centered(None)
-        size = lines.width
+    def factored(self, weights: Array, diagonal: Array, tall: bool) -> Factor:
+        """B' diag(weights) B plus this diagonal, or the same of B's transpose."""
+        lines, _ = (self.problem.payoffs if tall else self.problem.transposed).centered(None)
+        if lines.device == "cpu":
+            gram = self._gram(lines, weights)
+            gram[np.diag_indices_from(gram)] += diagonal
+            factor = _least_damped(lambda damping: cholesky(gram.copy(), damping))
+        else:
+            factor = _least_damped(partial(self._on_device, lines, weights, diagonal))
+        self.problem.read(2 * self.problem.entries)
+        return factor
+
+    def _on_device(self, lines: Matrix, weights: Array, diagonal: Array, damping: float) -> Factor:
+        # The column of ones comes last, so the factor of the others is a corner of the whole one.
+        weights, columns = weights / self.state.unit**2, np.arange(lines.width, dtype=np.uint32)
+        lift, diagonal = lines.shift - self.state.floor, np.append(diagonal, weights.sum())
+        whole = lines.factored_gram(weights, columns, lift, diagonal, damping)
+        assert whole
+        return InverseFactor(whole.inverse[:-1, :-1].copy(), whole.least_pivot)
+
+    def _gram(self, lines: Matrix, weights: Array) -> Array:
+        problem, unit, size = self.problem, self.state.unit, lines.width
         block = math.ceil(_BLOCK_NANOSECONDS / costs.gram_row(size, lines.row_length, size))
         gram, columns = np.zeros((size + 1, size + 1)), np.arange(size, dtype=np.uint32)
         for rows in np.split(lines.rows, range(block, len(lines), block)):
             gram += lines.take(rows).gram(weights[rows], columns)
             if problem.late():
                 raise Undecided
-        problem.read(2 * problem.entries)
         shift = (lines.shift - self.state.floor) / unit
         cross = np.outer(gram[-1, :-1] / unit + gram[-1, -1] / 2 * shift, shift)
         shifted: Array = gram[:-1, :-1] / unit**2 + cross + cross.T
@@ -132,9 +151,7 @@ class _Newton(_Program):
         signs = np.repeat([1.0, -1.0], [problem.rows, problem.columns])
         self.due = signs + self.skew(state.levels)  # What the slacks would be if the point were feasible.
         long, short = problem.halves(self.ratios)[:: 1 if self.tall else -1]
-        gram = self.gram(1 / long, self.tall)
-        gram[np.diag_indices_from(gram)] += short
-        self.factor = _factored(gram)
+        self.factor = self.factored(1 / long, short, self.tall)
 
     def moved(self) -> tuple[Array, Array]:
         """The next levels and slacks, by a predictor and a corrector."""
@@ -164,10 +181,10 @@ class _Newton(_Program):
         return np.concatenate([x, (for_y - self.by_column(x)) / of_y])
 
 
-def _factored(gram: Array) -> Cholesky:
+def _least_damped(factored: Callable[[float], Factor]) -> Factor:
     """With the least damping that works. Repeated strategies make the matrix singular in the end."""
     for damping in np.logspace(-15, -3, 5):
-        if (factor := cholesky(gram.copy(), damping)).least_pivot > 0:
+        if (factor := factored(damping)).least_pivot > 0:
             break
     return factor
 

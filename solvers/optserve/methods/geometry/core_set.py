@@ -37,7 +37,7 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
     """
 
     name = "core-set"
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     kinds = KINDS
     patience = 12
 

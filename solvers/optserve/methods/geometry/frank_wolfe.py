@@ -24,7 +24,7 @@ class FrankWolfe(Method[SimplexProblem, Surveyed]):
     """
 
     name = "frank-wolfe"
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     kinds = KINDS
     patience = 1000
 

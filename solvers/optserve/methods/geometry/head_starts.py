@@ -41,6 +41,7 @@ def from_primal(problem: Svm) -> Mix | None:
         max_seconds=None,
         cancelled=lambda: problem.seconds_left() <= 0,
         comm=problem.comm,
+        device=block.given.device,
     )
     points.read(fit.counters["entries_read"] + points.entries)
     slacks = np.maximum(1 - signs * block.given.product(fit.coefficients, fit.intercept), 0.0)

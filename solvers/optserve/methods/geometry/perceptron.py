@@ -26,7 +26,7 @@ class Perceptron(Method[SimplexProblem, PerceptronState]):
     """
 
     name = "perceptron"
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     kinds = ("max_margin",)
     default_tolerance = 0.05
     patience = 10_000

@@ -33,7 +33,6 @@ def _few_if_lifted(traits: Traits) -> str | None:
 
 @dataclass(frozen=True)
 class _Twin(Method[Problem, Any]):
-    pools = ("cpu", "cluster")
     kinds = (*KINDS, "game")
     default_tolerance = 0.05
     patience = None
@@ -72,6 +71,7 @@ class PrimalDual(_Twin):
     """
 
     name = "primal-dual"
+    pools = ("cpu", "gpu", "cluster")
     needs = (_in_memory, _few_if_lifted)
 
     def _form(self, problem: Problem) -> Method[Any, Any]:
@@ -89,6 +89,7 @@ class Sublinear(_Twin):
     """
 
     name = "sublinear"
+    pools = ("cpu", "cluster")
 
     move_probability: float = setting(
         1.0,

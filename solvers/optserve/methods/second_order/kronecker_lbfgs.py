@@ -43,6 +43,7 @@ class KroneckerLbfgs(Method[MlpProblem, KroneckerState]):
     """
 
     name = "kronecker-lbfgs"
+    pools = ("cpu", "gpu")
     needs = (_network,)
     patience = 30
 

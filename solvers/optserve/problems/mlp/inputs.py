@@ -34,12 +34,20 @@ def mlp_problem(
     elif y is not None:
         raise InputError("an autoencoder fits X to itself, so it takes no target", field="target")
     widths = model.widths(Shape(count, matrix.width, 0, len(classes or ())))
-    rows = Rows(matrix.source(), y, None, weights / comm.total(count)[0])
+    rows = _rows(matrix, y, weights / comm.total(count)[0])
     if not weights.all():
         kept = np.flatnonzero(weights).astype(np.uint32)
         matrix, weights, rows = matrix.take(kept), weights[kept], rows.take(kept, rows.shares[kept])
     network = Network(widths, ACTIVATIONS[model.activation], classes is not None)
     return MlpProblem(network, rows, checked_design(matrix, weights, True, names, comm), model, classes)
+
+
+def _rows(matrix: Matrix, y: Any, shares: Array) -> Rows:
+    if matrix.device == "cpu":
+        return Rows(matrix.source(), y, None, shares)
+    from optserve.gpu.network import GpuRows
+
+    return GpuRows.of(matrix, y, shares)
 
 
 def _classes(y: Any, count: int, weights: Array, names: Names, comm: Comm) -> tuple[Any, list[Any]]:

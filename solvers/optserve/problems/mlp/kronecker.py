@@ -45,9 +45,6 @@ class Side(Record):
                 return Side(moments, floor, shift, root.T @ root)
         return Side(moments, floor, shift, 1 / (_diagonal(moments) + floor + shift))
 
-    def solve(self, right: Array) -> Array:
-        return self.inverse @ right if self.inverse.ndim == 2 else self.inverse[:, None] * right
-
 
 @dataclass(frozen=True)
 class LayerFactors(Record):
@@ -60,21 +57,22 @@ Factors = tuple[LayerFactors, ...]
 
 
 def solve(problem: MlpProblem, factors: Factors, vector: Array) -> Array:
-    solution = np.empty(len(vector))
+    kept, vector = problem.data.kept, problem.data.sent(vector)
+    solution = np.empty_like(vector)
     for part, out, layer in zip(*map(problem.network.layers, (vector, solution)), factors, strict=True):
-        turned = layer.outputs.solve(part.T).T
-        out[:-1] = layer.inputs.solve(turned[:-1] - np.outer(layer.means, turned[-1]))
-        out[-1] = turned[-1] - layer.means @ out[:-1]
-    return solution
+        turned, means = _times(kept(layer.outputs.inverse), part.T).T, kept(layer.means)
+        out[:-1] = _times(kept(layer.inputs.inverse), turned[:-1] - means[:, None] * turned[-1])
+        out[-1] = turned[-1] - means @ out[:-1]
+    return problem.data.fetched(solution)
 
 
 def disturbance(problem: MlpProblem, factors: Factors, move: Array) -> float:
     """About how far a move shifts the input of a hidden unit: the root mean square, in the worst layer."""
-    largest = 0.0
-    for part, layer in zip(problem.network.layers(move)[:-1], factors, strict=False):
-        moments, weights = layer.inputs.moments, part[:-1]
-        spread = np.vdot(weights, moments @ weights if moments.ndim == 2 else moments[:, None] * weights)
-        level = part[-1] + layer.means @ weights
+    largest, data = 0.0, problem.data
+    for part, layer in zip(problem.network.layers(data.sent(move))[:-1], factors, strict=False):
+        weights = part[:-1]
+        spread = np.vdot(weights, _times(data.kept(layer.inputs.moments), weights))
+        level = part[-1] + data.kept(layer.means) @ weights
         largest = max(largest, float(spread + level @ level) / len(level))
     return math.sqrt(largest)
 
@@ -103,12 +101,12 @@ def estimate(problem: MlpProblem, x: Array, earlier: Factors, rng: Generator) ->
 def _moments(problem: MlpProblem, x: Array, rng: Generator) -> list[tuple[Array, Array, Array]]:
     """For each layer: its inputs' means and covariance (but not the data's), and its outputs' curvature."""
     network, data = problem.network, _sample(problem, _ROWS, rng)
-    layers, last = network.layers(x), len(network.widths) - 2
-    sums: list[list[Any]] = [[np.zeros(1), np.zeros(1), np.zeros(1)] for _ in layers]
+    layers, last = network.layers(data.sent(x)), len(network.widths) - 2
+    sums: list[list[Any]] = [[data.sent(np.zeros(1))] * 3 for _ in layers]
     for block in data.blocks(0, len(data), problem.block):
         signals, z = network.forward(layers, block.X)
         # Random signs with the loss's Hessian as their covariance, carried back like a gradient.
-        noise, roots = 2.0 * rng.integers(2, size=z.shape) - 1, np.sqrt(block.shares)
+        noise, roots = data.sent(2.0 * rng.integers(2, size=z.shape) - 1), np.sqrt(block.shares)
         if network.classifies:
             p = softmax(z)[0]
             noise *= np.sqrt(p)
@@ -116,21 +114,24 @@ def _moments(problem: MlpProblem, x: Array, rng: Generator) -> list[tuple[Array,
         errors = backward(layers, [network.activation.slope(signal) for signal in signals[1:]], noise * roots)
         for k, total in enumerate(sums):
             exact = k == last and not network.classifies
-            total[2] = np.ones(z.shape[1]) if exact else total[2] + _gram(problem, errors[k])
+            total[2] = np.ones_like(z[0]) if exact else total[2] + _gram(problem, errors[k])
             if k:
                 total[0] = total[0] + block.shares[:, 0] @ signals[k]
                 total[1] = total[1] + _gram(problem, signals[k] * roots)
-    return [(m, a - np.outer(m, m) if a.ndim == 2 else a - m * m, g) for m, a, g in sums]
+    found = (map(data.fetched, total) for total in sums)
+    return [(m, a - np.outer(m, m) if a.ndim == 2 else a - m * m, g) for m, a, g in found]
 
 
 def _covariance(problem: MlpProblem, rng: Generator) -> Array:
     if not _affordable(problem, width := len(problem.means)):
         return problem.variances
-    data, total = _sample(problem, max(_ROWS_PER_INPUT * width, _ROWS), rng), np.zeros((width, width))
+    data = _sample(problem, max(_ROWS_PER_INPUT * width, _ROWS), rng)
+    total = np.zeros((width, width), like=(means := data.sent(problem.means)))
     for block in data.blocks(0, len(data), 1024):
-        centred = dense(block.X) - problem.means
+        centred = dense(block.X) - means
         centred *= np.sqrt(block.shares)
         total += centred.T @ centred
+    total = data.fetched(total)
     # A sample may miss a rare column.
     np.fill_diagonal(total, np.maximum(total.diagonal(), problem.variances))
     return total
@@ -149,7 +150,11 @@ def _affordable(problem: MlpProblem, width: int) -> bool:
 
 def _gram(problem: MlpProblem, rows: Array) -> Array:
     full = rows.shape[1] <= _ROWS and _affordable(problem, rows.shape[1])
-    return rows.T @ rows if full else np.einsum("ij,ij->j", rows, rows)
+    return rows.T @ rows if full else (rows * rows).sum(axis=0)
+
+
+def _times(side: Array, right: Array) -> Array:
+    return side @ right if side.ndim == 2 else side[:, None] * right
 
 
 def _diagonal(moments: Array) -> Array:

@@ -1,4 +1,7 @@
-"""A network's passes over one block of rows: forward, backward, and the derivative of both."""
+"""A network's passes over one block of rows: forward, backward, and the derivative of both.
+
+The arrays are NumPy's or CuPy's, so this uses only those of NumPy's functions that hand over to CuPy's.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,11 +63,11 @@ class Network:
             signals.append(self.activation.apply(_affine(signals[-1], layer)))
         return signals, _affine(signals[-1], layers[-1])
 
-    def trace(self, layers: Layers, block: Block) -> tuple[float, Trace]:
+    def trace(self, layers: Layers, block: Block) -> tuple[Any, Trace]:
         """The block's share of the mean loss, with its errors propagated back."""
         signals, z = self.forward(layers, block.X)
         if self.classifies:
-            own = np.arange(len(z)), block.y
+            own = np.arange(len(z), like=z), block.y
             chosen = z[own]
             probabilities, normaliser = softmax(z)
             loss, error = (normaliser - chosen) @ block.shares[:, 0], probabilities * block.shares
@@ -74,7 +77,7 @@ class Network:
             probabilities, error = None, z * block.shares
             loss = np.vdot(error, z) / 2
         slopes = [self.activation.slope(signal) for signal in signals[1:]]
-        return float(loss), Trace(block, signals, slopes, backward(layers, slopes, error), probabilities)
+        return loss, Trace(block, signals, slopes, backward(layers, slopes, error), probabilities)
 
     def add_gradient(self, trace: Trace, sums: Layers) -> None:
         for signal, error, total in zip(trace.signals, trace.errors, sums, strict=True):
@@ -89,7 +92,7 @@ class Network:
             changes[-1] += moved[-1] @ layers[k][:-1]
         change = changes.pop()
         if (p := trace.probabilities) is not None:
-            change -= np.einsum("ij,ij->i", p, change)[:, None]
+            change -= ((p * change) @ np.ones_like(p[0]))[:, None]
             change *= p
         change *= trace.block.shares
         for k in range(len(layers) - 1, 0, -1):
@@ -122,7 +125,7 @@ def softmax(z: Array) -> tuple[Array, Array]:
     terms -= top
     total = np.exp(terms, out=terms).sum(axis=0)
     terms /= total
-    return np.ascontiguousarray(terms.T), top + np.log(total)
+    return terms.T.copy(), top + np.log(total)
 
 
 def _affine(signal: Any, layer: Array) -> Array:
@@ -133,4 +136,4 @@ def _affine(signal: Any, layer: Array) -> Array:
 
 def _add_outer(signal: Any, error: Array, total: Array) -> None:
     total[:-1] += signal.T @ error
-    total[-1] += np.ones(len(error), error.dtype) @ error
+    total[-1] += np.ones_like(error[:, 0]) @ error

@@ -20,14 +20,11 @@ from optserve.problems import starts
 from optserve.problems.base import Curvature, CurvatureAt, FiniteSum, Point, Sampling
 from optserve.problems.design import Design
 from optserve.problems.mlp.network import Block, Layers, Network, Trace
-from optserve.problems.mlp.rows import Rows, block_length
+from optserve.problems.mlp.rows import Rows
 from optserve.problems.sampling import own_stream
 
 if TYPE_CHECKING:
     from optserve.models.mlp import MlpModel
-
-_KEPT_ENTRIES = 2**23  # Hessian products reuse the gradient's pass if its traces fit in this.
-_THREAD_SHARE = 1 / 30  # Threads hand the GIL to and fro, so they pay later than in a compiled kernel.
 
 
 class MlpProblem(FiniteSum):
@@ -44,7 +41,7 @@ class MlpProblem(FiniteSum):
         self.row_length, self._pass_rows = design.matrix.row_length, design.pass_rows
         # Multiply-adds in one row's forward pass.
         self.row_cost = self.size - (network.widths[0] - self.row_length) * network.widths[1]
-        self.block = block_length(data.X, network.widths)
+        self.block = data.block_length(network.widths)
         self.ridge = np.zeros(self.size)
         for layer in network.layers(self.ridge):
             layer[:-1] = model.l2
@@ -148,7 +145,7 @@ class MlpProblem(FiniteSum):
         return self._gradient(x, batch)[1] + self.ridge * x
 
     def _gradient(self, x: Array, data: Rows) -> tuple[float, Array]:
-        layers = self.network.layers(x)
+        layers = self.network.layers(data.sent(x))
 
         def add(_: int, blocks: Iterator[Block], sums: Layers) -> float:
             total = 0.0
@@ -165,11 +162,13 @@ class MlpProblem(FiniteSum):
         self.count(len(data))
 
         def part(start: int, stop: int) -> tuple[float, Array]:
-            total = np.zeros(self.size)
+            total = np.zeros(self.size, like=data.kept(data.shares))
             with np.errstate(all="ignore"):  # Each thread has its own setting.
-                return add(start, data.blocks(start, stop, self.block), self.network.layers(total)), total
+                loss = add(start, data.blocks(start, stop, self.block), self.network.layers(total))
+            return float(loss), data.fetched(total)
 
-        parts = threads.split(part, len(data), (len(data) * self.row_cost - 50 * self.size) * _THREAD_SHARE)
+        work = (len(data) * self.row_cost - 50 * self.size) * data.thread_share
+        parts = threads.split(part, len(data), work)
         loss, sums = sum(loss for loss, _ in parts), added([total for _, total in parts])
         if self.comm.size == 1:
             return loss, sums
@@ -203,11 +202,11 @@ class MlpProblem(FiniteSum):
         self.work.count("hessian_products")
         network, rows = self.network, curvature.rows
         data = self.data if rows is None else self.data.take(rows, curvature.weights)
-        layers, moves = network.layers(curvature.x), network.layers(direction)
+        layers, moves = network.layers(data.kept(curvature.x)), network.layers(data.sent(direction))
         if self._kept is None or self._kept[0] is not curvature:
             self._kept = curvature, {}
         copied = 0 if data.in_place else self.row_length
-        kept, fits = self._kept[1], len(data) * (3 * sum(network.widths[1:]) + copied) <= _KEPT_ENTRIES
+        kept, fits = self._kept[1], len(data) * (3 * sum(network.widths[1:]) + copied) <= data.room
 
         def add(start: int, blocks: Iterator[Block], sums: Layers) -> float:
             traces = (network.trace(layers, block)[1] for block in blocks)

@@ -25,6 +25,7 @@ _FAR = 100.0  # Times its spread: a sparse column that is this far from 0 is wor
 _WORTH_FILLING = 0.03  # Of the entries.
 _MOST_COPIED = 4096  # Entries.
 _NARROW = 64
+_LEAST_ON_DEVICE = 2e7  # Multiply-adds.
 _MISS = 30  # The time of a read that misses the cache, in multiply-adds.
 
 
@@ -97,11 +98,17 @@ class Block:
         source = self.given.source()
         if not np.count_nonzero(self.origin):
             return self.given
+        moved: Matrix
         if is_sparse(source):
-            return SparseMatrix(translated(source[self.given.rows], self.origin))
-        moved = DenseMatrix(source, self.origin)
-        moved.rows = self.given.rows
-        return moved
+            moved = SparseMatrix(translated(source[self.given.rows], self.origin))
+        else:
+            moved = DenseMatrix(source, self.origin)
+            moved.rows = self.given.rows
+        if self.given.device == "cpu":
+            return moved
+        from optserve.gpu import derived
+
+        return derived.moved(self.given, moved)
 
     @cached_property
     def squares(self) -> Array:
@@ -230,6 +237,15 @@ class Points:
         data = parts[0] if len(parts) == self.comm.size == 1 else self._shared(parts, first, len(rows))
         origin, facts = np.zeros(self.width) if as_given else self.origin, self.comm.all_reduce(facts)
         return Subset(rows, translated(data, origin), facts[0], facts[1], facts[2])
+
+    def gram(self, subset: Subset) -> Array:
+        """The rows' inner products. A GPU makes them if it has all the rows, and there is enough to do."""
+        large = len(subset.rows) ** 2 * self.width >= _LEAST_ON_DEVICE
+        if large and not (
+            self.streamed or self.sparse or self.comm.size > 1 or self.block.given.device == "cpu"
+        ):
+            return self.block.matrix.take(subset.rows.astype(np.uint32)).row_gram(np.ones(self.width))
+        return inner_products(subset.data, subset.data)
 
     def _holding(self, rows: Rows) -> Iterable[Block]:
         self.read(len(rows) * self.row_length)

@@ -128,7 +128,7 @@ class Flat(Space):
         return (math.sqrt(square) * (1 + self.rounding) + noise * self.reach) ** 2
 
     def restricted(self, subset: Subset, mix: Mix) -> tuple[Array, Array]:
-        return inner_products(subset.data, subset.data), subset.signs * (subset.data @ mix.image)
+        return self.points.gram(subset), subset.signs * (subset.data @ mix.image)
 
 
 class Lifted(Space):
