@@ -98,7 +98,7 @@ class Stack:
         self.folder, self.postgres, self.port = folder, postgres, free_port()
         self.home, self.blobs = folder / "home", folder / "home" / "blobs"
         # On a busy machine, the default grace would have a solver killed now and then for a slow cancel.
-        steady = {"concurrency": 1, "warm_up": False, "cancel_grace_seconds": 5}
+        steady = {"concurrency": 1, "warm_up": False, "gpu": False, "cancel_grace_seconds": 5}
         self.settings = {"api_key": KEY, **steady, **settings}
         self.client = Client(self.port)
         self.redis = Redis(postgres.host) if postgres else None
