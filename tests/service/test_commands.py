@@ -10,6 +10,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from optserve_store.settings import Settings
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.examples import FIT_B, TABLE_B
 from tests.service.stack import Client, Stack, is_alive, run
@@ -93,3 +94,11 @@ def test_help_imports_nothing_heavy() -> None:
     script = "import sys, optserve_cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "sqlalchemy", "fastapi", "celery", "httpx", "rich"} & set(loaded)
+
+
+def test_every_setting_is_in_the_operators_manual() -> None:
+    page = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
+    listed = re.findall(r"OPTSERVE_(\w+)", "".join(re.findall(r"^\| `.*?\|", page, re.MULTILINE)))
+    assert sorted(listed) == sorted(
+        [*map(str.upper, Settings.model_fields), "HOME", "PUBLISH", "API_WORKERS"]
+    )

@@ -75,6 +75,15 @@ def test_what_is_put_can_be_fetched(tmp_path: Path, monkeypatch: pytest.MonkeyPa
     assert (s3.fetch("s3://lake/out", tmp_path / "all", 100).path / "%2e%2e/a b+é?.csv").exists()
 
 
+@pytest.mark.usefixtures("lake")
+def test_wrong_credentials_are_named_and_not_shown(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    (tmp_path / "file").write_text(TABLE_B)
+
+    with pytest.raises(InputError, match=r"S3 refuses the server's credentials there$"):
+        s3.put("s3://lake/out/refused.csv", tmp_path / "file")
+
+
 def test_an_object_is_fetched_and_fitted(server: Stack, lake: S3Store) -> None:
     lake.put("in/b.csv.gz", content := gzip.compress(TABLE_B.encode()))
 
