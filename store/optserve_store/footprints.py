@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from optserve.data import Description, Selection
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Solver
+from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.models.base import Model
 from optserve.models.mlp import MlpModel
 from optserve.spec import Shape, Traits
@@ -60,9 +61,9 @@ def of_solve(method: Solver, model: Model, traits: Traits) -> int:
     side = min(
         traits.variables, appetite.longest_side, traits.short_side + 1 if appetite.by_rows else math.inf
     )
+    secants = method.memory if isinstance(method, Lbfgs) else _SECANTS
     # The variables of a game or a ball are its rows, which have been counted.
-    vectors = 12 + 2 * (getattr(method, "memory", None) or _SECANTS), traits.variables
-    state = math.prod(vectors) if traits.kind in ("linear", "mlp") else 16 * shape.columns
+    state = (12 + 2 * secants) * traits.variables if traits.kind in ("linear", "mlp") else 16 * shape.columns
     own = (per_row * shape.rows + appetite.copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
     return round(8 * (own + state + appetite.squares * side**2 + _SCRATCH))
 

@@ -1,11 +1,10 @@
 """Estimates the memory of queued work whose dataset was still being parsed, and fails what can never fit."""
 
-from contextlib import suppress
+import logging
 
-from pydantic import ValidationError
 from sqlalchemy import Table, select, update
+from sqlalchemy.exc import SQLAlchemyError
 
-from optserve import InputError
 from optserve_store import batches, jobs, pools, tables
 from optserve_store.admission import TooLarge
 from optserve_store.changes import announce
@@ -13,6 +12,8 @@ from optserve_store.database import Now
 from optserve_store.spec import JobSpec
 from optserve_store.store import Store
 from optserve_store.tables import State
+
+log = logging.getLogger(__name__)
 
 _AT_ONCE = 100
 _LINES = {tables.jobs: jobs.next_in_line, tables.batches: batches.next_in_line}
@@ -24,17 +25,20 @@ def measure(store: Store, table: Table, id: str) -> None:
         if (document := db.scalar(select(table.c.spec).filter_by(id=id))) is None:
             return
     values: dict[str, object] = {"memory": 0}
-    # Any other fault is for the attempt to find, which has the words for it.
-    with suppress(InputError, ValidationError):
-        try:
-            _, planned = (
-                jobs.check(store, JobSpec.model_validate(document), None)
-                if table is tables.jobs
-                else batches.check(store, batches.BatchSpec.model_validate(document))
-            )
-            values["memory"] = planned.memory if planned else 0
-        except TooLarge as error:
-            values = {"state": State.FAILED, "error": str(error), "ended_at": Now()}
+    try:
+        _, planned = (
+            jobs.check(store, JobSpec.model_validate(document), None)
+            if table is tables.jobs
+            else batches.check(store, batches.BatchSpec.model_validate(document))
+        )
+        values["memory"] = planned.memory if planned else 0
+    except TooLarge as error:
+        values = {"state": State.FAILED, "error": str(error), "ended_at": Now()}
+    except SQLAlchemyError:
+        raise
+    except Exception as error:
+        # Its attempt will meet the same fault and fail with it. Raised here, it would stop the whole line.
+        log.debug("%s: no estimate of its memory (%r)", id, error)
     with store.database.write() as db:
         # The sum keeps PostgreSQL from looking for the id in an index of the whole queue.
         db.execute(update(table).where(table.c.id == id, table.c.state + "" == State.QUEUED).values(values))

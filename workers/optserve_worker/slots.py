@@ -47,6 +47,7 @@ class Slots:
         self._lines = Lines(store, pool, kinds, offer.most("gpu" if offer.devices else "cpu"))
         # One thread chooses at a time, so a process that it finds missing is at work, and will be back.
         self._choosing = threading.Lock()
+        self._left_waiting = False  # Whether a thread has given up on work that could not start yet.
         self._cores = resources.Cores(offer.cores)
 
     @classmethod
@@ -103,9 +104,12 @@ class Slots:
                         return True
                     waiting = [head for head in self._look(process) if not head.line.is_timed]
                 if (task := self._lines.claim_beside_others(waiting)) is None:
+                    self._left_waiting = bool(waiting)
                     return False
                 with self._lines.at_work(task), self._cores.shared_with(process):
                     choice.close()
+                    if self._left_waiting and self.has_room():
+                        self.store.broker.wake(self.pool)
                     Attempt(task, process, self.stopping).run()
                 return True
 
