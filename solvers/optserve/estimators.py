@@ -30,6 +30,7 @@ _PASSED_ON = ("l2", "l1", "intercept", "lower", "upper", "method", "tolerance", 
 
 class _Linear(BaseEstimator):  # type: ignore[misc]
     loss: str
+    device: str
     server: str | bool | None
     options: dict[str, Any] | None
     result_: Any
@@ -42,6 +43,8 @@ class _Linear(BaseEstimator):  # type: ignore[misc]
     def _solve(self, X: Any, y: Any, weights: Any, **more: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The solution and the result's summary."""
         keywords = {name: getattr(self, name) for name in _PASSED_ON} | (self.options or {}) | more
+        if self.device != "cpu":
+            keywords["pool" if self.server else "device"] = self.device
         if hasattr(self, "feature_names_in_"):
             features = Features(list(self.feature_names_in_))
             for key in (key for key in BY_NAME if isinstance(keywords.get(key), Mapping)):
@@ -72,7 +75,8 @@ class LinearRegressor(RegressorMixin, _Linear):  # type: ignore[misc]
     """A linear model of a number: least squares, lasso, Poisson, gamma, Tweedie, Huber or quantile.
 
     The parameters are those of `optserve.solve`, and `options` holds any others, such as `power`.
-    `server` is a server's address, or True for the one that `optserve_client.Client()` finds.
+    `server` is a server's address, or True for the one that `optserve_client.Client()` finds; there
+    `device="gpu"` asks for the gpu pool.
     After `fit`, `result_` has the outcome and the proven gap.
     """
 
@@ -89,12 +93,14 @@ class LinearRegressor(RegressorMixin, _Linear):  # type: ignore[misc]
         tolerance: float = 1e-6,
         max_seconds: float = 3600.0,
         seed: int = 0,
+        device: str = "cpu",
         options: dict[str, Any] | None = None,
         server: str | bool | None = None,
     ) -> None:
         self.loss, self.l2, self.l1, self.intercept = loss, l2, l1, intercept
         self.lower, self.upper, self.options, self.server = lower, upper, options, server
         self.method, self.tolerance, self.max_seconds, self.seed = method, tolerance, max_seconds, seed
+        self.device = device
 
     def __sklearn_tags__(self) -> Any:
         tags, loss = super().__sklearn_tags__(), catalog.losses().get(self.loss)
@@ -134,12 +140,14 @@ class LinearClassifier(ClassifierMixin, _Linear):  # type: ignore[misc]
         tolerance: float = 1e-6,
         max_seconds: float = 3600.0,
         seed: int = 0,
+        device: str = "cpu",
         options: dict[str, Any] | None = None,
         server: str | bool | None = None,
     ) -> None:
         self.loss, self.l2, self.l1, self.intercept = loss, l2, l1, intercept
         self.lower, self.upper, self.options, self.server = lower, upper, options, server
         self.method, self.tolerance, self.max_seconds, self.seed = method, tolerance, max_seconds, seed
+        self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         loss = self._loss("binary", "classes").name

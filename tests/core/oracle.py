@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 from scipy import optimize, sparse, special
 
 import optserve
@@ -22,6 +23,15 @@ ROUGH = {"subgradient", "smoothing", "sgd", "momentum", "adagrad", "rmsprop", "a
 FOR_SHARDS = {"admm", "cocoa", "distributed-svrg"}
 BINARY = {"logistic", "hinge", "squared_hinge"}
 KINKED = {"hinge", "absolute", "quantile"}
+
+
+def on_devices(cases):
+    """Parameters, each a method or a tuple that ends in one, with each device that the method takes."""
+    rows = [case if isinstance(case, tuple) else (case,) for case in cases]
+    there = [
+        pytest.param(*row, "gpu", marks=pytest.mark.gpu) for row in rows if "gpu" in METHODS[row[-1]].pools
+    ]
+    return [(*row, "cpu") for row in rows] + there
 
 
 def logistic(y, z):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from optserve import Checkpoint
-from tests.core.oracle import FOR_SHARDS, KINKED, LINES, METHODS, ROUGH, SMOOTH, generated
+from tests.core.oracle import FOR_SHARDS, KINKED, LINES, METHODS, ROUGH, SMOOTH, generated, on_devices
 
 PARAMETERS = {"huber": {"delta": 0.7}, "tweedie": {"power": 1.3}, "quantile": {"quantile": 0.8}}
 BOX = {"lower": np.array([-np.inf, 0, 0, 0.1, -0.2, -0.2]), "upper": np.array([0.1, np.inf, 1, 1, -0.1, 0.2])}
@@ -40,6 +40,7 @@ LARGE = [
     generated(3, 12_000, 30, loss, density=0.3, weighted=True, l2=1e-3)
     for loss in ("logistic", "squared", "hinge")
 ]
+EVERYWHERE = pytest.mark.parametrize(("method", "device"), on_devices(METHODS))
 
 
 @cache
@@ -51,16 +52,17 @@ def large(method):
     return next(case for case in LARGE if case.accepts(method))
 
 
-@pytest.mark.parametrize(("name", "method"), PAIRS)
-def test_it_finds_the_optimum_of_an_independent_solver_on_either_storage(name, method):
+@pytest.mark.parametrize(("name", "method", "device"), on_devices(PAIRS))
+def test_it_finds_the_optimum_of_an_independent_solver_on_either_storage(name, method, device):
     case, rough = CASES[name], method in ROUGH
     options = {"tolerance": 0.01, "max_iterations": 200} if rough else {"tolerance": 1e-8}
     least, room = minimum(name), minimum(name) - case.perfect()
     # For the named methods the storages take turns, to keep the suite quick.
     turn = list(CASES).index(name) % 2
     for storage in ("dense", "sparse") if method == "auto" else ("dense", "sparse")[turn:][:1]:
-        result = case.solve(method, storage, **options)
+        result = case.solve(method, storage, device=device, **options)
         assert method in ("auto", result.method)
+        assert result.device == device
         objective = case.objective(result.coefficients, result.intercept)
         assert result.objective == pytest.approx(objective, abs=1e-11 * room)
         assert result.lower_bound <= least + 1e-12 * room
@@ -73,9 +75,10 @@ def test_it_finds_the_optimum_of_an_independent_solver_on_either_storage(name, m
 
 
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
-@pytest.mark.parametrize("method", METHODS)
-def test_resuming_changes_nothing(method, storage):
+@EVERYWHERE
+def test_resuming_changes_nothing(method, storage, device):
     case, saved, options = large(method), [], {"seed": 3, "tolerance": 0, "max_iterations": 4}
+    options["device"] = device
     straight = case.solve(
         method, storage, observer=lambda p: saved.append(p.checkpoint.to_bytes()), **options
     )
@@ -83,15 +86,22 @@ def test_resuming_changes_nothing(method, storage):
 
     resumed = case.solve(method, storage, resume=Checkpoint.from_bytes(saved[middle]), **options)
 
+    if device == "gpu":  # It adds in no fixed order.
+        assert all(metric.iteration > middle for metric in resumed.metrics)
+        assert resumed.objective == pytest.approx(straight.objective, rel=1e-9)
+        assert resumed.coefficients == pytest.approx(straight.coefficients, abs=1e-6)
+        return
     assert_array_equal(resumed.coefficients, straight.coefficients)
     assert (resumed.lower_bound, resumed.counters) == (straight.lower_bound, straight.counters)
     assert [metric.iteration for metric in resumed.metrics] == list(range(middle + 1, len(saved)))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_each_metric_describes_its_own_iterate_and_counts_the_work(method):
+@EVERYWHERE
+def test_each_metric_describes_its_own_iterate_and_counts_the_work(method, device):
     case, solutions = large(method), []
-    result = case.solve(method, max_iterations=6, observer=lambda p: solutions.append(p.solution()))
+    result = case.solve(
+        method, max_iterations=6, device=device, observer=lambda p: solutions.append(p.solution())
+    )
     assert [metric.iteration for metric in result.metrics] == list(range(result.iterations + 1))
     for metric, solution in zip(result.metrics, solutions, strict=True):
         objective = case.objective(solution["coefficients"], solution["intercept"])
@@ -111,10 +121,10 @@ def test_the_thread_count_does_not_change_the_answer(method):
     assert one.coefficients == pytest.approx(three.coefficients, abs=1e-4)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_start_at_the_optimum_is_kept(method):
+@EVERYWHERE
+def test_a_start_at_the_optimum_is_kept(method, device):
     case = large(method)
     first = case.solve(tolerance=1e-10)
-    again = case.solve(method, start=first, max_iterations=2)
+    again = case.solve(method, start=first, max_iterations=2, device=device)
     assert again.objective <= first.objective * (1 + 1e-12)
     assert again.metrics[0].objective == pytest.approx(first.objective, rel=1e-12)

@@ -10,7 +10,7 @@ from scipy import optimize, sparse
 import optserve
 from optserve import Checkpoint
 from optserve.matrices import as_matrix
-from optserve.matrices.subsets import by_columns, narrowed
+from optserve.matrices.subsets import by_columns
 from tests.core import ranks
 from tests.core.oracle import SMOOTH, Case, generated, kept_sparse
 
@@ -173,7 +173,7 @@ def test_copies_of_columns_hold_the_same_entries(store, ones):
     rows, columns = np.arange(3, 50, 2, dtype=np.uint32), np.array([0, 4, 5, 8], np.uint32)
     matrix, roots, w = as_matrix(store(X)).take(rows), rng.integers(3, size=len(rows)) / 2, rng.random(4)
     expected = X[np.ix_(rows, columns)]
-    assert_allclose(narrowed(matrix, columns).product(w), expected @ w)
+    assert_allclose(matrix.narrowed(columns).product(w), expected @ w)
 
     copied = by_columns(matrix, columns, roots)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import optserve
-from tests.core.oracle import FOR_SHARDS, METHODS, ROUGH, Case
+from tests.core.oracle import FOR_SHARDS, METHODS, ROUGH, Case, on_devices
 
 METHODS = [method for method in METHODS if method not in FOR_SHARDS]
 K = np.arange(1.0, 9)
@@ -68,10 +68,11 @@ WITH_L1 = [method for method in METHODS if Case(X4, B, "squared", l1=1).accepts(
 
 
 @STORAGES
-@pytest.mark.parametrize(("name", "method"), PAIRS)
-def test_optimal_means_the_right_answer(name, method, storage):
+@pytest.mark.parametrize(("name", "method", "device"), on_devices(PAIRS))
+def test_optimal_means_the_right_answer(name, method, storage, device):
     case, objective, coefficients, intercept = TRAPS[name]
-    result = case.solve(method, storage, tolerance=1e-10, max_iterations=30 if method in ROUGH else 300)
+    steps = 30 if method in ROUGH else 300
+    result = case.solve(method, storage, tolerance=1e-10, max_iterations=steps, device=device)
     if method != "auto" and result.outcome in ("stalled", "iteration_limit"):
         assert result.gap > 1e-10
         return
@@ -85,10 +86,10 @@ def test_optimal_means_the_right_answer(name, method, storage):
 
 
 @pytest.mark.parametrize("max_iterations", [0, 1])
-@pytest.mark.parametrize(("name", "method"), PAIRS)
-def test_the_status_describes_the_answer_handed_back(name, method, max_iterations):
+@pytest.mark.parametrize(("name", "method", "device"), on_devices(PAIRS))
+def test_the_status_describes_the_answer_handed_back(name, method, max_iterations, device):
     case, minimum, *_ = TRAPS[name]
-    result = case.solve(method, tolerance=1e-10, max_iterations=max_iterations)
+    result = case.solve(method, tolerance=1e-10, max_iterations=max_iterations, device=device)
     assert result.objective == pytest.approx(case.objective(result.coefficients, result.intercept), rel=1e-6)
     assert result.lower_bound <= minimum + 1e-6 * abs(minimum)
     proven = result.gap * (result.objective - case.perfect())
@@ -130,11 +131,11 @@ def test_an_exact_fit_ends(method):
 
 @pytest.mark.parametrize(("tolerance", "storage"), [(1e-3, "sparse"), (1e-10, "dense")])
 @pytest.mark.parametrize("x", [[1, 2, 3, 4], [1, 2, 2, 3]])
-@pytest.mark.parametrize("method", UNPENALISED)
-def test_separable_classes_are_unbounded(method, x, tolerance, storage):
+@pytest.mark.parametrize(("method", "device"), on_devices(UNPENALISED))
+def test_separable_classes_are_unbounded(method, x, tolerance, storage, device):
     case = Case(x, [0, 0, 1, 1], "logistic")
     names = optserve.Names(features=["dose"])
-    result = case.solve(method, storage, tolerance=tolerance, names=names, max_iterations=600)
+    result = case.solve(method, storage, tolerance=tolerance, names=names, max_iterations=600, device=device)
     if method != "auto" and result.outcome in ("iteration_limit", "stalled" if method in ROUGH else None):
         return
     assert (result.outcome, result.converged) == ("unbounded", False)

@@ -57,6 +57,8 @@ def plan(traits: Traits) -> Plan:
         interior = (Stage(InteriorPoint(), _SCREENED_STEPS), Stage(InteriorPoint(screening=False)))
     if not traits.l2:
         return Plan(interior, "the loss has a kink and l2 is 0, which makes a linear program")
+    if shape.device == "gpu":
+        return Plan(interior, "the loss has a kink, and interior-point steps read the data in whole passes")
     if traits.uneven:
         return Plan(interior, "the loss has a kink, and the coefficients differ in their penalties")
     # Switching once sdca has used what the interior-point method would need wastes at most half the time.

@@ -48,8 +48,10 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
 
 def _times(shape: Shape, side: int) -> tuple[float, float]:
     """Of the normal equations, and of one pass."""
-    nodes = shape.nodes
+    nodes, device = shape.nodes, shape.device
     length = (shape.rows + shape.columns - side) / nodes
     density = 1.0 if shape.density >= DENSE_FROM else shape.density
-    time = length * costs.gram_row(side, density * side, side) + costs.shared_factor(side, nodes)
-    return time, costs.shared_pass(shape.rows, density * shape.columns, shape.columns, nodes)
+    # The rows' Gram matrix is factored on the host.
+    factor = costs.shared_factor(side, nodes, device if side == shape.columns else "cpu")
+    time = length * costs.gram_row(side, density * side, side, device) + factor
+    return time, costs.shared_pass(shape.rows, density * shape.columns, shape.columns, nodes, device)

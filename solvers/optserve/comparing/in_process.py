@@ -13,11 +13,12 @@ from optserve.comparing.runs import Curve, Entrant, Run, Yardstick
 from optserve.comparing.sources import as_matrix
 from optserve.comparing.timing import timed_solve
 from optserve.comparing.traces import MemoryTrace
+from optserve.devices import to_gpu
 from optserve.errors import InputError
 from optserve.solving import solve
 from optserve.spec import Stop
 
-_OF_A_RUN = ("start", "threads")
+_OF_A_RUN = ("start", "threads", "device")
 _NOT_SHARED = {
     "method": "list the methods in solvers",
     "seed": "use seeds",
@@ -48,10 +49,10 @@ def compare(
     """Run several solvers on one problem, one after another, and measure them against the best proven bound.
 
     Each of `solvers` is a method (a name, or a class or instance of your own), or a dict with `method`
-    and any of its settings, `label`, `seed` or `seeds`, `start` and `threads`. `seeds` is how many to
-    run each with, or a list. Further keywords are those of `solve`, and so is `X`, which may be a
+    and any of its settings, `label`, `seed` or `seeds`, `start`, `threads` and `device`. `seeds` is how
+    many to run each with, or a list. Further keywords are those of `solve`, and so is `X`, which may be a
     problem of your own, or a file or a table as for `fit`. A solver that raises an error is a failed run,
-    unless all do.
+    unless all do. Copying an array to a GPU is left out of a run's time.
 
     For a performance profile, give `datasets` instead of X and y: by name, each is (X, y), or a dict
     with X, y and keywords of its own.
@@ -114,6 +115,8 @@ def _solve(dataset: str, problem: dict[str, Any], contender: Contender) -> _Solv
     entrant, trace = Entrant(contender.label, contender.method, contender.seed, dataset), MemoryTrace()
     keywords = problem | contender.keywords | {"seed": contender.seed, "keep_metrics": False}
     try:
+        if keywords.get("device") == "gpu" and hasattr(keywords["X"], "shape"):
+            keywords["X"] = to_gpu(keywords["X"])
         return _Solved(entrant, trace, timed_solve(observer=trace.observe, **keywords).summary())
     except Exception as error:
         return _Solved(entrant, trace, error)

@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.factors import InverseFactor
-from optserve.matrices import blocks
+from optserve.matrices import blocks, row_kernels
+from optserve.matrices.algebra import Algebra, Table
 from optserve.matrices.passes import Kernel, Passes, compile_on_entries
 from optserve.pointwise import Loop
 
@@ -48,6 +50,8 @@ class Matrix(ABC):
     """
 
     device: ClassVar[str] = "cpu"
+    algebra: ClassVar[Algebra] = Algebra()
+    is_sparse: ClassVar[bool] = False
 
     rows: Indices
     width: int
@@ -80,6 +84,14 @@ class Matrix(ABC):
     def sampled(self, rows: Indices) -> "Matrix":
         """Like `take`, for rows that will be read several times, so that a small copy may pay."""
         return self.take(rows)
+
+    def narrowed(self, columns: Indices) -> "Matrix":
+        """The same rows with a copy of only these columns, which must rise. It has no `source` to export."""
+        raise NotImplementedError
+
+    def dense_columns(self, columns: Indices) -> Table:
+        """A float64 copy of these columns, which must rise."""
+        raise NotImplementedError
 
     def quicker_order(self) -> Indices | None:
         """An order of the rows in which passes take less time, if there is one."""
@@ -202,8 +214,32 @@ class Matrix(ABC):
         self._each(self._passes.row_norms, scales, out)
         return out
 
+    def projected_norms(self, V: Array, constants: Array) -> Array:
+        """For each row a, |V a + constants|^2. Any further columns of V are ignored."""
+        kernel, out = self.compiled(row_kernels.projected_norms), np.empty(len(self))
+        work = len(self) * self.row_length * len(constants)
+        threads.split(lambda start, stop: kernel(start, V, constants, out[start:stop]), len(self), work)
+        return out
+
+    def add_rows(self, chosen: Indices, places: Indices, scales: Array, out: Table) -> None:
+        """out[places[k]] += scales[k] * A[chosen[k]]. `out` may have further columns."""
+        self.compiled(row_kernels.add_rows)(chosen, places, scales, out)
+
+    def tallies(self, votes: Array, levels: Array) -> Array:
+        """For each column, four sums over those of its stored entries, plus its level, that are not zero.
+
+        They are of 1, the binary exponent, the size, and the sign times the row's vote.
+        """
+        sums: Array = self.compiled(row_kernels.tallies)(frozen(votes), frozen(levels))
+        return sums
+
+    def ranges(self, y: NDArray[np.intp], classes: int) -> Array:
+        """For each column and class: the least and the largest stored entry, and how many there are."""
+        ranges: Array = self.compiled(row_kernels.ranges)(y, self.width, classes)
+        return ranges
+
     def compiled(self, factory: Callable[[Kernel, Kernel], Kernel]) -> Kernel:
-        """A row-at-a-time kernel, written once for every storage.
+        """A row-at-a-time kernel, written once for every storage. It runs on the host.
 
         `factory(span, entry)` returns `kernel(storage, rows, ...)`, with the operations that `passes`
         describes. This compiles it and fills in those two arguments.

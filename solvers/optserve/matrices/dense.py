@@ -50,6 +50,16 @@ class DenseMatrix(Matrix):
             self._copied = rows, DenseMatrix(part, self.shift)
         return self._copied[1]
 
+    def narrowed(self, columns: Indices) -> Matrix:
+        values = self._storage[0]
+        kept = values.take(columns, axis=1) if values.flags.c_contiguous else values[:, columns]
+        dense = DenseMatrix(kept, self.shift[columns])
+        dense.rows = self.rows
+        return dense
+
+    def dense_columns(self, columns: Indices) -> Array:
+        return np.asarray(self._storage[0][np.ix_(self.rows, columns)] - self.shift[columns])
+
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
         view = self.shifted()
         return view, view.power_sums(weights)

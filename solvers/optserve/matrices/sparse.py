@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.errors import InputError
-from optserve.matrices import blocks, compressed
+from optserve.matrices import blocks, compressed, subset_kernels
 from optserve.matrices.base import Matrix, added
 
 _CACHE_BYTES = 16 * 2**20
@@ -22,6 +23,7 @@ def lopsided(sums: Array, total: float) -> Any:
 
 
 class SparseMatrix(Matrix):
+    is_sparse = True
     _passes = compressed.PASSES
     _block_pass = staticmethod(blocks.SPARSE)
     _block = 256
@@ -53,6 +55,30 @@ class SparseMatrix(Matrix):
             raise InputError("X is not a valid CSR matrix: its indptr or indices are out of range", field="X")
         self._storage = (*storage[:2], optional(None)) if ones else storage
         return state == compressed.SOUND
+
+    def narrowed(self, columns: Indices) -> Matrix:
+        storage, places = self._storage, self.places(columns)
+        parts = threads.split(
+            lambda start, stop: subset_kernels.keep_columns(storage, start, stop, places),
+            len(storage[0]) - 1,
+            2 * len(storage[1]),
+        )
+        lengths, kept, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        starts = np.zeros(len(lengths) + 1, np.uint64)
+        np.cumsum(lengths, out=starts[1:])
+        view = copy.copy(self)
+        view._storage, view._source = (starts, frozen(kept), frozen(values)), None
+        view.width, view.shift, view.row_length = len(columns), self.shift[columns], len(kept) / len(lengths)
+        return view
+
+    def places(self, columns: Indices) -> NDArray[np.int32]:
+        """Each column's place among these, or -1."""
+        places = np.full(self.width, -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        return places
+
+    def dense_columns(self, columns: Indices) -> Array:
+        return self.export(columns).toarray() - self.shift[columns]
 
     def quicker_order(self) -> Indices | None:
         # On short rows, half of a pass goes in mispredicting where each row ends. Sorting nearby
@@ -90,9 +116,7 @@ class SparseMatrix(Matrix):
         return np.tile(sums[:-1], (3, 1))
 
     def gram(self, weights: Array, columns: Indices, units: Array | None = None) -> Array:
-        size = len(columns) + 1
-        places = np.full(self.width, -1, np.int32)
-        places[columns] = np.arange(len(columns))
+        size, places = len(columns) + 1, self.places(columns)
 
         def part(start: int, stop: int) -> Array:
             return compressed.gram(self._storage, self.rows[start:stop], weights[start:stop], places, size)
@@ -108,6 +132,7 @@ class SparseMatrix(Matrix):
     def row_gram(self, scales: Array) -> Array:
         part = sparse.csr_array(self._source[self.rows]).astype(np.float64)
         part.data = (part.data - self.shift[part.indices]) * np.sqrt(scales[part.indices])
+        part.eliminate_zeros()
         gram: Array = (part @ part.T).toarray()
         return gram
 

@@ -1,13 +1,11 @@
-"""Copies of some of a matrix's columns, for methods that keep to a working set."""
+"""Copies of some of a matrix's columns, for methods that go a column at a time."""
 
-import copy
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve import threads
-from optserve.arrays import Array, Indices, frozen
+from optserve.arrays import Array, Indices
 from optserve.matrices import subset_kernels
 from optserve.matrices.base import Matrix
 from optserve.matrices.dense import DenseMatrix
@@ -25,36 +23,10 @@ class ColumnStore:
     values: Array
 
 
-def narrowed(matrix: Matrix, columns: Indices) -> Matrix:
-    """The same rows with only these columns, which must rise."""
-    if isinstance(matrix, DenseMatrix):
-        values = matrix._storage[0]
-        kept = values.take(columns, axis=1) if values.flags.c_contiguous else values[:, columns]
-        dense = DenseMatrix(kept, matrix.shift[columns])
-        dense.rows = matrix.rows
-        return dense
-    assert isinstance(matrix, SparseMatrix)
-    storage, places = matrix._storage, np.full(matrix.width, -1, np.int32)
-    places[columns] = np.arange(len(columns))
-    parts = threads.split(
-        lambda start, stop: subset_kernels.keep_columns(storage, start, stop, places),
-        len(storage[0]) - 1,
-        2 * len(storage[1]),
-    )
-    lengths, indices, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    starts = np.zeros(len(lengths) + 1, np.uint64)
-    np.cumsum(lengths, out=starts[1:])
-    view = copy.copy(matrix)
-    view._storage, view._source = (starts, frozen(indices), frozen(values)), None
-    view.width, view.shift, view.row_length = len(columns), matrix.shift[columns], len(indices) / len(lengths)
-    return view
-
-
 def by_columns(matrix: Matrix, columns: Indices, roots: Array) -> ColumnStore:
     """These columns one after another, with each row multiplied by its root."""
     if isinstance(matrix, SparseMatrix):
-        places = np.full(matrix.width, -1, np.int32)
-        places[columns] = np.arange(len(columns))
+        places = matrix.places(columns)
         return ColumnStore(
             *subset_kernels.transpose(matrix._storage, matrix.rows, roots, places, len(columns))
         )

@@ -140,10 +140,10 @@ class _Search:
         if min(rows, variables) > MOST_FACTORED:
             return _ITERATIVE_PASSES + problem.factor_passes(MOST_FACTORED)
         length = problem.row_length
-        gram = rows * costs.gram_row(min(rows, variables), length, problem.width)
+        gram = rows * costs.gram_row(min(rows, variables), length, problem.width, problem.device)
         return (
             3
-            + gram / costs.one_pass(problem.rows, length, problem.width)
+            + gram / costs.one_pass(problem.rows, length, problem.width, problem.device)
             + problem.factor_passes(min(rows, variables))
         )
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from optserve import pointwise
 from optserve.arrays import Indices, frozen
-from optserve.matrices.subsets import narrowed
 from optserve.problems.base import Point
 from optserve.problems.design import Columns
 from optserve.problems.linear import LinearProblem
@@ -20,7 +19,7 @@ def restricted(problem: LinearProblem, variables: Indices) -> tuple[LinearProble
     """
     design, columns = problem.design, variables[variables < problem.width]
     design.count_pass()
-    matrix = narrowed(design.matrix, columns)
+    matrix = design.matrix.narrowed(columns)
     statistics = Columns(*(getattr(design.columns, item.name)[columns] for item in fields(Columns)))
     share = (design.total(matrix.row_length) or 1.0) / (design.total(design.matrix.row_length) or 1.0)
     design = replace(design, matrix=matrix, columns=statistics, pass_rows=round(design.pass_rows / share))

@@ -1,17 +1,15 @@
 """How far rounding may have moved the quantities that a certificate is made of."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from optserve.arrays import EPSILON, Array, Indices
-from optserve.matrices.passes import Kernel
+from optserve.arrays import EPSILON, Array
 from optserve.problems.design import Columns, Design
 
 
 def sum_error(rows: int) -> float:
-    """The relative rounding error to expect in a sum over the rows."""
+    """The relative rounding error to expect in a sum over the rows, in any order, as on a GPU."""
     return EPSILON * (8 + math.sqrt(rows) / 2)
 
 
@@ -37,21 +35,8 @@ def typical_entries(design: Design) -> Array:
         return columns.stored
     some = np.arange(0, len(design), max(len(design) // 500, 1), dtype=np.uint32)
     for matrix in (design.matrix.take(some), design.matrix):
-        counts, exponents = design.comm.all_reduce(matrix.compiled(_exponent_sums)(design.width)).T
+        tallies = matrix.tallies(np.zeros(len(matrix)), np.zeros(design.width))
+        counts, exponents = design.comm.all_reduce(tallies[:, :2].copy()).T
         if (counts >= 30)[columns.stored > 0].all():
             break
     return np.where(counts > 0, np.exp2(exponents / np.maximum(counts, 1)), columns.stored)
-
-
-def _exponent_sums(span: Kernel, entry: Kernel) -> Kernel:
-    def exponent_sums(storage: Any, rows: Indices, width: int) -> Array:
-        sums = np.zeros((width, 2))
-        for i in rows:
-            for position in range(*span(storage, i)):
-                j, value = entry(storage, i, position)
-                if value:
-                    sums[j, 0] += 1
-                    sums[j, 1] += (np.float64(abs(value)).view(np.int64) >> 52) - 1023
-        return sums
-
-    return exponent_sums

@@ -10,17 +10,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
 from optserve.arrays import Array, Indices, Operator
-from optserve.factors import cholesky, factorise
+from optserve.factors import TRUSTED_PIVOT, InverseFactor, cholesky, factorise
 from optserve.iterative import conjugate_gradients
 from optserve.problems.design import Design
 
 MOST_FACTORED = 4096
 _MOST_PRECONDITIONED = 3000
 _MOST_PRODUCTS = 300
-_BLOCK_ENTRIES = 2**22
+_DAMPING = 1e-11
 
 
 class RowSystem(ABC):
@@ -50,10 +49,12 @@ class _ByColumns(RowSystem):
     ) -> None:
         super().__init__(design, weights, diagonal)
         self._variables, self._late = variables, late
-        if len(variables) <= MOST_FACTORED:
-            self._invert: Operator = factorise(self._block(variables), self._product).solve
-        else:
+        if len(variables) > MOST_FACTORED:
             self._invert = self._iteration()
+        elif (factor := self._factored_there(variables)) and factor.least_pivot > TRUSTED_PIVOT:
+            self._invert = factor.solve
+        else:
+            self._invert = factorise(self._block(variables), self._product).solve
 
     def solve(self, u: Array, shift: Array, right: Array) -> tuple[Array, Array]:
         dx, right = np.zeros(len(right)), right - self.design.transposed_product(u + self.weights * shift)
@@ -62,6 +63,9 @@ class _ByColumns(RowSystem):
         du += shift
         du *= self.weights
         return dx, du
+
+    def _factored_there(self, variables: Indices, damping: float = 0.0) -> InverseFactor | None:
+        return self.design.factored_gram(self.weights, variables, self.diagonal[variables], damping)
 
     def _block(self, variables: Indices) -> Array:
         block = self.design.gram(self.weights, variables)
@@ -85,7 +89,8 @@ class _ByColumns(RowSystem):
         shares = np.where(variables == design.width, 2.0, squares / total)
         count = min(_MOST_PRECONDITIONED, int((shares > 0.01).sum()))
         chosen = np.sort(np.lexsort((-squares, -shares))[:count])
-        factor = cholesky(self._block(variables[chosen]), 1e-11)
+        some = variables[chosen]
+        factor = self._factored_there(some, _DAMPING) or cholesky(self._block(some), _DAMPING)
 
         def precondition(residual: Array) -> Array:
             guess: Array = residual / total
@@ -143,23 +148,15 @@ class _ByRows(RowSystem):
         return self.design.product(dx) + du / self.weights
 
     def _row_gram(self) -> Array:
-        design, matrix, roots = self.design, self.design.matrix, np.sqrt(self._inverse)
+        design, matrix, lift = self.design, self.design.matrix, self.design.columns.lift
         design.count_pass()
-        columns, mean = np.flatnonzero(roots).astype(np.uint32), matrix.shift - design.columns.lift
-        if sparse.issparse(source := matrix.source()) and matrix.row_length < design.width / 10:
-            part, center = (
-                matrix.export(columns) @ sparse.diags_array(roots[columns]),
-                (mean * roots)[columns],
-            )
-            along = part @ center - center @ center / 2
-            return np.asarray((part @ part.T).toarray() - along - along[:, None], order="C")
-        gram = np.zeros((len(design), len(design)))
-        for some in np.array_split(columns, 1 + len(columns) * len(design) // _BLOCK_ENTRIES):
-            block = (
-                matrix.export(some).toarray()
-                if sparse.issparse(source)
-                else source[np.ix_(matrix.rows, some)]
-            )
-            block = (block - mean[some]) * roots[some]
+        if matrix.is_sparse and matrix.row_length < design.width / 10:
+            along = matrix.product(self._inverse * lift, lift @ (self._inverse * lift) / 2)
+            return np.asarray(matrix.row_gram(self._inverse) + along + along[:, None], order="C")
+        algebra, columns = matrix.algebra, np.flatnonzero(self._inverse).astype(np.uint32)
+        gram = algebra.zeros(len(design), len(design))
+        for some in np.array_split(columns, 1 + len(columns) * len(design) // (4 * algebra.held)):
+            block = matrix.dense_columns(some) + algebra.there(lift[some])
+            block *= algebra.there(np.sqrt(self._inverse[some]))
             gram += block @ block.T
-        return gram
+        return algebra.here(gram)

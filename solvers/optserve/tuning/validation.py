@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from optserve import devices
 from optserve.arrays import Array
 from optserve.comm import Alone
 from optserve.driver import Progress
@@ -56,7 +57,7 @@ class Monitor:
         try:
             if offset != (given.offset is not None):
                 raise InputError("it must have an offset exactly when the training rows have one")
-            self._matrix, self._targets = _checked(given, model, problem.solution(problem.start()))
+            self._matrix, self._targets = _checked(given, model, problem)
         except InputError as error:
             raise InputError(f"in the validation set, {error}", field="validation") from None
 
@@ -99,8 +100,9 @@ class Monitor:
         return observe
 
 
-def _checked(given: Validation, model: Model, example: Mapping[str, Any]) -> tuple[Matrix, Targets]:
-    matrix, names = as_matrix(given.X), given.names or Names()
+def _checked(given: Validation, model: Model, problem: Problem) -> tuple[Matrix, Targets]:
+    matrix = devices.placed(as_matrix(given.X), problem.device if isinstance(model, LinearModel) else "cpu")
+    names, example = given.names or Names(), problem.solution(problem.start())
     count, first = (
         len(matrix),
         example["coefficients"].T if "coefficients" in example else example["weights"][0],

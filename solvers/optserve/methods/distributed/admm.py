@@ -41,7 +41,7 @@ class Admm(Method[LinearProblem | SoftmaxProblem, AdmmState]):
 
     name = "admm"
     needs = NEEDS
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 500
 
     rho: float | None = setting(

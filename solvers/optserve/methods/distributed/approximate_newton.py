@@ -41,7 +41,7 @@ class ApproximateNewton(Method[FiniteSum, ApproximateNewtonState]):
     """A step takes one round for the direction, and one for each point that it tries."""
 
     needs: ClassVar[tuple[Need, ...]] = (*NEEDS, *needs.SMOOTH)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 20
 
     mu: float | None = setting(

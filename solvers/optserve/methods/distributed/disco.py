@@ -39,7 +39,7 @@ class Disco(Method[FiniteSum, DiscoState]):
 
     name = "disco"
     needs = (*NEEDS, *needs.SMOOTH)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     mu: float | None = setting(
         None,

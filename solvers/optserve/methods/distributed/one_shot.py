@@ -29,7 +29,7 @@ class OneShot(Method[FiniteSum, OneShotState]):
 
     name = "one-shot"
     needs = NEEDS
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> OneShotState:
         return OneShotState(x, done=False)

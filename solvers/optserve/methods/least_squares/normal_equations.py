@@ -39,7 +39,11 @@ class NormalEquations(Refinement):
         if last:
             return last
         dense = system.problem.row_length >= system.problem.width
-        if isinstance(system, Tall) and dense and system.size >= _SINGLE_FROM:
+        if system.problem.device != "cpu":
+            whole = system.factored_gram()
+            if whole and whole.least_pivot and least_eigenvalue(whole, system.units) > _LEAST_DOUBLE:
+                return whole
+        elif isinstance(system, Tall) and dense and system.size >= _SINGLE_FROM:
             rough = cholesky(system.gram(rough=True))
             if rough.least_pivot and least_eigenvalue(rough, system.units) > _LEAST_SINGLE:
                 return rough

@@ -45,7 +45,7 @@ class Refinement(Method[LinearProblem, RefinedState]):
     """
 
     needs = (_squared_loss, needs.no_l1, needs.no_bounds)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
     patience = 2
 
     largest_side: ClassVar[int]

@@ -3,11 +3,10 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy import fft, sparse
+from scipy import fft
 
 from optserve.arrays import Array
 from optserve.factors import Factor, singular
@@ -21,13 +20,11 @@ from optserve.methods.least_squares.triangles import (
     ridge_triangle,
     stacked,
 )
-from optserve.methods.parts.sketches import add_outer
 from optserve.problems.sampling import own_stream
 from optserve.settings import setting
 
 _ROUND = 1e-10  # Of the squared error; rounding keeps ill-conditioned data from gaining more at once.
 _MOST_STEPS = 200
-_HELD = 2**20  # Entries in a block.
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Sketched(Refinement):
         system.design.count_pass()
         sketch = self.sketch(system, rows, own_stream(system.problem.comm, rng))
         system.check_time()
-        return stacked(ridge_triangle(system), system.problem.comm.all_reduce(sketch))
+        return stacked(system, ridge_triangle(system), system.problem.comm.all_reduce(sketch))
 
     def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
         if singular(factor):
@@ -83,14 +80,16 @@ class Blendenpik(Sketched):
         return by_triangle(system, self.triangle(system, rng))
 
     def sketch(self, system: System, rows: int, rng: Generator) -> Array:
-        sketch = np.zeros((rows, system.size))
-        length = fft.next_fast_len(max(rows, min(_HELD // 8 // system.size, system.length)), real=True)
+        algebra, size = system.algebra, system.size
+        sketch = algebra.zeros(rows, size)
+        length = fft.next_fast_len(max(rows, min(algebra.held // 8 // size, system.length)), real=True)
         for start, stop in system.spans(length):
             # Neighbouring rows would become neighbouring frequencies, which few samples tell apart.
-            mixed, places = np.zeros((length, system.size)), rng.permutation(length)[: stop - start]
-            mixed[places] = system.block(start, stop) * rng.choice([-1.0, 1.0], (stop - start, 1))
-            sketch += fft.dct(mixed, axis=0, norm="ortho", overwrite_x=True)[rng.permutation(length)[:rows]]
-        return sketch * (length / rows) ** 0.5  # type: ignore[no-any-return]
+            mixed, places = algebra.zeros(length, size), rng.permutation(length)[: stop - start]
+            signs = algebra.there(rng.choice([-1.0, 1.0], (stop - start, 1)))
+            mixed[algebra.there(places)] = system.block(start, stop) * signs
+            sketch += algebra.cosines(mixed)[algebra.there(rng.permutation(length)[:rows])]
+        return algebra.here(sketch * (length / rows) ** 0.5)
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,10 @@ class Lsrn(Sketched):
         return by_singular_values(system, self.triangle(system, rng))
 
     def sketch(self, system: System, rows: int, rng: Generator) -> Array:
-        sketch, centre = np.zeros((system.size, rows)), np.zeros(rows)
-        for start, stop in system.spans(max(_HELD // rows, 256)):
-            gaussian, stored = rng.standard_normal((stop - start, rows)), system.stored(start, stop)
-            table: Any = sparse.csr_array(stored) if system.sparse else stored
-            sketch += table.T @ gaussian
-            centre += system.left[start:stop] @ gaussian
-        return add_outer(sketch, system.right, centre).T / rows**0.5  # type: ignore[no-any-return]
+        algebra, normals = system.algebra, system.algebra.normals(rng)
+        sketch, centre = algebra.zeros(system.size, rows), algebra.zeros(rows)
+        for start, stop in system.spans(max(algebra.held // rows, 256)):
+            gaussian, stored = normals((stop - start, rows)), system.stored(start, stop)
+            sketch += (algebra.compressed(stored) if system.design.matrix.is_sparse else stored).T @ gaussian
+            centre += algebra.there(system.left[start:stop]) @ gaussian
+        return algebra.here(algebra.add_outer(sketch, system.right, algebra.here(centre)).T / rows**0.5)

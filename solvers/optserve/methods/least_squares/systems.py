@@ -11,15 +11,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from optserve import costs, threads
+from optserve import costs
 from optserve.arrays import Array, Operator
-from optserve.factors import Factor, singular
-from optserve.matrices import SparseMatrix
-from optserve.matrices.base import added
-from optserve.methods.parts.row_kernels import add_rows
-from optserve.methods.parts.sketches import add_outer, centring, count_sketch
+from optserve.factors import Factor, InverseFactor, singular
+from optserve.matrices.algebra import Table, add_outer
+from optserve.matrices.transposes import transpose
+from optserve.methods.parts.sketches import centring, count_sketch
 from optserve.problems.base import Curvature, Point
 from optserve.problems.linear import LinearProblem
 from optserve.records import Record
@@ -53,7 +51,7 @@ class System(ABC):
 
     def __init__(self, problem: LinearProblem) -> None:
         self.problem, self.design = problem, problem.design
-        self.sparse = isinstance(self.design.matrix, SparseMatrix)
+        self.algebra = self.design.matrix.algebra
 
     @property
     def size(self) -> int:
@@ -79,11 +77,15 @@ class System(ABC):
         """T'T + ridge. If `rough`, single precision will do."""
 
     @abstractmethod
-    def stored(self, start: int, stop: int) -> Array:
+    def stored(self, start: int, stop: int) -> Table:
         """A dense copy of these rows of T, without the centring term."""
 
     @abstractmethod
     def _normal_product(self, vector: Array) -> Array: ...
+
+    def factored_gram(self) -> InverseFactor | None:
+        """`gram`, if the matrix's device can build and factor it."""
+        return None
 
     def shortening(self, factor: Factor) -> Operator:
         """Turns a move into the one with the shortest coefficients and the same effect on the fit."""
@@ -98,8 +100,8 @@ class System(ABC):
     def norm(self, vector: Array) -> float:
         return float(np.linalg.norm(self.units * vector))
 
-    def block(self, start: int, stop: int) -> Array:
-        return add_outer(self.stored(start, stop), self.left[start:stop], self.right)
+    def block(self, start: int, stop: int) -> Table:
+        return self.algebra.add_outer(self.stored(start, stop), self.left[start:stop], self.right)
 
     def spans(self, rows: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """T's rows, so many at a time, for as long as there is time. Call `check_time` afterwards."""
@@ -115,14 +117,10 @@ class System(ABC):
     @property
     def triangle_passes(self) -> float:
         """The time that T's Householder QR takes."""
-        one_pass = costs.one_pass(len(self.design), self.design.matrix.row_length, self.design.width)
+        matrix = self.design.matrix
+        one_pass = costs.one_pass(len(matrix), matrix.row_length, matrix.width)
         own = self.length * costs.triangle_row(self.size) / one_pass
         return self.design.total(own) / self.problem.comm.size
-
-    def _weighted_rows(self, start: int, stop: int) -> Array:
-        rows, places = np.zeros((stop - start, self.problem.size)), np.arange(stop - start, dtype=np.uint32)
-        self.design.matrix.compiled(add_rows)(places + start, places, self.roots[start:stop], rows)
-        return rows
 
 
 class Tall(System):
@@ -169,7 +167,7 @@ class Tall(System):
         misses = self.curvature.weights * (problem.targets.y - problem.predictors(fit.unknown))
         run = max(16, self.length * self.size >> 18)
         self.design.count_pass()
-        sums = count_sketch(self.design, rows, rows // run, misses, self.length // run + 1)
+        sums = self.algebra.here(count_sketch(self.design, rows, rows // run, misses, self.length // run + 1))
         total = problem.comm.all_reduce(np.ascontiguousarray(sums.T).sum(axis=1))
         return total / problem.total_weight - problem.ridge * fit.unknown
 
@@ -178,8 +176,13 @@ class Tall(System):
         gram.flat[:: self.size + 1] += self.ridge - self.problem.ridge
         return gram
 
-    def stored(self, start: int, stop: int) -> Array:
-        return self._weighted_rows(start, stop)
+    def factored_gram(self) -> InverseFactor | None:
+        return self.design.factored_gram(self.curvature.weights / self.problem.total_weight, None, self.ridge)
+
+    def stored(self, start: int, stop: int) -> Table:
+        rows, places = self.algebra.zeros(stop - start, self.size), np.arange(stop - start, dtype=np.uint32)
+        self.design.matrix.add_rows(places + start, places, self.roots[start:stop], rows)
+        return rows
 
     def _normal_product(self, vector: Array) -> Array:
         return self.design.normal_product(self.curvature.weights, vector) / self.problem.total_weight
@@ -206,6 +209,7 @@ class Wide(System):
         self.units = np.sqrt(unit**2 + self.ridge)
         levels = float(np.linalg.norm(columns.levels * scales * (sizes > 0))) / rows**0.5
         self.blur = _BLUR * self.units + _LAST_DIGITS * levels
+        self._table = transpose(self.design.matrix, self.roots, self.scales)
 
     def first(self, point: Point) -> Fit:
         x = self.problem.start()
@@ -218,33 +222,16 @@ class Wide(System):
         return Fit(unknown, x, residual - self.ridge * unknown)
 
     def gram(self, *, rough: bool = False) -> Array:
-        table = self._table
         self.design.count_pass()
-        if self.sparse:
-            everything = np.arange(self.size, dtype=np.uint32)
-            gram = np.ascontiguousarray(SparseMatrix(table).gram(np.ones(self.length), everything)[:-1, :-1])
-        else:
-            work = self.length * self.size**2 / 16
-            gram = added(threads.split(lambda a, b: table[a:b].T @ table[a:b], self.length, work))
-        other = self.left @ table + self.left @ self.left / 2 * self.right
+        gram, other = (
+            self._table.gram(),
+            self._table.combined(self.left) + self.left @ self.left / 2 * self.right,
+        )
         add_outer(add_outer(gram, other, self.right), self.right, other).flat[:: self.size + 1] += self.ridge
         return gram
 
-    def stored(self, start: int, stop: int) -> Array:
-        rows: Array = self._table[start:stop].toarray() if self.sparse else self._table[start:stop].copy()
-        return rows
-
-    @cached_property
-    def _table(self) -> Any:
-        """A transposed copy of the data."""
-        matrix = self.design.matrix
-        if not self.sparse:
-            dense = self._weighted_rows(0, len(matrix))
-            return np.multiply(dense, self.scales, out=dense).T
-        rows = matrix.export(np.arange(matrix.width, dtype=np.uint32))
-        values = (rows.data - matrix.shift[rows.indices]) * self.scales[rows.indices]
-        values *= self.roots.repeat(np.diff(rows.indptr))
-        return sparse.csc_array((values, rows.indices, rows.indptr), (self.length, self.size)).tocsr()
+    def stored(self, start: int, stop: int) -> Table:
+        return self._table.rows(start, stop)
 
     def _coefficients(self, vector: Array) -> Array:
         return np.square(self.scales) * self.design.transposed_product(self.roots * vector)

@@ -1,40 +1,14 @@
 """Factors from a triangle R with R'R = T'T + ridge, which does not square the condition number."""
 
-import ctypes
-from functools import cache
-from typing import Any
+from functools import reduce
 
 import numpy as np
-from numba.extending import get_cython_function_address
 from scipy import linalg
 
-from optserve import threads
 from optserve.arrays import Array
 from optserve.factors import Cholesky, Factor, PseudoInverse, least_eigenvalue
+from optserve.matrices.algebra import Table
 from optserve.methods.least_squares.systems import System
-
-_BLOCK_ROWS = 1024
-
-
-def stacked(triangle: Array, rows: Array) -> Array:
-    """The R of a Householder QR of the triangle with these rows beneath it. Both may be overwritten."""
-    (count, size), triangle, rows = (
-        rows.shape,
-        np.asfortranarray(triangle, float),
-        np.asfortranarray(rows, float),
-    )
-    panel = min(max(size // 16, 8), 64, size)
-    reflectors, scratch = np.empty((2, panel * size))
-    arguments = (count, size, 0, panel, triangle, size, rows, count, reflectors, panel, scratch, 0)
-    _dtpqrt()(*(ctypes.byref(ctypes.c_int(a)) if isinstance(a, int) else a.ctypes for a in arguments))
-    return triangle
-
-
-@cache
-def _dtpqrt() -> Any:
-    """Called by its address, since SciPy's wrapper holds the GIL."""
-    address = get_cython_function_address("scipy.linalg.cython_lapack", "dtpqrt")
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 12)(address)
 
 
 def ridge_triangle(system: System) -> Array:
@@ -43,23 +17,29 @@ def ridge_triangle(system: System) -> Array:
 
 def householder(system: System) -> Array:
     """R for the whole system, from blocks of rows that stay in cache (Demmel et al., 2012)."""
-    size, comm = system.size, system.problem.comm
+    size, comm, algebra = system.size, system.problem.comm, system.algebra
     system.design.count_pass()
 
-    def part(start: int, stop: int) -> Array:
-        triangle = ridge_triangle(system) if start == comm.rank == 0 else np.zeros((size, size), order="F")
-        for span in system.spans(_BLOCK_ROWS, start, stop):
-            triangle = stacked(triangle, system.block(*span))
+    def part(start: int, stop: int) -> Table:
+        first = ridge_triangle(system) if start == comm.rank == 0 else np.zeros((size, size), order="F")
+        triangle = algebra.there(first)
+        for span in system.spans(algebra.stacked_rows(size), start, stop):
+            triangle = algebra.stacked(triangle, system.block(*span))
         return triangle
 
-    triangle, *others = threads.split(part, system.length, (system.length - 2 * size) * size**2 / 8)
+    parts = algebra.split(part, system.length, (system.length - 2 * size) * size**2 / 8)
     system.check_time()
-    for other in others:
-        triangle = stacked(triangle, other)
+    triangle = algebra.here(reduce(algebra.stacked, parts))
     if comm.size > 1:
         triangle, *others = (comm.broadcast(triangle.copy(), root) for root in range(comm.size))
-        triangle = stacked(triangle, np.vstack(others))
+        triangle = stacked(system, triangle, np.vstack(others))
     return triangle
+
+
+def stacked(system: System, triangle: Array, rows: Array) -> Array:
+    """`Algebra.stacked`, for the host's arrays."""
+    algebra = system.algebra
+    return algebra.here(algebra.stacked(algebra.there(triangle), algebra.there(rows)))
 
 
 def by_triangle(system: System, triangle: Array) -> Factor:

@@ -1,4 +1,4 @@
-"""Minimises a quadratic model plus the l1 term, within bounds: on its Hessian, or on the data's columns."""
+"""Minimises a quadratic model plus the l1 term, within bounds: on its Hessian, the columns or products."""
 
 import math
 from collections.abc import Callable
@@ -13,9 +13,11 @@ from optserve.matrices.subsets import by_columns
 from optserve.methods.parts import lasso_kernels as kernels
 from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearProblem
+from optserve.problems.penalties import soft
 
 _ROUNDS = 200
 _ROUGH_ROUNDS = 5
+_MOST_PRODUCTS = 1000
 _IDLE_ROUNDS = 3  # With no variable to let in. After so many, only rounding error is left.
 _ROUND_WORK = 2e9  # Multiply-adds between two looks at the clock.
 _LEAST_CURVATURE = 1e-10  # Of the usual. Where a column's rows have all saturated, it would have none.
@@ -167,3 +169,31 @@ def minimise_on_columns(
     if intercept:
         w = np.append(w, model.start[-1] - (pull + level) / height - lift @ (w - model.start[own]))
     return w, done / max(-math.log10(max(left, 1e-32)) / 2, 0.25)
+
+
+def minimise_by_products(
+    model: Quadratic, problem: LinearProblem, curvature: Curvature, accuracy: float, products: float
+) -> tuple[Array, float]:
+    """Like `minimise_on_columns`, by FISTA with restarts, which takes one Hessian product a step."""
+    thresholds, lower, upper = model.terms
+    plain, added = problem.restricted_product(curvature, model.variables), model.damped(0 * model.usual)
+    accuracy, most = max(accuracy, 1e-3), min(products, _MOST_PRODUCTS)
+    # Each point goes with the model's slope there, which is linear in it.
+    last = ahead = np.array([model.start, model.gradient])
+    stiffness, momentum, first, left, done = 1.0, 1.0, 0.0, 1.0, 0
+    while left > accuracy**2 and not (first and (done >= most or problem.late())):
+        metric, done = stiffness * model.usual, done + 1
+        x = np.clip(soft(ahead[0] - ahead[1] / metric, thresholds / metric), lower, upper)
+        if not (length := float((move := x - ahead[0]) @ (model.usual * move))):
+            break
+        turn = plain(move) + added * move
+        if stiffness < (bend := float(move @ turn) / length) < math.inf:
+            stiffness = 1.5 * bend
+            continue
+        first = first or stiffness**2 * length
+        left, point = stiffness**2 * length / first, np.array([x, ahead[1] + turn])
+        momentum = 1.0 if move @ (metric * (x - last[0])) < 0 else momentum
+        following = (1 + math.sqrt(1 + 4 * momentum**2)) / 2
+        last, ahead, momentum = point, point + (momentum - 1) / following * (point - last), following
+        stiffness *= 0.95
+    return last[0], done / max(-math.log10(max(left, 1e-32)) / 2, 0.25)

@@ -3,19 +3,16 @@
 import numpy as np
 from numpy.random import Generator
 from scipy import linalg
-from scipy.linalg import blas
 
-from optserve import threads
 from optserve.arrays import Array, Indices
 from optserve.factors import cholesky
+from optserve.matrices.algebra import Table
 from optserve.matrices.base import added
-from optserve.methods.parts.row_kernels import add_rows, projected_norms
 from optserve.problems.base import Curvature
 from optserve.problems.design import Design
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.problems.sampling import draw, own_stream
 
-_HELD = 2**20  # Entries of a sketch that a thread holds at a time.
 _PROJECTIONS = 8  # Leverage scores come out within a factor of about two.
 _SKETCH_RATIO = 6  # Rows a variable in the sketch behind leverage scores, which adds a like error.
 
@@ -25,37 +22,33 @@ def centring(design: Design) -> Array:
     return np.append(design.columns.lift, 1.0)[: design.width + design.intercept]
 
 
-def add_outer(matrix: Array, left: Array, right: Array) -> Array:
-    """In place, if the matrix's rows are contiguous."""
-    return blas.dger(1.0, right, left, a=matrix.T, overwrite_a=1).T
-
-
-def count_sketch(design: Design, chosen: Indices, buckets: Indices, scales: Array, count: int) -> Array:
+def count_sketch(design: Design, chosen: Indices, buckets: Indices, scales: Array, count: int) -> Table:
     """The sums of these rows, each times its scale, by bucket."""
-    sketch = np.zeros((count, design.width + design.intercept))
-    design.matrix.compiled(add_rows)(chosen, buckets, scales, sketch)
-    return add_outer(sketch, np.asarray(np.bincount(buckets, scales, count), float), centring(design))
+    algebra = design.matrix.algebra
+    sketch = algebra.zeros(count, design.width + design.intercept)
+    design.matrix.add_rows(chosen, buckets, scales, sketch)
+    return algebra.add_outer(sketch, np.asarray(np.bincount(buckets, scales, count), float), centring(design))
 
 
 def sketched_hessian(problem: LinearProblem, point: LinearPoint, rows: int, rng: Generator) -> Array:
     """(SB)'(SB) + l2, where S adds each row, with a random sign, to one of `rows` buckets."""
-    design, size = problem.design, problem.size
+    design, size, algebra = problem.design, problem.size, problem.design.matrix.algebra
     design.count_pass()
     draws = own_stream(problem.comm, rng).integers(2 * rows, size=len(design), dtype=np.uint32)
     buckets, scales = draws >> 1, np.copysign(np.sqrt(point.curvatures), (draws & 1) - 0.5)
-    held = max(_HELD // size, 256)
+    held = max(algebra.held // size, 256)
 
     def part(start: int, stop: int) -> Array:
-        total = np.zeros((size, size))
+        total = algebra.zeros(size, size)
         for first in range(start, stop, held):
             count = min(held, stop - first)
             chosen = np.flatnonzero((buckets >= first) & (buckets < first + count)).astype(np.uint32)
             sketch = count_sketch(design, chosen, buckets[chosen] - first, scales[chosen], count)
             total += sketch.T @ sketch
-        return total
+        return algebra.here(total)
 
     work = len(design) * design.matrix.row_length + rows * size**2 / 16
-    hessian = problem.comm.all_reduce(added(threads.split(part, rows, work))) / problem.total_weight
+    hessian = problem.comm.all_reduce(added(algebra.split(part, rows, work))) / problem.total_weight
     hessian.flat[:: size + 1] += problem.ridge
     return hessian
 
@@ -71,14 +64,8 @@ def by_leverage(problem: LinearProblem, point: LinearPoint, rows: float, rng: Ge
     if not (factor := cholesky(hessian, damping=1e-11)).least_pivot:
         return problem.curvature(point, rows, "row-norm", rng)
     V = linalg.solve_triangular(factor.lower, gaussian, lower=True, trans="T", check_finite=False).T.copy()
-    kernel, constants, scores = (
-        design.matrix.compiled(projected_norms),
-        V @ centring(design),
-        np.empty(len(design)),
-    )
     design.count_pass()
-    work = len(design) * design.matrix.row_length * _PROJECTIONS
-    threads.split(lambda start, stop: kernel(start, V, constants, scores[start:stop]), len(design), work)
+    scores = design.matrix.projected_norms(V, V @ centring(design))
     # No true score is above 1, but that of a row which the sketch cancelled can be.
     scores = np.minimum(scores * point.curvatures / problem.total_weight, 1.0)
     chosen, stands_for = draw(len(design), rows * len(design) / problem.rows, rng, scores)

@@ -30,7 +30,7 @@ class NewtonSketch(Method[LinearProblem, NewtonState]):
 
     name = "newton-sketch"
     needs = (*needs.SMOOTH, needs.convex, needs.scalar, needs.narrow)
-    pools = ("cpu", "cluster")
+    pools = ("cpu", "gpu", "cluster")
 
     sketch_size: int | None = setting(
         None, "integer", "Rows in a sketch; by default 20 a variable.", minimum=1

@@ -10,7 +10,12 @@ from optserve import costs
 from optserve.factors import factorise
 from optserve.methods import needs
 from optserve.methods.base import Stuck
-from optserve.methods.parts.lasso import Quadratic, minimise_on_columns, minimise_on_hessian
+from optserve.methods.parts.lasso import (
+    Quadratic,
+    minimise_by_products,
+    minimise_on_columns,
+    minimise_on_hessian,
+)
 from optserve.methods.parts.working_sets import Course, Scope, Solved, WorkingSetMethod
 from optserve.problems.base import FiniteSum, NewtonModel, Point
 from optserve.problems.linear import LinearProblem
@@ -27,7 +32,8 @@ class ProxNewton(WorkingSetMethod):
 
     A step minimises the quadratic model plus the l1 term on a working set, then searches along the
     line. The model is solved exactly, on its Hessian, which on tall data comes from a row sample
-    that grows if steps are slow. Where that would cost more, coordinate descent runs on the columns.
+    that grows if steps are slow. Where that would cost more, coordinate descent runs on the columns,
+    or on a GPU accelerated proximal gradient on the model.
     """
 
     name = "prox-newton"
@@ -48,7 +54,8 @@ class ProxNewton(WorkingSetMethod):
             # One Hessian seldom gives many digits, as the working set changes meanwhile.
             if sweeps > course.sweeps * min(0.5 - math.log10(accuracy), 4):
                 curvature = problem.curvature(point, math.inf, "uniform", rng)
-                goal, pace = minimise_on_columns(model, problem, curvature, accuracy, sweeps)
+                iterate = minimise_on_columns if problem.device == "cpu" else minimise_by_products
+                goal, pace = iterate(model, problem, curvature, accuracy, sweeps)
                 return goal, replace(course, sweeps=pace), None
         if size > _LARGEST_HESSIAN:
             raise Stuck(
@@ -74,12 +81,15 @@ def _exact_pays(problem: FiniteSum, size: int) -> bool:
 
 
 def _sweeps_for_a_hessian(problem: LinearProblem, rows: float, size: int) -> float:
-    """How many sweeps over the columns take as long as building and factoring the Hessian."""
+    """How many sweeps, or on a GPU products, take as long as building and factoring the Hessian."""
     if size > _LARGEST_HESSIAN:
         return math.inf
     if size <= _SMALL:
         return 0.0
     length = problem.design.matrix.row_length
+    if problem.device != "cpu":  # The Hessian is factored on the host.
+        product = costs.one_pass(problem.rows, length, problem.width, problem.device)
+        return rows / problem.affordable_rows(1, size) + 2 * costs.factor(size) / product - 20
     dense, kept = length >= problem.width, length * size / problem.size
     hessian = rows * costs.gram_row(size, length if dense else kept, problem.width) + 2 * costs.factor(size)
     sweep = problem.rows * ((0.4 if dense else 2.5) * kept + 3) + 30 * size

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from optserve.problems.linear import LinearProblem
 
 ZERO = 1e-8  # A sum this small beside its own terms counts as zero.
-_PIECES = 64
 
 
 class Directions:
@@ -47,21 +46,9 @@ class Directions:
 
     def lone(self, columns: Any) -> Array:
         """A direction made of those of these columns whose entries all move their rows the same way."""
-        matrix, sums = self.design.matrix, np.zeros((3, self.problem.size))
-        # Dense columns are copied a few at a time, to spare memory.
-        pieces = min(len(columns), _PIECES) if matrix.row_length >= matrix.width else 1
-        for chunk in np.array_split(columns, pieces) if len(columns) else ():
-            part = matrix.export(chunk.astype(np.uint32))
-            signs = np.sign(part.data)
-            sums[:, chunk] = [
-                np.bincount(part.indices, values, len(chunk))
-                for values in (
-                    signs * np.repeat(self.sides, np.diff(part.indptr)),
-                    abs(signs),
-                    abs(part.data),
-                )
-            ]
-        votes, count, size = self.design.comm.all_reduce(sums)
+        matrix, sums = self.design.matrix, np.zeros((4, self.problem.size))
+        sums[:, columns] = matrix.tallies(self.sides, matrix.shift)[columns].T
+        count, _, size, votes = self.design.comm.all_reduce(sums)
         steps = np.where((abs(votes) == count) & (count > 0), votes / size, 0.0)
         return self.from_user(np.clip(steps, self.lower, self.upper))
 

@@ -19,7 +19,6 @@ from scipy import linalg, sparse
 from optserve.arrays import Array, Indices
 from optserve.factors import cholesky
 from optserve.iterative import conjugate_gradients, scaling
-from optserve.matrices.passes import Kernel
 from optserve.problems import rounding
 from optserve.problems.base import Undecided
 from optserve.problems.separation import cure
@@ -75,7 +74,7 @@ class Search:
     def lone_columns(self) -> list[int]:
         """Those in which a threshold has one class on one side and the rest on the other, ties allowed."""
         problem = self.problem
-        ranges = self.design.matrix.compiled(_ranges)(self.y, problem.width, problem.classes)
+        ranges = self.design.matrix.ranges(self.y, problem.classes)
         lows, highs, counts = ranges[..., 0], ranges[..., 1], ranges[..., 2]
         sizes = np.bincount(self.y, minlength=problem.classes)
         gaps = counts < sizes
@@ -251,19 +250,3 @@ class Search:
             if self.design.intercept:
                 direction[-1] += direction[-1] - problem.intercepts(direction)
             yield direction
-
-
-def _ranges(span: Kernel, entry: Kernel) -> Kernel:
-    def ranges(storage: Any, rows: Indices, y: Any, width: int, classes: int) -> Array:
-        """For each column and class: the least and the largest stored entry, and how many there are."""
-        out = np.zeros((width, classes, 3))
-        for k in range(len(rows)):
-            for position in range(*span(storage, rows[k])):
-                j, value = entry(storage, rows[k], position)
-                seen = out[j, y[k], 2] > 0
-                out[j, y[k], 0] = min(out[j, y[k], 0], value) if seen else value
-                out[j, y[k], 1] = max(out[j, y[k], 1], value) if seen else value
-                out[j, y[k], 2] += 1
-        return out
-
-    return ranges
