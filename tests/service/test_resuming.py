@@ -293,7 +293,7 @@ def test_saving_takes_a_few_percent_whatever_the_size(
         checkpoints, "write", lambda *_: spent.append(spent[-1] + 0.005 + size / bytes_per_second)
     )
     monkeypatch.setattr(saving, "time", SimpleNamespace(perf_counter=lambda: spent[-1]))
-    saver = saving.Saver(SimpleNamespace(blobs=None), Saving("", 1.0))
+    saver = saving.Saver(None, Saving("", 1.0))
 
     for second in range(1, 10_000):
         saver.take(

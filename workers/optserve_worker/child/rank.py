@@ -134,8 +134,8 @@ class SharedSaver(Saver):
     """
 
     def __init__(self, desk: Desk, saving: Saving, comm: "MpiComm") -> None:
-        super().__init__(desk, saving)
-        self._comm, self._met = comm, time.monotonic()
+        super().__init__(desk.blobs, saving)
+        self._comm, self._pausing, self._met = comm, desk.pausing, time.monotonic()
         self._stride = self._left = 1
 
     def load(self) -> Checkpoint | None:
@@ -155,7 +155,7 @@ class SharedSaver(Saver):
         stride, is_due, goes_on = self._comm.least(
             min(in_a_beat, 2 * self._stride, MOST_BETWEEN_MEETINGS),
             self._is_due(progress.checkpoint),
-            not self._desk.pausing(),
+            not self._pausing(),
         )
         self._stride = self._left = max(1, int(stride))
         self._met = now

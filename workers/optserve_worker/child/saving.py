@@ -5,8 +5,9 @@ import time
 
 from optserve import Checkpoint, Progress, records
 from optserve_store import checkpoints
+from optserve_store.blobs import Blobs
 from optserve_store.settings import MIB
-from optserve_worker.protocol import Desk, Saving
+from optserve_worker.protocol import Saving
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,8 @@ Saved = tuple[int, str]  # A checkpoint's iteration and its blob.
 class Saver:
     """Times are on the solver's clock, so loading and compiling bring no checkpoint nearer."""
 
-    def __init__(self, desk: Desk, saving: Saving) -> None:
-        self._desk, self._saving = desk, saving
+    def __init__(self, blobs: Blobs, saving: Saving) -> None:
+        self._blobs, self._saving = blobs, saving
         self._latest: Checkpoint | None = None
         self._iteration, self._seconds = 0, 0.0  # Of the last one that was stored, or tried.
         self._interval = saving.seconds
@@ -35,7 +36,7 @@ class Saver:
                     self._iteration, self._seconds = checkpoint.iteration, checkpoint.seconds
                     return checkpoint
             except Exception as error:
-                log.warning("%s: going on without a checkpoint that is unreadable (%r)", self._name, error)
+                log.warning("Going on without a checkpoint that is unreadable (%r)", error)
         return None
 
     def take(self, progress: Progress) -> Saved | None:
@@ -56,13 +57,9 @@ class Saver:
         affordable = max(SMALL_BYTES, SHARE * last.seconds * BYTES_PER_SECOND)
         return last.to_bytes() if records.size(last) <= min(affordable, most_bytes) else None
 
-    @property
-    def _name(self) -> str:
-        return self._saving.prefix
-
     def _resumed(self) -> Checkpoint | None:
         blob = self._saving.resume
-        return checkpoints.read(self._desk.blobs, blob) if blob else None
+        return checkpoints.read(self._blobs, blob) if blob else None
 
     def _inherited(self) -> Checkpoint | None:
         state = self._saving.inherited
@@ -80,9 +77,9 @@ class Saver:
         self._iteration, self._seconds = checkpoint.iteration, checkpoint.seconds
         blob, began = f"{self._saving.prefix}-{checkpoint.iteration}", time.perf_counter()
         try:
-            checkpoints.write(self._desk.blobs, blob, checkpoint)
+            checkpoints.write(self._blobs, blob, checkpoint)
         except Exception as error:
-            log.warning("%s: going on without storing a checkpoint (%r)", self._name, error)
+            log.warning("Going on without storing a checkpoint (%r)", error)
             self._interval = max(2 * self._interval, (time.perf_counter() - began) / SHARE)
             return None
         took = time.perf_counter() - began

@@ -28,7 +28,7 @@ def recorded(
     request: Solve, design: Design, desk: Desk, watch: "Stopwatch", *, afresh: bool = False, **keywords: Any
 ) -> Done:
     """Solve on this machine, going on from a checkpoint if there is one."""
-    saver = request.saving and Saver(desk, request.saving)
+    saver = request.saving and Saver(desk.blobs, request.saving)
     resume = saver.load() if saver and not afresh else None
     recorder = Recorder(design.encoder, desk, saver, resume)
     watch.loaded()
