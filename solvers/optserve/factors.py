@@ -153,7 +153,7 @@ def shifted_cholesky(matrix: Array, usual: Array) -> Cholesky:
     return cholesky(np.diag(usual))
 
 
-def least_eigenvalue(factor: Cholesky, units: Array) -> float:
+def least_eigenvalue(factor: Cholesky | InverseFactor, units: Array) -> float:
     """An estimate, by inverse iteration, with each variable in these units. Pivots can be far above it."""
     vector, growth = np.sin(np.arange(1.0, len(units) + 1) ** 2), 1.0
     for _ in range(2):

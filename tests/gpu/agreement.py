@@ -40,6 +40,11 @@ def results(matrix, seed, only=None):
         second = matrix.block_pass(blocks.bind(loops.hessian, 3), V, V[0], targets, table)
         return np.concatenate([part.ravel() for part in (*first, *second, table)])
 
+    def added_rows():
+        out, chosen = matrix.algebra.zeros(3, width + 1), np.arange(0, rows, 2, dtype=np.uint32)
+        matrix.add_rows(chosen, chosen % 3, u[chosen], out)
+        return matrix.algebra.here(out)
+
     operations = {
         "sweep": sweep,
         "weighted sweep": lambda: sweep(weights, u / 2),
@@ -54,6 +59,11 @@ def results(matrix, seed, only=None):
         "block product": lambda: matrix.block_product(V, V[0]),
         "block transposed product": lambda: matrix.block_transposed_product(U),
         "block pass": block_pass,
+        "projected norms": lambda: matrix.projected_norms(V.T.copy(), V[0]),
+        "added rows": added_rows,
+        "tallies": lambda: matrix.tallies(np.sign(u), matrix.shift),
+        "ranges": lambda: matrix.ranges(classes.astype(np.intp), 3),
+        "dense columns": lambda: matrix.algebra.here(matrix.dense_columns(columns)),
     }
     return {name: operation() for name, operation in operations.items() if only is None or name in only}
 

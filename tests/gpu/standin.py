@@ -13,7 +13,7 @@ from types import ModuleType, SimpleNamespace
 import numba
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from scipy import linalg
+from scipy import fft, linalg
 
 import optserve.gpu
 
@@ -162,10 +162,12 @@ def libraries(multiprocessors):
         asarray=asarray,
         empty=partial(call, poisoned),
         linalg=module("cupy.linalg", np.linalg),
+        random=module("cupy.random", default_rng=lambda seed: module("rng", np.random.default_rng(seed))),
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
     )
     cupyx = module("cupyx", empty_pinned=poisoned, errstate=lambda **_: nullcontext())
     parts = [cupy, cupyx, module("cupyx.scipy"), module("cupyx.scipy.linalg", linalg)]
+    parts.append(module("cupyx.scipy.fft", fft))
     return {part.__name__: part for part in parts}
 
 
@@ -188,6 +190,11 @@ def _add(array, place, value):
     array[place] += value
 
 
+@numba.njit
+def _raise(array, place, value):
+    array[place] = max(array[place], value)
+
+
 def one_thread():
     """`numba.cuda` for a grid of one thread, in code that is compiled for the CPU."""
     scratch = numba.njit(lambda size, _: np.full(size, np.nan))
@@ -198,7 +205,7 @@ def one_thread():
         threadIdx=module("threadIdx", x=0),
         local=module("local", array=scratch),
         shared=module("shared", array=scratch),
-        atomic=module("atomic", add=_add),
+        atomic=module("atomic", add=_add, max=_raise),
         syncthreads=numba.njit(lambda: None),
         shfl_xor_sync=numba.njit(lambda _, value, __: value),
     )

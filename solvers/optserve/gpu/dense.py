@@ -33,6 +33,10 @@ class GpuDense(GpuMatrix):
         view._forget()
         return view, view.power_sums(weights)
 
+    def _narrowed(self, columns: Indices) -> tuple[tuple[OnDevice, ...], float]:
+        values = self._storage[0].take(upload(columns.view(np.int32)), axis=1)
+        return (values, upload(self.shift[columns])), len(columns)
+
     def power_sums(self, weights: Array | None) -> Array:
         if not (len(self) and self.width):
             return np.zeros((3, self.width))

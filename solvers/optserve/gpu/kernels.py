@@ -4,6 +4,7 @@ Names in capitals, and the functions that they stand for, are set by `compiling.
 rows may have a single entry, which then holds for all of them.
 """
 
+import math
 from typing import Any
 
 from numba import cuda, float64
@@ -266,3 +267,44 @@ def block_rows(Z: Any, constant: Any, y: Any, weights: Any, table: Any, numbers:
         own[0] = own[1] = 0.0
         s = weights[min(k, len(weights) - 1) :]
         LOOP(1, z, y[k:], s, table[k], own, numbers[0], numbers[1], numbers[2])
+
+
+def add_rows(storage: Any, rows: Any, chosen: Any, places: Any, scales: Any, out: Any) -> None:
+    group, lane, groups = _place()
+    for k in range(group, len(chosen), groups):
+        i, total, scale = _row(rows, chosen[k]), out[places[k]], scales[k]
+        start, stop = SPAN(storage, i)
+        for position in range(start + lane, stop, LANES):
+            j, value = ENTRY(storage, i, position)
+            cuda.atomic.add(total, j, scale * value)
+
+
+def tallies(storage: Any, rows: Any, votes: Any, levels: Any, out: Any) -> None:
+    group, lane, groups = _place()
+    for k in range(group, len(votes), groups):
+        i = _row(rows, k)
+        start, stop = SPAN(storage, i)
+        for position in range(start + lane, stop, LANES):
+            j, value = ENTRY(storage, i, position)
+            x, sums = value + levels[j], out[group % len(out), j]
+            if x != 0:
+                cuda.atomic.add(sums, 0, 1.0)
+                cuda.atomic.add(sums, 1, math.frexp(x)[1] - 1.0)
+                cuda.atomic.add(sums, 2, abs(x))
+                cuda.atomic.add(sums, 3, votes[k] if x > 0 else -votes[k])
+
+
+def ranges(storage: Any, rows: Any, y: Any, ends: Any, counts: Any) -> None:
+    """For each column and class, raise the two `ends` to minus the least entry and to the largest."""
+    group, lane, groups = _place()
+    for k in range(group, len(y), groups):
+        i = _row(rows, k)
+        start, stop = SPAN(storage, i)
+        for position in range(start + lane, stop, LANES):
+            j, value = ENTRY(storage, i, position)
+            cuda.atomic.add(counts[group % len(counts), j], y[k], 1.0)
+            own = ends[j, y[k]]
+            if -value > own[0]:
+                cuda.atomic.max(own, 0, -value)
+            if value > own[1]:
+                cuda.atomic.max(own, 1, value)

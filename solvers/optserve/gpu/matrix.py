@@ -11,11 +11,13 @@ from typing import Any, Self
 
 import cupy as cp
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from optserve.arrays import Array, Indices
 from optserve.factors import InverseFactor
 from optserve.gpu import kernels
+from optserve.gpu.algebra import GpuAlgebra
 from optserve.gpu.factoring import inverse_factor
 from optserve.gpu.launching import Grid, lanes_for
 from optserve.gpu.transfers import OnDevice, Twins, download, pinned, upload
@@ -33,6 +35,7 @@ class GpuMatrix(Matrix):
     """It keeps the same rows on the host, for the steps that copy a few of them out."""
 
     device = "gpu"
+    algebra = GpuAlgebra()
 
     _access: dict[str, Kernel]  # The kernels' SPAN and ENTRY.
 
@@ -81,6 +84,21 @@ class GpuMatrix(Matrix):
         if self._sample is None or self._sample[0] is not rows:
             self._sample = rows, self.take(rows)
         return self._sample[1]
+
+    def narrowed(self, columns: Indices) -> Self:
+        """The host's copy, which only lends it its rows, keeps every column."""
+        view = copy.copy(self)
+        view.width, view.shift = len(columns), self.shift[columns]
+        view._storage, view.row_length = self._narrowed(columns)
+        view._forget()
+        return view
+
+    @abstractmethod
+    def _narrowed(self, columns: Indices) -> tuple[tuple[OnDevice, ...], float]:
+        """The storage of these columns, and its `row_length`."""
+
+    def dense_columns(self, columns: Indices) -> OnDevice:
+        return cp.concatenate([panel for _, panel in self.panels(columns)])
 
     def row_buffer(self, *shape: int) -> Array:
         return pinned((len(self), *shape))
@@ -166,6 +184,28 @@ class GpuMatrix(Matrix):
         grid.run(kernel, *self._on, len(self), vectors, numbers, w, kept, out, totals, **constants)
         return cp.concatenate([added(out)[: self.width], added(totals)]) if constants["BACKWARD"] else None
 
+    # Passes that are too rare to compile for each length of row.
+
+    def add_rows(self, chosen: Indices, places: Indices, scales: Array, out: OnDevice) -> None:
+        if len(chosen) and self.width:
+            vectors = upload(chosen.view(np.int32)), upload(places.view(np.int32)), upload(scales)
+            Grid(len(chosen), lanes_for(32)).run(kernels.add_rows, *self._on, *vectors, out, **self._access)
+
+    def tallies(self, votes: Array, levels: Array) -> Array:
+        out = spread(grid := Grid(len(self), lanes_for(32)), self.width, 4)
+        if len(self) and self.width:
+            grid.run(kernels.tallies, *self._on, upload(votes), upload(levels), out, **self._access)
+        return download(added(out))[: self.width]
+
+    def ranges(self, y: NDArray[np.intp], classes: int) -> Array:
+        if not (len(self) and self.width):
+            return np.zeros((self.width, classes, 3))
+        grid, ends = Grid(len(self), lanes_for(32)), cp.full((self.width, classes, 2), -np.inf)
+        copies = spread(grid, self.width, classes)
+        grid.run(kernels.ranges, *self._on, upload(y), ends, copies, **self._access)
+        counts = download(added(copies))[:, :, None]
+        return np.concatenate([np.where(counts > 0, download(ends) * [-1, 1], 0.0), counts], axis=2)
+
     # Passes with several.
 
     @abstractmethod
@@ -178,6 +218,10 @@ class GpuMatrix(Matrix):
 
     def block_product(self, V: Array, constant: Array) -> Array:
         return download(self.block_product_there(upload(V)) + upload(constant))
+
+    def projected_norms(self, V: Array, constants: Array) -> Array:
+        Z = self.block_product_there(upload(V.T[: self.width])) + upload(constants)
+        return download((Z * Z).dot(cp.ones(len(constants))))
 
     def block_transposed_product(self, U: Array) -> Array:
         there = upload(U)

@@ -15,6 +15,7 @@ from optserve.matrices.sparse import lopsided
 
 
 class GpuSparse(GpuMatrix):
+    is_sparse = True
     _access = {"SPAN": kernels.sparse_span, "ENTRY": kernels.sparse_entry}  # noqa: RUF012
 
     @classmethod
@@ -32,6 +33,19 @@ class GpuSparse(GpuMatrix):
             return self, sums
         host, sums = self._host.centered(weights)
         return self.of(host), sums
+
+    def _narrowed(self, columns: Indices) -> tuple[tuple[OnDevice, ...], float]:
+        starts, old, values = self._storage
+        places = self._places(columns).take(old)
+        kept = cp.flatnonzero(places >= 0)
+        starts, length = cp.searchsorted(kept, starts), len(kept) / (len(starts) - 1)
+        if not len(kept):
+            return (starts, cp.zeros(1, np.uint32), self._one), 0.0
+        return (
+            starts,
+            places.take(kept).view(np.uint32),
+            values.take(kept) if len(values) > 1 else values,
+        ), length
 
     def power_sums(self, weights: Array | None) -> Array:
         if not len(self):
@@ -69,4 +83,8 @@ class GpuSparse(GpuMatrix):
         return lower + cp.tril(lower, -1).T
 
     def row_gram(self, scales: Array) -> Array:
-        return self._host.row_gram(scales)
+        gram, there = cp.empty((len(self), len(self))), upload(scales)
+        for these, panel in self.panels():
+            panel *= there
+            gram[:, these] = self.block_product_there(panel.T)
+        return download(gram)

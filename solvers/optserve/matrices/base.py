@@ -85,13 +85,13 @@ class Matrix(ABC):
         """Like `take`, for rows that will be read several times, so that a small copy may pay."""
         return self.take(rows)
 
+    @abstractmethod
     def narrowed(self, columns: Indices) -> "Matrix":
         """The same rows with a copy of only these columns, which must rise. It has no `source` to export."""
-        raise NotImplementedError
 
+    @abstractmethod
     def dense_columns(self, columns: Indices) -> Table:
         """A float64 copy of these columns, which must rise."""
-        raise NotImplementedError
 
     def quicker_order(self) -> Indices | None:
         """An order of the rows in which passes take less time, if there is one."""
