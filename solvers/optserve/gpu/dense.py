@@ -45,6 +45,20 @@ class GpuDense(GpuMatrix):
         grid.run(kernels.dense_power_sums, *self._on, len(self), self._kept(weights, 1), out)
         return download(added(out))
 
+    @property
+    def _plain(self) -> bool:
+        """Whether cuBLAS can multiply by the array itself, which needs no compiling and no atomic sums."""
+        X = self._storage[0]
+        return self._whole and X.size > 0 and X.dtype == np.float64 and not self.shift.any()
+
+    def product_there(self, w: OnDevice, constant: float = 0.0) -> OnDevice:
+        return self._storage[0].dot(w) + constant if self._plain else super().product_there(w, constant)
+
+    def transposed_product_there(self, u: OnDevice) -> OnDevice:
+        if not (self._plain and len(u) == len(self)):
+            return super().transposed_product_there(u)
+        return cp.concatenate([u.dot(self._storage[0]), u.sum(keepdims=True)])
+
     def _pass(self, vectors: Any, numbers: Any, w: OnDevice, kept: OnDevice, **constants: Any) -> OnDevice:
         lanes = lanes_for(self.width / _IN_REGISTERS)
         if not 0 < self.width <= lanes * _IN_REGISTERS:
