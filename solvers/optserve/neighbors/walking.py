@@ -111,4 +111,10 @@ def walker(measure: Callable[[Search, int, int], float]) -> Callable[..., Any]:
     return walk
 
 
-walk = kernel(walker(measure))
+@formula
+def _measured(search: Search, q: int, site: int) -> float:
+    """The pickle of what `walk` encloses keys the cache, and a kernel's is different in every process."""
+    return measure(search, q, site)
+
+
+walk = kernel(walker(_measured))

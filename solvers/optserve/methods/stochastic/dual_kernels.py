@@ -96,6 +96,13 @@ def _forget(table: Array, v: Array, last: Array) -> float:
     return 1.0
 
 
+@formula
+def _fetch_ahead(rows: Indices, table: Array, k: Any) -> None:
+    """Apart from `sweep`, whose pickle keys the cache: an intrinsic's is different in every process."""
+    prefetch(rows, 4 * k)
+    prefetch(table, 8 * COLUMNS * k)
+
+
 def ascent(span: Kernel, entry: Kernel) -> Kernel:
     @formula
     def add_row(storage: Any, i: int, factor: float, rule: Rule, v: Array) -> None:
@@ -121,9 +128,7 @@ def ascent(span: Kernel, entry: Kernel) -> Kernel:
         plain, end, bend = not (rule.threshold or len(box)), len(order) - 1, rule.bend
         gap = pulls = moved = change = 0.0
         for place in range(len(order)):
-            far = np.int64(order[min(place + 12, end)])
-            prefetch(rows, 4 * far)
-            prefetch(table, 8 * COLUMNS * far)
+            _fetch_ahead(rows, table, np.int64(order[min(place + 12, end)]))
             fetch_row(storage, rows[order[min(place + 2, end)]], rows[order[min(place + 6, end)]])
             k = order[place]
             i, u, total = rows[k], table[k, DUAL], 0.0
