@@ -11,6 +11,7 @@ from scipy import sparse
 from optserve import catalog, spec
 from optserve.arrays import Array, frozen, optional
 from optserve.auto import Auto
+from optserve.devices import DEVICES
 from optserve.driver import Driver
 from optserve.errors import InputError
 from optserve.features import Features
@@ -54,6 +55,11 @@ class Fitter:
         kind, method, seed, tolerance, most = (rest.pop(name, default) for name, default in general.items())
         if spec.choice("kind", kind, catalog.kinds()) != "linear":
             raise InputError(f"only the kind linear can be fitted so, not {kind}", field="kind")
+        if spec.choice("device", rest.pop("device", "cpu"), DEVICES) != "cpu":
+            raise InputError(
+                "paths and batches run on the CPU; remove device, or call solve for each fit",
+                field="device",
+            )
         own = {name: rest.pop(name) for name in LinearModel.keywords() if name in rest}
         for name in rest if isinstance(method, str) else ():
             if not any(name in other.keywords() for other in catalog.methods().values()):
