@@ -97,6 +97,6 @@ def _fields(path: tuple[str, ...], schema: Json, variant: str | None = None) -> 
         if "const" not in rule:
             yield Field((*path, name), rule, variant)
             yield from _fields((*path, name), rule, variant)
-    for option in schema.get("anyOf", ()):
+    for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
         is_variant = any("const" in rule for rule in option.get("properties", {}).values())
         yield from _fields(path, option, option.get("title") if is_variant else variant)

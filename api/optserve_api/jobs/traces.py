@@ -50,7 +50,7 @@ def list_metrics(
     limit: Limit = MOST_POINTS,
     after: After = -1,
 ) -> Response:
-    """One item for each iteration, from 0. They can be read while the job runs."""
+    """One item for each iteration from 0, or fewer of a very long run. They can be read while it runs."""
     is_final_plot = job.ended and max_points is not None and max_points <= MOST_POINTS_KEPT
     read = _kept_metrics if is_final_plot else _metrics
     content = read(store, job.id, job.lower_bound, max_points, limit, after)
