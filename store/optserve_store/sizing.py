@@ -5,10 +5,10 @@ import logging
 from sqlalchemy import Table, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from optserve_store import batches, jobs, pools, tables
+from optserve_store import batches, happenings, jobs, pools, tables
 from optserve_store.admission import TooLarge
 from optserve_store.changes import announce
-from optserve_store.database import Now
+from optserve_store.database import Now, after_commit
 from optserve_store.spec import JobSpec
 from optserve_store.store import Store
 from optserve_store.tables import State
@@ -41,9 +41,11 @@ def measure(store: Store, table: Table, id: str) -> None:
         log.debug("%s: no estimate of its memory (%r)", id, error)
     with store.database.write() as db:
         # The sum keeps PostgreSQL from looking for the id in an index of the whole queue.
-        db.execute(update(table).where(table.c.id == id, table.c.state + "" == State.QUEUED).values(values))
-        if "error" in values:
+        queued = update(table).where(table.c.id == id, table.c.state + "" == State.QUEUED)
+        attempt = db.scalar(queued.values(values).returning(table.c.attempt))
+        if attempt and "error" in values:
             announce(db, id)
+            after_commit(db, happenings.ended, table.name, id, attempt, State.FAILED)
 
 
 def catch_up(store: Store, pool: str, *, oversized: bool = False) -> None:

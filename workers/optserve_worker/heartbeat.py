@@ -6,9 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import exc as sql
-
 from optserve_store import pools, rows, sizing
+from optserve_store.database import OUTAGES
 from optserve_store.store import Store
 from optserve_worker.slots import Slots
 
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 BEATS = 3  # In each `lease_seconds`.
 FAREWELL_SECONDS = 1.0
 
-_OUTAGE = suppress(sql.OperationalError, sql.TimeoutError)  # The rescuer reports it.
+_OUTAGE = suppress(*OUTAGES)  # The rescuer reports it.
 
 
 @contextmanager

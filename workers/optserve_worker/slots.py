@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
-from sqlalchemy.exc import OperationalError
-
 from optserve_store import pools
+from optserve_store.database import OUTAGES, reason
 from optserve_store.offers import Gpu, Offer
 from optserve_store.queues import Head
 from optserve_store.quotas import LASTING
@@ -79,8 +78,8 @@ class Slots:
         try:
             while self._take_turn():
                 pass
-        except OperationalError as error:
-            log.warning("The database is away (%s)", error.orig)
+        except OUTAGES as error:
+            log.warning("The database is away (%s)", reason(error))
         except Exception:
             log.exception("Unexpected error; the rescuer will see to the work")
 

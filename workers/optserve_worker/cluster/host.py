@@ -11,10 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
-from sqlalchemy.exc import OperationalError
-
-from optserve_store import checkpoints, cluster, rows, sizing
+from optserve_store import cluster, rows, sizing
 from optserve_store.cluster import Seat
+from optserve_store.database import OUTAGES, reason
 from optserve_store.leases import LeaseLost
 from optserve_store.offers import Gpu
 from optserve_store.store import Store
@@ -89,7 +88,7 @@ class Host:
     def stop(self) -> None:
         """Stop offering nodes, then hand back what is running, and only then leave: no job takes blame."""
         self._row = replace(self._row, nodes=0)
-        with suppress(OperationalError):
+        with suppress(*OUTAGES):
             self._check_in()
         self._stopping.set()
         self._woken.set()
@@ -98,7 +97,7 @@ class Host:
             thread.join(deadline - time.monotonic())
         for node in self._nodes:
             node.process.kill()
-        with suppress(OperationalError), self._store.database.write() as db:
+        with suppress(*OUTAGES), self._store.database.write() as db:
             cluster.check_out(db, self._row.id)
 
     def _hear(self, notice: str) -> None:
@@ -109,8 +108,8 @@ class Host:
         while not self._stopping.is_set():
             try:
                 step()
-            except OperationalError as error:
-                log.warning("The database is away (%s)", error.orig)
+            except OUTAGES as error:
+                log.warning("The database is away (%s)", reason(error))
             except Exception:
                 log.exception("Unexpected error in the cluster pool")
             sooner.wait(self._store.settings.node_seconds / CHECK_INS)
@@ -127,21 +126,17 @@ class Host:
             self._store.database.end_abandoned_writes(self._store.settings.node_seconds)
         sizing.catch_up(self._store, cluster.POOL)
         settings = self._store.settings
-        unwanted: set[str] = set()
         with self._store.database.write() as db:
             if had_turn := cluster.take_turn(db):
                 for id, cause in cluster.rescue(db, self._row.id):
                     log.warning("%s: taken back, as %s", id, cause)
                 cluster.allocate(db, settings.lease_seconds, settings.max_running_jobs)
-                unwanted = checkpoints.drop_unwanted(db)
             seats = cluster.seats_of(db, self._row.id)
         self._seated &= set(seats)
         for seat in seats:
             if seat not in self._seated:
                 self._seat(seat, seats)
         self._tend()
-        for prefix in unwanted:
-            self._store.blobs.delete(prefix)
         if not had_turn:  # Whoever had it may have looked before the change that woke us.
             time.sleep(RETRY_SECONDS)
             self._woken.set()
@@ -172,7 +167,7 @@ class Host:
                 with self._cores.shared_with(node.process):
                     member.run()
         except Exception as error:
-            expected = isinstance(error, OperationalError | LeaseLost)
+            expected = isinstance(error, (*OUTAGES, LeaseLost))
             log.warning("%s: rank %d broke off", seat.job_id, seat.rank, exc_info=not expected)
             node.process.kill()
             self._stopping.wait(1)
