@@ -22,8 +22,8 @@ DRIVERS = {"postgres": "postgresql+psycopg", "postgresql": "postgresql+psycopg",
 # What may be raised while the database is away, overloaded or full.
 OUTAGES = (exc.OperationalError, exc.TimeoutError)
 
-# For a connection from the pool, and for another process's lock on SQLite.
-PATIENCE_SECONDS = 4
+# For another process's lock on SQLite.
+LOCK_SECONDS = 4
 
 # PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops in the middle of a COPY.
 _END_ABANDONED = text(
@@ -64,8 +64,7 @@ class Database:
             json_serializer=to_json,
             hide_parameters=True,
             pool_pre_ping=not self.is_sqlite,
-            pool_timeout=PATIENCE_SECONDS,
-            connect_args={"timeout": PATIENCE_SECONDS} if self.is_sqlite else postgres.OPTIONS,
+            connect_args={"timeout": LOCK_SECONDS} if self.is_sqlite else postgres.OPTIONS,
         )
         self.changes = Changes(None if self.is_sqlite else self.url)
         self._writer: Callable[[], AbstractContextManager[None]] = (
