@@ -32,6 +32,10 @@ def has_gpu() -> bool:
     return cupy.cuda.is_available()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--stand-in", action="store_true", help="run the tests marked gpu on a stand-in for one")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs CuPy and a device, and is skipped without them")
 
@@ -44,13 +48,34 @@ def pytest_xdist_make_scheduler(config, log):
     return FromBothEnds(config, log) if config.option.dist == "loadfile" else None
 
 
+def pytest_itemcollected(item):
+    """With a device, `-m gpu` also selects the tests that otherwise make do with the stand-in."""
+    if "gpu" in item.fixturenames and has_gpu():
+        item.add_marker("gpu")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """One skipped case says enough for all of a test's."""
+    if not (config.option.stand_in or has_gpu()):
+        marked = [item for item in items if item.get_closest_marker("gpu")]
+        dropped = set(marked) - set({item.function: item for item in marked}.values())
+        items[:] = [item for item in items if item not in dropped]
+
+
 def pytest_collection_finish():
     gc.freeze()
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
-        pytest.skip(NO_GPU)
+        if not item.config.option.stand_in:
+            pytest.skip(NO_GPU)
+        from optserve import devices
+        from tests.gpu import standin
+
+        standin.emulate()
+        devices._lacking = lambda: None
 
 
 def pytest_sessionfinish(session):
