@@ -11,7 +11,8 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
 from optserve_api.common import Services
-from optserve_api.routing import presented, unauthorized
+from optserve_api.gate import unauthorized
+from optserve_api.routing import presented
 from optserve_store import happenings, keys, pools, tables, tallies  # noqa: F401 (`happenings` has metrics)
 from optserve_store.database import Database, Now
 from optserve_store.store import Store
