@@ -13,6 +13,7 @@ from optserve.matrices import Matrix, as_matrix
 from optserve.neighbors import Index
 from optserve.problems import game
 from optserve.problems.simplex import points
+from tests.core import ranks
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -59,7 +60,7 @@ def target(task, X):
 def test_a_network_has_the_cpus_derivatives(monkeypatch, task, activation, storage):
     monkeypatch.setattr(import_module("optserve.gpu.network"), "_SIGNALS", 1000)
     X, rng = data(200, storage), np.random.default_rng(0)
-    model = catalog.model("mlp", {"task": task, "activation": activation, "hidden": (5, 4), "l2": 0.01})
+    model = catalog.model("mlp", {"task": task, "activation": activation, "hidden": (4, 3), "l2": 0.01})
     found = []
     for weights in (None, rng.integers(3, size=200)):
         for matrix in (as_matrix(X), optserve.to_gpu(X)):
@@ -164,6 +165,15 @@ def test_auto_solves_a_part_of_a_game_on_the_device(monkeypatch, storage):
     monkeypatch.setattr(import_module("optserve.auto.games"), "_PROGRAM_STEPS", 0)
     found = assert_same_optimum(monkeypatch, data(400, storage), kind="game", tolerance=1e-11)
     assert "linear-program" in found.method
+
+
+@pytest.mark.parametrize("options", [{"kind": "enclosing_ball"}, {"kind": "mlp", "task": "autoencoder"}])
+def test_ranks_can_each_use_a_device(options):
+    X, shards = data(200), np.split(np.arange(200), [70])
+    found, expected = (
+        ranks.solve(X, None, shards, device=device, max_iterations=4, **options) for device in ("gpu", "cpu")
+    )
+    assert found.objective == pytest.approx(expected.objective)
 
 
 def test_a_degenerate_game_has_its_value(monkeypatch):
