@@ -103,8 +103,11 @@ def open_database(path: Path | None) -> Database:
 
 
 def find_blobs(path: Path | None) -> Blobs:
-    url = Settings.from_environment().storage_url
-    return Blobs(url.get_secret_value() if url else str(Home(path).blobs))
+    """A deployment's are looked for in a home only if one is named."""
+    given = Settings.from_environment()
+    if given.storage_url is None and (path or given.database_url is None):
+        return Blobs(str(Home(path).blobs))
+    return Blobs(*given.require("storage_url"))
 
 
 @contextmanager

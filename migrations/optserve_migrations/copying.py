@@ -32,7 +32,7 @@ def copy_rows(source: Connection, target: Connection, but: Collection[str] = ())
                 query = select(*(originals[name].c[column.name] for column in copy.c))
                 query = query.execution_options(yield_per=LARGE_ROWS if is_large else ROWS)
                 for rows in source.execute(query).mappings().partitions():
-                    target.execute(insert(copy), rows)
+                    target.execute(insert(copy), list(map(dict, rows)))
 
 
 @contextmanager

@@ -42,7 +42,8 @@ def configure(format: str, level: str) -> None:
         logging.getLogger(name).setLevel(level.upper())
     logging.captureWarnings(True)
     sys.excepthook = lambda _, error, __: _uncaught(error)
-    threading.excepthook = sys.unraisablehook = lambda failure: _uncaught(failure.exc_value)
+    threading.excepthook = lambda failure: _uncaught(failure.exc_value)
+    sys.unraisablehook = lambda failure: _uncaught(failure.exc_value)
 
 
 def _uncaught(error: BaseException | None) -> None:

@@ -44,15 +44,14 @@ class _Deployment(Collector):
             "optserve_workers", "Workers that have checked in lately.", labels=["pool"]
         )
         slots = GaugeMetricFamily("optserve_slots", "How much those workers run at once.", labels=["pool"])
-        listed = pools.list_all(self.database)
-        for pool in listed:
+        for pool in pools.list_all(self.database):
             workers.add_metric([pool.name], len(pool.workers))
             slots.add_metric([pool.name], pool.slots)
         yield from (workers, slots)
-        yield from self._queues([pool.name for pool in listed])
+        yield from self._queues()
         yield from tallies.totals(self.database)
 
-    def _queues(self, names: list[str]) -> list[Metric]:
+    def _queues(self) -> list[Metric]:
         labels = ["kind", "pool"]
         queued = GaugeMetricFamily("optserve_queued", "Work that waits.", labels=labels)
         running = GaugeMetricFamily("optserve_running", "Work that runs.", labels=labels)
@@ -66,9 +65,7 @@ class _Deployment(Collector):
             with self.database.read() as db:
                 found = db.execute(query.where(c.state.in_(UNFINISHED)).group_by(c.pool, c.state))
                 load = {(pool, state): (count, seconds) for pool, state, count, seconds in found}
-            for pool in dict.fromkeys(
-                [*(names if table is tables.jobs else ["cpu"]), *(pool for pool, _ in load)]
-            ):
+            for pool in pools.NAMES:
                 count, seconds = load.get((pool, State.QUEUED), (0, 0))
                 queued.add_metric([kind, pool], count)
                 age.add_metric([kind, pool], seconds)
