@@ -48,12 +48,15 @@ class InverseFactor(Record):
 
     def solve(self, right: Array) -> Array:
         """For a vector, or for each row of a table. A stack of inverses has one for each row."""
-        inverse, there = self.inverse, np.asarray(np.ascontiguousarray(right), like=self.inverse)
+        inverse, there = self.inverse, right
+        if not isinstance(inverse, np.ndarray):  # One that was read from a checkpoint is on the host.
+            from optserve.gpu.transfers import upload
+
+            there = upload(right)
         if inverse.ndim == 2:
             solution = there.dot(inverse.T).dot(inverse)
         else:
             solution = (inverse @ there[:, :, None]).reshape(len(there), 1, -1) @ inverse
-        # One that was read from a checkpoint is on the host.
         return np.reshape(solution if isinstance(solution, np.ndarray) else solution.get(), right.shape)
 
 

@@ -48,6 +48,13 @@ def results(matrix, seed, only=None):
     operations = {
         "sweep": sweep,
         "weighted sweep": lambda: sweep(weights, u / 2),
+        "slack": lambda: np.array(
+            matrix.total_slack(
+                Logistic().slack_loop(),
+                Targets(np.sign(u), weights),
+                *map(matrix.algebra.there, (u, 0.01 * weights * np.sign(u) / (1 + np.exp(abs(u))))),
+            )
+        ),
         "product": lambda: matrix.product(w, 0.5),
         "transposed product": lambda: matrix.transposed_product(u),
         "normal product": lambda: matrix.normal_product(weights, w, -0.2),

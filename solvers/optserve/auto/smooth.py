@@ -15,6 +15,7 @@ from optserve.methods.needs import MOST_VARIABLES
 from optserve.methods.second_order.barrier_newton import BarrierNewton
 from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
+from optserve.methods.second_order.newton_cg import NewtonCg
 from optserve.methods.second_order.subsampled_newton import GrowingState, SubsampledNewton, SubsampledState
 from optserve.plans import Plan, Stage
 from optserve.problems.base import Curvature, FiniteSum, Point
@@ -130,6 +131,9 @@ def hopeful_lbfgs(traits: Traits, steps: int, goal: float | None = None) -> Stag
 
 def _matrix_free(traits: Traits) -> tuple[Stage, ...]:
     first = lbfgs(traits)
+    if traits.shape.device == "gpu" and first.standardize:
+        # A Hessian product brings nothing back for each row, and leaves the host less to do than a step.
+        return Stage(NewtonCg(), _SAMPLED_STEPS), Stage(first)
     return Stage(first, None if first.standardize else _PLAIN_STEPS), Stage(Lbfgs())
 
 

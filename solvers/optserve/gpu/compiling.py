@@ -19,11 +19,11 @@ warnings.filterwarnings("ignore", message=".*will likely result in GPU under-uti
 
 
 def _log(x: float) -> float:
-    return -709.0 if x == 0 else math.log(x)
+    return -709.0 if x <= 0 else math.log(x)
 
 
 def _log1p(x: float) -> float:
-    return -709.0 if x == -1 else math.log1p(x)
+    return -709.0 if x <= -1 else math.log1p(x)
 
 
 def _exp(x: float) -> float:

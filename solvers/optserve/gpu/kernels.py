@@ -258,6 +258,15 @@ def sparse_block_transposed_product(storage: Any, rows: Any, U: Any, out: Any) -
                 cuda.atomic.add(image, (j, c), u * value)
 
 
+def total_slack(y: Any, weights: Any, z: Any, change: Any, numbers: Any, out: Any) -> None:
+    own, total = cuda.local.array(3, float64), 0.0
+    for k in range(cuda.grid(1), len(z), cuda.gridsize(1)):
+        own[0] = change[k] / _at(weights, k)
+        LOOP(1, y[k:], z[k:], own[:1], own[1:2], own[2:], numbers[0], numbers[1], numbers[2])
+        total += _at(weights, k) * own[2]
+    out[cuda.grid(1)] = total
+
+
 def block_rows(Z: Any, constant: Any, y: Any, weights: Any, table: Any, numbers: Any, sums: Any) -> None:
     """Add the constant to each row of Z, and run a block pass's loop on it, as a block of one."""
     for k in range(cuda.grid(1), len(Z), cuda.gridsize(1)):

@@ -125,7 +125,18 @@ class GpuMatrix(Matrix):
     def product(self, w: Array, constant: float = 0.0) -> Array:
         return download(self.product_there(upload(w), constant))
 
-    def transposed_product(self, u: Array) -> Array:
+    def kept(self, vector: Array) -> OnDevice:
+        return self.twins.of(vector)
+
+    def total_slack(self, loop: Loop, targets: Targets, z: OnDevice, change: OnDevice) -> float:
+        if not len(self):
+            return 0.0
+        grid, vectors = Grid(len(self), 1), (self._kept(targets.y, 0), self._kept(targets.weights, 1))
+        out = cp.empty(grid.groups)
+        grid.run(kernels.total_slack, *vectors, z, change, loop[1:], out, LOOP=callbacks[loop[0]])
+        return float(out.sum())
+
+    def transposed_product(self, u: Array | OnDevice) -> Array:
         return download(self.transposed_product_there(upload(u)))
 
     def normal_product(self, weights: Array, w: Array, constant: float) -> Array:

@@ -31,8 +31,8 @@ def download(array: OnDevice) -> NDArray[Any]:
 
 
 def upload(array: NDArray[Any]) -> OnDevice:
-    """A copy in row-major order. While one stage is on its way, threads fill the other."""
-    if array.nbytes <= _STAGE_BYTES // 16:
+    """On the device, in row-major order. While one stage is on its way, threads fill the other."""
+    if array.nbytes <= _STAGE_BYTES // 16 or isinstance(array, cp.ndarray):
         return cp.asarray(array, order="C")
     out = cp.empty(array.shape, array.dtype)
     step = min(max(_STAGE_BYTES // array[:1].nbytes, 1), len(array))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from optserve import threads
+from optserve import pointwise, threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.factors import InverseFactor
 from optserve.matrices import blocks, row_kernels
@@ -35,6 +35,14 @@ class Targets:
     @property
     def total_weight(self) -> float:
         return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    def total_loss(self, loop: Loop, constant: float) -> float:
+        """The weighted sum of the losses at z = constant + offset."""
+
+        def part(start: int, stop: int) -> float:
+            return pointwise.total_loss(loop, *(vector[start:stop] for vector in self.arguments()), constant)
+
+        return sum(threads.split(part, len(self.y), 16 * len(self.y)))
 
     def arguments(self) -> tuple[Array, Array, Array]:
         return frozen(self.y), optional(self.weights), optional(self.offset)
@@ -154,7 +162,25 @@ class Matrix(ABC):
         self._each(self._passes.product, w, constant, out)
         return out
 
-    def transposed_product(self, u: Array) -> Array:
+    def product_there(self, w: Table, constant: float = 0.0) -> Table:
+        """`product`, with both vectors in the algebra's memory."""
+        return self.product(w, constant)
+
+    def kept(self, vector: Array) -> Table:
+        """In the algebra's memory, copied at most once. The vector must never change."""
+        return vector
+
+    def total_slack(self, loop: Loop, targets: Targets, z: Table, change: Table) -> float:
+        """`pointwise.total_slack` of these rows."""
+        y, weights, _ = targets.arguments()
+
+        def part(start: int, stop: int) -> float:
+            these = slice(start, stop)
+            return pointwise.total_slack(loop, y[these], weights[these], z[these], change[these])
+
+        return sum(threads.split(part, len(self), 16 * len(self)))
+
+    def transposed_product(self, u: Table) -> Array:
         """A'u followed by the sum of u."""
         return self._sum(self._passes.transposed_product, u)
 

@@ -16,6 +16,7 @@ from optserve.comm import Alone, Comm
 from optserve.costs import LEAST_ON_DEVICE
 from optserve.factors import InverseFactor
 from optserve.matrices import Matrix, Targets
+from optserve.matrices.algebra import Table
 from optserve.pointwise import Loop
 from optserve.work import Work
 
@@ -120,7 +121,12 @@ class Design:
         self.count_pass()
         return self.matrix.product(x[: self.width], self.constant(x))
 
-    def transposed_product(self, u: Array) -> Array:
+    def product_there(self, x: Array) -> Table:
+        """`product`, left in the matrix's memory."""
+        self.count_pass()
+        return self.matrix.product_there(self.matrix.algebra.there(x[: self.width]), self.constant(x))
+
+    def transposed_product(self, u: Table) -> Array:
         self.count_pass()
         return self.comm.all_reduce(self._center(self.matrix.transposed_product(u)))
 

@@ -22,8 +22,9 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import pointwise
-from optserve.arrays import Array, Indices, Operator, frozen, optional
+from optserve.arrays import Array, Indices, Operator, frozen
 from optserve.iterative import conjugate_gradients, scaling
+from optserve.matrices.algebra import Table
 from optserve.problems import bounds, rounding
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
 from optserve.problems.penalties import absorbing, soft
@@ -81,8 +82,11 @@ class Proof:
             return None
         if imbalance <= rounding.sum_error(self.problem.rows) * point.slope_size:
             return self.prove(point.gradient, 0.0)  # A repair would leave as much.
-        room = Curvature(None, point.curvatures, 1.0)
-        return self._prove_changed(room, np.zeros(len(self.design)), self.problem.predictors(point.x))
+        room, change = (
+            Curvature(None, point.curvatures, 1.0),
+            self.design.matrix.algebra.zeros(len(self.design)),
+        )
+        return self._prove_changed(room, change)
 
     def try_model(self, model: NewtonModel) -> None:
         """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
@@ -110,7 +114,7 @@ class Proof:
         room = np.minimum(
             self.point.curvatures, abs(dual) * (1.0 if targets.weights is None else targets.weights)
         )
-        self._prove_changed(Curvature(None, room, 1.0), change, z)
+        self._prove_changed(Curvature(None, room, 1.0), *map(self.design.matrix.algebra.there, (change, z)))
 
     def try_all_rows(self, budget: float, rng: Generator) -> None:
         """Correct with the exact Hessian, by conjugate gradients."""
@@ -152,27 +156,35 @@ class Proof:
         product = self.problem.restricted_product(curvature, variables)
         step[free] = conjugate_gradients(product, right[free], precondition, done, limit)
         self._sizes = abs(self.w) + abs(step[: len(self.w)])
-        change = self.design.take(curvature.rows).product(step)
-        change *= curvature.weights
-        self._prove_changed(curvature, change, self.problem.predictors(self.point.x, curvature.rows))
+        change = self.design.take(curvature.rows).product_there(step)
+        change *= self.design.matrix.kept(curvature.weights)
+        self._prove_changed(curvature, change)
         return float(right @ step) / 2
 
-    def _prove_changed(self, curvature: Curvature, change: Array, z: Array) -> None:
-        """Prove a bound from s u + change on the curvature's rows, whose weights absorb any imbalance."""
+    def _prove_changed(self, curvature: Curvature, change: Table, z: Table = None) -> None:
+        """Prove a bound from s u + change on the curvature's rows, whose weights absorb any imbalance.
+
+        The vectors for the rows stay in the matrix's memory.
+        """
         problem, rows = self.problem, curvature.rows
-        if self.design.intercept:
-            imbalance, room = problem.comm.total(change.sum(), curvature.weights.sum())
+        design, targets = (
+            self.design.take(rows),
+            problem.targets if rows is None else problem.targets.take(rows),
+        )
+        if z is None:
+            z = design.product_there(self.point.x)
+            if targets.offset is not None:
+                z += design.matrix.kept(targets.offset)
+        if design.intercept:
+            weights = design.matrix.kept(curvature.weights)
+            imbalance, room = problem.comm.total(float(change.sum()), float(weights.sum()))
             imbalance += self.point.gradient[-1] * problem.total_weight
             if imbalance and not room:
                 return
-            change -= imbalance / (room or 1.0) * curvature.weights
-        targets = problem.targets if rows is None else problem.targets.take(rows)
-        loop = problem.loss.slack_loop()
-        slack = self.design.total(
-            pointwise.total_slack(loop, frozen(targets.y), optional(targets.weights), z, change)
-        )
+            change -= float(imbalance / (room or 1.0)) * weights
+        slack = design.total(design.matrix.total_slack(problem.loss.slack_loop(), targets, z, change))
         if math.isfinite(slack):
-            moved = self.design.take(rows).transposed_product(change) / problem.total_weight
+            moved = design.transposed_product(change) / problem.total_weight
             self.prove(self.point.gradient + moved, slack / problem.total_weight)
 
     def prove(self, gradient: Array, slack: float) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 
-from optserve import costs, pointwise
+from optserve import costs
 from optserve.arrays import Array, Indices
 from optserve.factors import TRUSTED_PIVOT
 from optserve.features import Features
@@ -70,7 +70,7 @@ class LinearProblem(FiniteSum):
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
         self._level = self._good_level()
-        at_zero = pointwise.total_loss(self.loop, *targets.arguments(), self._level)
+        at_zero = targets.total_loss(self.loop, self._level)
         self.null_objective = design.total(at_zero) / self.total_weight
 
     def penalised(self, l2: float, l1: float) -> Self:

@@ -86,7 +86,7 @@ def _null_loss(problem: Linear) -> float:
         level += min(max(move, -1.0), 1.0)
         if not abs(move) > 1e-4:
             break
-    at_level = pointwise.total_loss(problem.loop, *targets.arguments(), level)
+    at_level = targets.total_loss(problem.loop, level)
     return min(problem.design.total(at_level) / problem.total_weight, problem.null_objective)
 
 
