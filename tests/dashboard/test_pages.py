@@ -237,6 +237,15 @@ def test_another_site_can_do_nothing_with_a_signed_in_browser(
     assert holdings() == before
 
 
+def test_a_job_that_stopped_short_is_continued(page: Page, stack: Stack) -> None:
+    parent = submit_slow(stack.client, wait=True, max_iterations=5)
+    page.goto(f"/jobs/{parent['id']}")
+    page.locator('[data-field="stop.max_iterations"]').fill("7")
+    button(page, "Continue").click()
+    expect(page.get_by_role("link", name="an earlier job")).to_have_attribute("href", f"/jobs/{parent['id']}")
+    expect(page.get_by_text("Reached max_iterations (7)")).to_be_visible()
+
+
 def test_a_running_job_is_plotted_live_and_can_be_cancelled(page: Page, stack: Stack) -> None:
     page.goto(f"/jobs/{submit_slow(stack.client)['id']}")
     seen = drawn(page, "Convergence", "data[0].x.at(-1)")

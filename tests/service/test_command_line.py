@@ -49,6 +49,17 @@ def test_submit_prints_a_summary_and_can_save_the_solution(optserve: Command) ->
     assert json.loads(Path("w.json").read_text())["coefficients"] == pytest.approx([2.3])
 
 
+def test_a_job_that_stopped_short_is_continued(optserve: Command) -> None:
+    slow = ("--method", "gd", "--loss", "huber", "--target", "y", "--l2", "0.1", "--max-iterations", "1")
+    id = json.loads(optserve("submit", "b.csv", *slow, "--json").stdout)["id"]
+
+    done = optserve("continue", id, "--max-seconds", "60", "--tolerance", "1e-8", "--json")
+
+    job = json.loads(done.stdout)
+    assert (done.exit_code, job["parent"], job["result"]["continued_from"]) == (0, id, "state")
+    assert "tolerance below 1e-08" in optserve("continue", job["id"]).stderr
+
+
 @pytest.mark.parametrize(
     ("words", "code", "said"),
     [
