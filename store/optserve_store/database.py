@@ -82,9 +82,10 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """One transaction, committed if the block ends normally."""
+        afterwards: list[Callable[[], None]] = []
         with self._writer(), self.engine.connect() as db:
             db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
-            db.info["afterwards"] = afterwards = []
+            db.info["afterwards"] = afterwards
             with self.changes.delivered_after(db):
                 yield db
                 db.commit()

@@ -46,7 +46,7 @@ class Recorder:
     def observe(self, progress: Progress) -> None:
         with self._lock:
             self._add(progress)
-            self._send_if_due(self._saver and self._saver.take(progress))
+            self._send_if_due(self._saver.take(progress) if self._saver else None)
 
     def tick(self) -> None:
         """Sends what cannot wait for the end of a long iteration."""

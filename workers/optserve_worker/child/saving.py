@@ -48,7 +48,7 @@ class Saver:
 
     def rush(self) -> Saved | None:
         """Store the last whole iteration, whatever that costs."""
-        return self._latest and self._save(self._latest)
+        return self._save(self._latest) if self._latest else None
 
     def final_state(self, most_bytes: int) -> bytes | None:
         """For a job that continues this one, if it is worth its size."""

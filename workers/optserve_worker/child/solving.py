@@ -28,7 +28,7 @@ def recorded(
     request: Solve, design: Design, desk: Desk, watch: "Stopwatch", *, afresh: bool = False, **keywords: Any
 ) -> Done:
     """Solve on this machine, going on from a checkpoint if there is one."""
-    saver = request.saving and Saver(desk.blobs, request.saving)
+    saver = Saver(desk.blobs, request.saving) if request.saving else None
     resume = saver.load() if saver and not afresh else None
     recorder = Recorder(design.encoder, desk, saver, resume)
     watch.loaded()
@@ -86,11 +86,8 @@ def summary(
 ) -> dict[str, Any]:
     warnings = [*design.warnings, *request.warnings, *result.warnings]
     timings = {"load": watch.loading, **result.timings, "compile": watch.warming + result.timings["compile"]}
-    found = strict(result.summary()) | {
-        "warnings": warnings,
-        "data": design.counts.to_json(),
-        "timings": timings,
-    }
+    found: dict[str, Any] = strict(result.summary())
+    found |= {"warnings": warnings, "data": design.counts.to_json(), "timings": timings}
     if resume and resume.iteration:
         found["resumed_from"] = resume.iteration
     if resume and resume.earlier:
