@@ -31,7 +31,6 @@ def test_no_job_is_lost_ended_twice_or_wrongly_answered(ran: tuple[Fleet, Report
 
     assert not report.findings, f"{report}\n{fleet.log()}"
     assert report.faults.keys() == set(fleet.sorts())
-    assert report.resumed > 0
     assert report.retries > 0
 
 

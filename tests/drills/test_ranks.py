@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.service.backing import eventually
+from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.conftest import started
 from tests.service.examples import assert_one_trace, checkpointed, submit_slow
 from tests.service.stack import Json, Stack, is_alive, ranks_of
@@ -50,3 +50,22 @@ def test_a_killed_server_takes_its_ranks_along_and_resumes(local: Stack) -> None
     eventually(lambda: not any(map(is_alive, before)))
     local.start_worker()
     resumed(local, job, saved)
+
+
+def test_a_stopped_server_checkpoints_its_ranks_and_one_damaged_part_means_starting_over(
+    local: Stack,
+) -> None:
+    job = local.client.progressing(submit_slow(local.client, **PAIR))
+
+    local.worker.terminate()
+    local.worker.wait(PATIENCE_SECONDS)
+
+    assert checkpointed(local.store().database, job) >= job["progress"]["iteration"]
+    for part in local.blobs.glob(f"checkpoints/{job['id']}/1-1-*/state"):
+        part.write_bytes(b"damaged")
+    local.start_worker()
+    local.client.running(job, attempt=2)
+    local.client.progressing(job, past=local.client.job(job)["progress"]["iteration"])
+    job = local.client.cancel(job)
+    assert (job["attempt"], job["result"]["resumed_from"]) == (2, None)
+    assert_one_trace(local.client, job)

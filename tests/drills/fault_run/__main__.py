@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ parser.add_argument("--rounds", type=int, default=10, help="each has every sort 
 parser.add_argument("--seed", type=int, default=0, help="of the jobs, and of the faults' order and lengths")
 options = parser.parse_args()
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped then too.
 folder = Path(tempfile.mkdtemp(prefix="optserve-fault-run-"))
 print(f"The logs are in {folder}, which is kept if anything goes wrong.")
 with launched(folder, options.form, concurrency=2) as fleet:

@@ -54,11 +54,13 @@ def _faults(client: Client, order: Order, endings: int) -> Iterator[str]:
         yield f"ended twice: {endings} endings were written"
     if any(job[part] != order.seen[part] for part in ("state", "attempt", "result", "ended_at")):
         yield f"changed: its client was told {order.seen}"
-    if job["state"] != "finished" and not (order.cancels and job["state"] == "cancelled" and job["result"]):
+    if job["state"] != "finished" and not (order.cancels and job["state"] == "cancelled"):
         yield f"failed: it is {job['state']}, with {job['error']}"
-        return
-    yield from _wrong_answers(client, job, order.task)
-    yield from _broken_trace(client, job, order.task)
+    elif job["result"]:
+        yield from _wrong_answers(client, job, order.task)
+        yield from _broken_trace(client, job, order.task)
+    elif job["state"] == "finished" or job["attempt"] == 1:  # A later one may have had to start over.
+        yield "lost: it has no result"
 
 
 def _wrong_answers(client: Client, job: Json, task: Task) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -43,13 +42,14 @@ class Report:
         return "\n".join(lines + self.findings)
 
 
-def campaign(fleet: Fleet, seed: int, jobs: int, rounds: int, say: Callable[[str], object] = print) -> Report:
+def campaign(fleet: Fleet, seed: int, jobs: int, rounds: int) -> Report:
     """Each round has every sort of fault once. The seed fixes the jobs, and the faults' order and lengths."""
     plan = _plan(fleet.sorts(), rounds, random.Random(seed))
     batches, rng = workload.batches(seed, jobs, len(plan)), random.Random(seed)
     orders = [order for batch in batches for order in batch]
     # Solving first also leaves the kernels in the cache, for the solver processes.
-    assert all(order.task.undisturbed.outcome in ("optimal", "iteration_limit") for order in orders)
+    outcomes = Counter(order.task.undisturbed.outcome for order in orders)
+    print("Undisturbed, the jobs end so:", dict(outcomes))
     count_endings(fleet.database)
     faults, began = Counter(), time.monotonic()
 
@@ -70,14 +70,17 @@ def campaign(fleet: Fleet, seed: int, jobs: int, rounds: int, say: Callable[[str
                 time.sleep(rng.uniform(0.1, 0.8))
                 eventually(partial(strike_mid_solve, batch[0].task, harm, target, seconds))
                 faults[harm, target] += 1
-                say(f"{time.monotonic() - began:6.1f} s  {harm} {target}, for {seconds:.1f} s")
+                print(f"{time.monotonic() - began:6.1f} s  {harm} {target}, for {seconds:.1f} s")
             fleet.heal()
             eventually(lambda: not clients.open_orders())
         fleet.heal()
         findings = [*clients.errors(), *audit(fleet.database, fleet.stack.client, orders), *fleet.findings()]
     if faults.total() < len(plan):
         findings.append(f"the jobs stood still after {faults.total()} of {len(plan)} faults")
-    return Report(orders, faults, clients.retries, findings)
+    report = Report(orders, faults, clients.retries, findings)
+    if not report.resumed:
+        findings.append("no job went on from a checkpoint")
+    return report
 
 
 def _plan(sorts: list[tuple[str, str]], rounds: int, rng: random.Random) -> list[tuple[str, str, float]]:

@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -190,8 +191,8 @@ def launched(folder: Path, form: str, concurrency: int) -> Iterator[Fleet]:
         else:
             ports = [stack.port]
             own = {"serve": [Service(stack, "serve", "--port", stack.port, "--home", stack.home)]}
-        for service in itertools.chain(*own.values()):
-            service.start()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Service.start, itertools.chain(*own.values())))
         fleet = Fleet(stack, own | targets, ports)
         held.callback(fleet.database.engine.dispose)
         held.callback(fleet.heal)

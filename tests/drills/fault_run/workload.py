@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
@@ -95,6 +95,7 @@ def batches(seed: int, jobs: int, count: int) -> list[list[Order]]:
     return found
 
 
+@cache
 def _long_tasks(seed: int) -> list[Task]:
     """Ill-conditioned and unscaled, so that they are still improving when their iterations run out."""
     tasks = []
