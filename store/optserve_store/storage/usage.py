@@ -95,7 +95,7 @@ def _due(table: Table, project: str | None) -> Any:
 
 
 def _measure_some(store: Store, table: Table, project: str | None) -> int:
-    columns = (table.c[name] for name in ("state", "attempt", "spec") if name in table.c)
+    columns = (table.c[name] for name in ("state", "attempt", "spec", "arrays") if name in table.c)
     query = _due(table, project).add_columns(*columns, _known_bytes(table).label("known"))
     with store.database.read() as db:
         found = db.execute(query.limit(AT_A_TIME)).all()
@@ -130,7 +130,7 @@ def _known_bytes(table: Table) -> ColumnElement[int]:
 def _file_bytes(blobs: Blobs, table: Table, row: Row[Any]) -> int:
     """What only storage knows: an index, or a dataset from before sizes were kept."""
     if table is tables.datasets:
-        return blobs.size(f"{table.name}/{row.id}")
+        return sum(map(blobs.size, filter(None, [f"{table.name}/{row.id}/source", row.arrays])))
     if table is tables.jobs and row.state == State.FINISHED and indexes.builds_one(row.spec):
         return blobs.size(indexes.prefix(row.id, row.attempt))
     return 0
