@@ -101,13 +101,12 @@ class Rank:
             self._shard, self._key = self._read(request, share, comm), key
         design = placed(self._shard, request, key)
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
-        assert request.saving is not None
-        saver = SharedSaver(desk, request.saving, comm)
-        resume = saver.load()
+        saver = SharedSaver(desk, request.saving, comm) if request.saving else None
+        resume = saver.load() if saver else None
         recorder = Recorder(design.encoder, desk, saver, resume)
 
         def observe_quietly(progress: Progress) -> None:
-            if saved := saver.take(progress):
+            if saver and (saved := saver.take(progress)):
                 self._send(Batch(checkpoint=saved))
 
         watch.loaded()
