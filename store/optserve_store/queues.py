@@ -147,5 +147,7 @@ def _running() -> Executable:
 
 @cache
 def _taking_a_turn(dialect: str) -> Executable:
-    new = (sqlite if dialect == "sqlite" else postgresql).insert(turns).values(taken_at=Now())
-    return new.on_conflict_do_update(index_elements=["project", "pool"], set_={"taken_at": Now()})
+    new = sqlite.insert(turns) if dialect == "sqlite" else postgresql.insert(turns)
+    return new.values(taken_at=Now()).on_conflict_do_update(
+        index_elements=["project", "pool"], set_={"taken_at": Now()}
+    )

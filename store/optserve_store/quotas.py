@@ -13,7 +13,7 @@ def running(db: Connection, project: str) -> int:
         select(func.count()).where(table.c.state == State.RUNNING, table.c.project + "" == project)
         for table in LASTING
     )
-    return db.execute(select(first.scalar_subquery() + second.scalar_subquery())).scalar_one()
+    return sum(db.execute(select(first.scalar_subquery(), second.scalar_subquery())).one())
 
 
 def reserve(db: Connection, project: str, quota: int) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 
-from sqlalchemy import Table, select, update
+from sqlalchemy import ColumnElement, Table, select, update
 from sqlalchemy.exc import SQLAlchemyError
 
 from optserve_store import batches, happenings, jobs, pools, tables
@@ -52,7 +52,7 @@ def catch_up(store: Store, pool: str, *, oversized: bool = False) -> None:
     """Measure some of the work that has no estimate, or that has one too large for every worker."""
     for table, next_in_line in _LINES.items():
         with store.database.read() as db:
-            amiss = table.c.memory.is_(None)
+            amiss: ColumnElement[bool] = table.c.memory.is_(None)
             if oversized:
                 device = "gpu" if pool == pools.GPU else "cpu"
                 amiss = table.c.memory > pools.capacity(pools.staff(db, pool, remembered=True), device)

@@ -95,8 +95,13 @@ class ProblemSpec(Section):
 
 def _add_methods(schema: dict[str, Any]) -> None:
     schema["properties"]["method"]["enum"] = list(catalog.methods())
-    schema["anyOf"] = [
-        {"title": name, "properties": {"method": {"const": name}, **method.schema()["properties"]}}
+    # The branches exclude each other. Tools that generate requests give up on so many that may overlap.
+    schema["oneOf"] = [
+        {
+            "title": name,
+            "properties": {"method": {"const": name}, **method.schema()["properties"]},
+            "required": [] if name == "auto" else ["method"],
+        }
         for name, method in catalog.methods().items()
     ]
 

@@ -52,7 +52,7 @@ def test_listings_and_schemas_come_from_the_catalog(client: Client) -> None:
     ):
         assert entry["fields"]["properties"].keys() == kinds[name].keys() - {"kind"} == set(kind.keywords())
     assert kinds["linear"]["loss"]["enum"] == list(catalog.losses())
-    assert [method["title"] for method in schemas["SolverSpec"]["anyOf"]] == list(catalog.methods())
+    assert [method["title"] for method in schemas["SolverSpec"]["oneOf"]] == list(catalog.methods())
     assert schemas["StopSpec"]["properties"].keys() == {item.name for item in fields(Stop)}
     assert set(re.findall(r"#/components/schemas/([^\"]+)", json.dumps(document))) <= schemas.keys()
 
