@@ -106,6 +106,6 @@ def test_the_estimate_is_near_the_peak(datasets, data, problem, method):
         problem,
         method,
     )
-    # A job is refused only if half its least estimate is too much.
-    assert planned.least_memory / 2 <= peak + 2**23
+    # A job is refused only if half its least estimate is too much. Every estimate has 16 MiB for scratch.
+    assert planned.least_memory / 2 <= peak + 2**24
     assert peak <= planned.memory * 1.1
