@@ -79,10 +79,10 @@ def rewind(db: Connection, job: RowMapping) -> None:
     A rank of an old attempt may still store one afterwards. Under the old number, it joins no set.
     """
     id, progress = job["id"], None
-    if (whole := _newest_whole(db, id, job["nodes"])) and _pass_on(db, job, whole):
+    whole = _newest_whole(db, id, job["nodes"])
+    if whole and (last := trace.metric(db, id, whole.iteration)) and _pass_on(db, job, whole):
         trace.cut(db, id, whole.iteration)
-        last, progress = trace.metric(db, id, whole.iteration), job["progress"]
-        assert last is not None
+        progress = job["progress"]
         gap = trace.gap(last, progress["lower_bound"])
         progress |= {"iteration": last.iteration, "seconds": last.seconds, "objective": last.objective}
         progress |= {"gap": gap}
