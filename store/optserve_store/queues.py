@@ -23,6 +23,7 @@ from sqlalchemy import (
     cast,
     func,
     literal,
+    literal_column,
     select,
     union_all,
 )
@@ -54,7 +55,8 @@ class Line:
 
     @cached_property
     def first_that_fits(self) -> Select[str]:
-        first = self.first_of(bindparam("whose"))
+        # A plan that PostgreSQL keeps for any parameters can use the line's index only if the state is spelt out.
+        first = self.first_of(bindparam("whose")).where(self.table.c.state == literal_column("'queued'"))
         # The sum keeps planners off the index on memory, which is in the wrong order.
         return first.where(self.table.c.memory + 0 <= bindparam("room")) if self.lasts else first
 
