@@ -55,7 +55,7 @@ class Line:
 
     @cached_property
     def first_that_fits(self) -> Select[str]:
-        # A plan that PostgreSQL keeps for any parameters can use the line's index only if the state is spelt out.
+        # A plan that PostgreSQL keeps can use the line's index only if the state is no parameter.
         first = self.first_of(bindparam("whose")).where(self.table.c.state == literal_column("'queued'"))
         # The sum keeps planners off the index on memory, which is in the wrong order.
         return first.where(self.table.c.memory + 0 <= bindparam("room")) if self.lasts else first
