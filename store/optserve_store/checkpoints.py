@@ -6,8 +6,12 @@ A job outside the cluster pool has the one rank 0.
 """
 
 import shutil
+import threading
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
+from obstore.exceptions import BaseError as StorageError
 from sqlalchemy import Connection, Row, RowMapping, delete, exists, false, func, insert, select, update
 
 from optserve import Checkpoint, records
@@ -43,6 +47,18 @@ def read(blobs: Blobs, blob: str) -> Checkpoint:
             return checkpoint
     finally:
         blobs.evict(blob)
+
+
+def discard(blobs: Blobs, prefixes: Collection[str]) -> None:
+    """On a thread of its own, so that storage that is away holds up no lease. Leftovers are swept later."""
+
+    def delete_all() -> None:
+        with suppress(StorageError):
+            for each in prefixes:
+                blobs.delete(each)
+
+    if prefixes:
+        threading.Thread(target=delete_all, name="optserve-discard", daemon=True).start()
 
 
 def add(db: Connection, lease: Lease, rank: int, nodes: int, iteration: int, blob: str) -> list[str]:

@@ -89,6 +89,11 @@ def record_crash(db: Connection, lease: Lease, cause: str) -> None:
     _strike(db, lease, "crashes", MAX_CRASHES, cause)
 
 
+def record_loss(db: Connection, lease: Lease, cause: str) -> None:
+    """For an attempt that was more likely cut short by its host than by the work."""
+    _strike(db, lease, "expiries", MAX_EXPIRIES, cause)
+
+
 def expire(db: Connection, table: Table) -> None:
     """For when it is known that every worker is gone."""
     db.execute(update(table).where(table.c.state == State.RUNNING).values(lease_expires_at=0.0))
@@ -118,7 +123,7 @@ def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnEleme
     query = query.with_for_update(skip_locked=True, of=table)
     leases = [Lease(table, id, attempt, seconds=0) for id, attempt in db.execute(query).all()]
     for lease in leases:
-        _strike(db, lease, "expiries", MAX_EXPIRIES, cause)
+        record_loss(db, lease, cause)
     return [lease.id for lease in leases]
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
+from obstore.exceptions import GenericError
 from sqlalchemy import select, update
 
 from optserve import Checkpoint, records
@@ -19,11 +21,11 @@ from optserve_store.errors import Conflict
 from optserve_store.jobs import Job
 from optserve_store.spec import JobSpec
 from optserve_store.store import Store
-from optserve_worker import rescuer
+from optserve_worker import attempt, rescuer
 from optserve_worker.child import saving, solving
 from optserve_worker.child.pulse import Pulse
 from optserve_worker.child.shelf import Shelf
-from optserve_worker.protocol import Batch, Desk, Errand, Saving, Setup
+from optserve_worker.protocol import STORAGE_FAILED, Batch, Desk, Errand, Saving, Setup
 from optserve_worker.tasks import ParseDataset, SolveJob, Task
 from tests.service.backing import PATIENCE_SECONDS
 from tests.service.examples import npz
@@ -121,6 +123,9 @@ def answer(store: Store, job: Job) -> dict:
 
 
 def stored_checkpoints(store: Store) -> list[Path]:
+    for thread in threading.enumerate():
+        if thread.name == "optserve-discard":
+            thread.join()
     return list(store.blobs.path("checkpoints").rglob("state"))
 
 
@@ -190,6 +195,19 @@ def test_a_damaged_checkpoint_means_starting_over(eager: Store, harm: Callable[[
 def test_a_job_goes_on_when_no_checkpoint_can_be_stored(eager: Store) -> None:
     eager.blobs.path("checkpoints").touch()
     assert solved(eager, submit(eager, "logistic")).result["outcome"] == "optimal"
+
+
+@sqlite_only
+@pytest.mark.parametrize(("answers", "losses"), [(False, 0), (True, 1)])
+def test_a_failure_of_storage_is_no_crash(store: Store, monkeypatch, answers: bool, losses: int) -> None:
+    id, process = submit(store, "logistic"), Mock(**{"receive.return_value": STORAGE_FAILED})
+    monkeypatch.setattr(attempt, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(store.blobs, "size", Mock(side_effect=None if answers else GenericError("away")))
+
+    attempt.Attempt(claimed(store, SolveJob, id), process, threading.Event()).run()
+
+    job = jobs.get(store, id)
+    assert (job.state, job.crashes, job.expiries, process.kill.called) == ("queued", 0, losses, False)
 
 
 def test_a_commit_that_seemed_to_fail_can_be_repeated(eager: Store) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from obstore.exceptions import GenericError
+
 from optserve import InputError
 from optserve_store import leases, room
 from optserve_store.database import OUTAGES, reason
@@ -15,7 +17,16 @@ from optserve_store.leases import LeaseLost
 from optserve_store.redaction import redact
 from optserve_store.tables import State
 from optserve_worker.process import SolverProcess
-from optserve_worker.protocol import BEAT_SECONDS, Batch, Cancel, Crashed, Done, Pause, Refused
+from optserve_worker.protocol import (
+    BEAT_SECONDS,
+    STORAGE_FAILED,
+    Batch,
+    Cancel,
+    Crashed,
+    Done,
+    Pause,
+    Refused,
+)
 from optserve_worker.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -23,7 +34,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PAUSE_SECONDS = 2.5  # How long a worker that is stopping waits for a checkpoint.
-FULL_SECONDS = 1.0  # Between tries, while the database has no room.
+RETRY_SECONDS = 1.0  # While the database has no room, or storage is away.
 
 
 class Attempt:
@@ -48,11 +59,15 @@ class Attempt:
         except OUTAGES as error:
             log.warning("%s: left to the rescuer, as the database is away (%s)", self._name, reason(error))
             self._process.kill()
+        except GenericError as error:
+            log.warning("%s: storage failed (%s)", self._name, error)
+            self._settle(STORAGE_FAILED)
         except Exception as error:
             log.exception("%s: unexpected error", self._name)
             self._settle(Crashed(f"an internal error ({type(error).__name__}); see the worker's log"))
         finally:
-            self._task.tidy()
+            with suppress(GenericError):  # What is left behind is swept up later.
+                self._task.tidy()
 
     def _follow(self) -> Done | Refused | Crashed | None:
         """The last reply, or None if we gave up waiting for one."""
@@ -110,10 +125,22 @@ class Attempt:
                 self._write(leases.hand_back, self._lease)
             finally:
                 self._process.kill()  # Last, since a large process takes a while to end.
+        elif reply.is_outage:
+            self._sit_out(reply.cause)
         else:
             self._process.kill()
             log.warning("%s: %s", self._name, reply.cause)
             self._write(leases.record_crash, self._lease, reply.cause)
+
+    def _sit_out(self, cause: str) -> None:
+        """While storage is away no work takes blame. What fails though it answers must end some time."""
+        try:
+            self._task.store.blobs.size("nothing")
+        except GenericError:
+            self._write(leases.hand_back, self._lease)
+        else:
+            self._write(leases.record_loss, self._lease, cause)
+        self._stopping.wait(RETRY_SECONDS)
 
     def _write(self, change: Callable[..., T], *args: Any, **values: Any) -> T:
         """One transaction, tried for as long as the lease could last, or until a full disk has room.
@@ -131,7 +158,7 @@ class Attempt:
                         log.error("%s: waiting for room on the database's disk", self._name)
                     deadline, was_full = time.monotonic() + self._lease.seconds, True
                     self._hold_on()
-                pause = FULL_SECONDS if is_full else BEAT_SECONDS
+                pause = RETRY_SECONDS if is_full else BEAT_SECONDS
                 if time.monotonic() > deadline or self._stopping.wait(pause):
                     raise
 

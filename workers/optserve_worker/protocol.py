@@ -148,6 +148,10 @@ class Refused:
 @dataclass(frozen=True)
 class Crashed:
     cause: str
+    is_outage: bool = False  # The fault was that of storage, and the process is sound.
+
+
+STORAGE_FAILED = Crashed("the server's file storage failed; the worker's log has the details", is_outage=True)
 
 
 @dataclass(frozen=True)

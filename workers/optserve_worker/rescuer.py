@@ -44,5 +44,4 @@ def rescue(database: Database, *, overdue_only: bool = True) -> None:
 def drop_checkpoints(store: Store) -> None:
     with store.database.write() as db:
         unwanted = checkpoints.drop_unwanted(db)
-    for prefix in unwanted:
-        store.blobs.delete(prefix)
+    checkpoints.discard(store.blobs, unwanted)

@@ -12,6 +12,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from obstore.exceptions import GenericError
+
 from optserve import InputError, machine, warming
 from optserve.devices import DeviceFault
 from optserve_store import room
@@ -23,6 +25,7 @@ from optserve_worker.child.shelf import Shelf
 from optserve_worker.child.solving import solve
 from optserve_worker.deaths import peak_of
 from optserve_worker.protocol import (
+    STORAGE_FAILED,
     Cancel,
     Cores,
     Crashed,
@@ -145,6 +148,9 @@ def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
         if room.ran_out(error):
             log.error("A disk is full (%s)", error)
             return Refused(room.FULL)
+        if isinstance(error, GenericError):
+            log.warning("Storage failed (%s)", error)
+            return STORAGE_FAILED
         # The text may name paths and buckets, so only the log gets it.
         log.exception("The solver process hit an error")
         return Crashed(f"an internal error ({type(error).__name__}); the worker's log has the details")

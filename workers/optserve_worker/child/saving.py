@@ -3,6 +3,8 @@
 import logging
 import time
 
+from obstore.exceptions import GenericError
+
 from optserve import Checkpoint, Progress, records
 from optserve_store import checkpoints
 from optserve_store.blobs import Blobs
@@ -29,12 +31,14 @@ class Saver:
         self._bytes_per_second = float(BYTES_PER_SECOND)
 
     def load(self) -> Checkpoint | None:
-        """None means starting over, which is always possible."""
+        """None means starting over."""
         for read in (self._resumed, self._inherited):
             try:
                 if checkpoint := read():
                     self._iteration, self._seconds = checkpoint.iteration, checkpoint.seconds
                     return checkpoint
+            except GenericError:
+                raise  # Storage is away, and the checkpoint will be there when it is back.
             except Exception as error:
                 log.warning("Going on without a checkpoint that is unreadable (%r)", error)
         return None

@@ -104,10 +104,12 @@ class Member(Attempt):
         except LeaseLost:
             if (last := self._last_word()) is None:
                 raise
-        if isinstance(last, Refused):
+        if isinstance(last, Refused | Crashed):
             self._process.kill()  # Its MPI may be in the middle of a call.
         if isinstance(last, Crashed):
-            return Crashed(f"rank {self._task.seat.rank}, on {socket.gethostname()}: {last.cause}")
+            return replace(
+                last, cause=f"rank {self._task.seat.rank}, on {socket.gethostname()}: {last.cause}"
+            )
         return last
 
     def _relay(self) -> Done | Refused | Crashed | None:

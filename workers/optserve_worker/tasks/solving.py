@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from obstore.exceptions import BaseError as StorageError
 from sqlalchemy import Connection, RowMapping, select
 
 from optserve_store import (
@@ -115,9 +114,8 @@ class SolveJob(Task):
         return cancel_requested
 
     def recorded(self) -> None:
-        while self._replaced:
-            with suppress(StorageError):  # It goes with the rest, when the job ends.
-                self.store.blobs.delete(self._replaced.pop())
+        checkpoints.discard(self.store.blobs, self._replaced)
+        self._replaced = []
 
     def saved(self) -> int | None:
         if not self._saves:
@@ -152,11 +150,11 @@ class SolveJob(Task):
 
     def _drop_checkpoints(self) -> None:
         """The rescuer finds only those that have a row, and a solve may be ended before it reports one."""
-        with suppress(*OUTAGES, StorageError):
+        with suppress(*OUTAGES):
             with self.store.database.read() as db:
                 state = db.scalar(select(tables.jobs.c.state).filter_by(id=self.lease.id))
             if state not in UNFINISHED:
-                self.store.blobs.delete(checkpoints.prefix(self.lease.id))
+                checkpoints.discard(self.store.blobs, [checkpoints.prefix(self.lease.id)])
 
     def _store_checkpoint(self, db: Connection, batch: Batch) -> None:
         if batch.checkpoint:
