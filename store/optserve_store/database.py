@@ -74,6 +74,8 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             event.listen(self.engine, "do_connect", postgres.Gate().open)
+            # The estimated cost of a look at the queue can be enough to have it compiled each time.
+            event.listen(self.engine, "connect", lambda connection, _: connection.execute("SET jit = off"))
 
     def read(self) -> Connection:
         """A connection on which each statement stands alone. Use it in a `with` block."""
