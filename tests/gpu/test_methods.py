@@ -1,6 +1,7 @@
 """The steps that a method takes in another way on a GPU. The conformance suite has every loss and penalty."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import optserve
 from optserve import catalog, devices
 from optserve.estimators import LinearClassifier
+from optserve.losses.base import Loss
 from optserve.matrices import Matrix
 from optserve.methods.second_order import prox_newton
 from optserve.problems import rounding
@@ -90,6 +92,31 @@ def test_a_column_that_separates_is_named(loss, no_host_passes):
     result = optserve.solve(kept_sparse(case.X), y, loss=loss, names=names, device="gpu")
     assert result.outcome == "unbounded"
     assert "'x3'" in result.message
+
+
+class LogCosh(Loss):
+    """log cosh(y - z), with no conjugate."""
+
+    name = "log_cosh_on_a_gpu"
+    of_residual = True
+
+    @staticmethod
+    def derivatives(y, z):
+        slope = math.tanh(z - y)
+        return math.log(math.cosh(z - y)), slope, 1 - slope * slope
+
+
+@pytest.mark.gpu
+@STORAGES
+@pytest.mark.parametrize("penalty", [{"l2": 0.01}, {"l1": 0.01}, {"l2": 0.01, "lower": 0}], ids=str)
+@pytest.mark.parametrize("loss", ["softmax", "sigmoid_squared", LogCosh])
+def test_the_losses_that_the_conformance_suite_leaves_out(loss, penalty, storage):
+    case = generated(15, 200, 6, "logistic", density=0.5)
+    X, y = case.X if storage == "dense" else kept_sparse(case.X), case.y
+    y = y + (case.X[:, 0] > 1) if loss == "softmax" else y
+    expected, found = (optserve.solve(X, y, loss=loss, device=device, **penalty) for device in ("cpu", "gpu"))
+    assert found.outcome == expected.outcome == ("stationary" if loss == "sigmoid_squared" else "optimal")
+    assert found.objective == pytest.approx(expected.objective, rel=1e-6)
 
 
 def test_standard_errors_refining_and_validation_agree(no_host_passes):

@@ -58,15 +58,14 @@ def _is_of_table(problem: Linear) -> bool:
 
 
 def _is_cheap(problem: Linear, result: Result) -> bool:
-    length = problem.design.extent(None)[2]
+    length, device = problem.design.extent(None)[2], problem.design.matrix.device
     outputs = 1 if isinstance(problem, LinearProblem) else problem.classes
-    gram = problem.rows * costs.gram_row(problem.size, outputs * length, outputs * problem.width)
-    solve = result.counters["passes"] * outputs * costs.one_pass(problem.rows, length, problem.width)
+    one_pass = costs.one_pass(problem.rows, length, problem.width, device)
+    gram = problem.rows * costs.gram_row(problem.size, outputs * length, outputs * problem.width, device)
+    solve = result.counters["passes"] * outputs * one_pass
     allowed = _FOR_ARRAYS if problem.names.features is None else _FOR_NAMED
     # Each variable that the rows cannot determine takes a pass of its own.
-    gram += max(problem.size - problem.rows, 0) * (
-        costs.one_pass(problem.rows, length, problem.width) + problem.size**2 / 2
-    )
+    gram += max(problem.size - problem.rows, 0) * (one_pass + problem.size**2 / 2)
     return gram + 4 * costs.factor(problem.size) <= max(_SHARE * solve, allowed)
 
 

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from optserve.arrays import Array
 from optserve.factors import Cholesky, Factor, PseudoInverse, least_eigenvalue
-from optserve.matrices.algebra import Table
+from optserve.matrices.algebra import Algebra, Table
 from optserve.methods.least_squares.systems import System
 
 
@@ -37,8 +37,8 @@ def householder(system: System) -> Array:
 
 
 def stacked(system: System, triangle: Array, rows: Array) -> Array:
-    """`Algebra.stacked`, for the host's arrays."""
-    algebra = system.algebra
+    """`Algebra.stacked`, for the host's arrays. Ranks must agree to the last digit, so they use no device."""
+    algebra = system.algebra if system.problem.comm.size == 1 else Algebra()
     return algebra.here(algebra.stacked(algebra.there(triangle), algebra.there(rows)))
 
 
