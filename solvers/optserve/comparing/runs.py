@@ -112,8 +112,9 @@ def measure(entrant: Entrant, result: Summary, trace: Trace, by: Yardstick) -> t
     points = {each.iteration: each for each in trace.points(_spaced(last, best, *crossings.values()))}
     costs = {each: _cost(points[at]) for each, at in crossings.items() if at in points}
     gap = None
-    if best in points:
-        answer = replace(points[best], objective=result["objective"], lower_bound=result["lower_bound"])
+    if earlier := [at for at in points if at <= best]:  # A server thins a very long trace.
+        nearest = points[max(earlier)]
+        answer = replace(nearest, objective=result["objective"], lower_bound=result["lower_bound"])
         gap = _distances(answer, by.optimum)[1]
     copied: dict[str, Any] = {name: result.get(name) for name in _OF_A_RESULT}
     run = Run(
