@@ -221,9 +221,21 @@ def install(multiprocessors=0):
         del sys.modules[name]
 
 
+def unchanged(of):
+    """`Twins.of`, with a check that the array is still what it was when it was copied."""
+
+    def checked(twins, array):
+        twin = of(twins, array)
+        assert np.array_equal(twin.values, array, equal_nan=True), "an array changed after it was copied"
+        return twin
+
+    return checked
+
+
 @cache
 def emulate():
     install()
+    optserve.gpu.transfers.Twins.of = unchanged(optserve.gpu.transfers.Twins.of)
 
     def entry_point(function, cached):
         function.__qualname__ += "_emulated"

@@ -5,7 +5,9 @@ from functools import cache
 from typing import Any
 
 import cupy as cp
+from numba.core.errors import TypingError
 
+from optserve.errors import InputError
 from optserve.gpu import compiling
 
 MOST_LANES = 256
@@ -34,4 +36,10 @@ class Grid:
 
     def run(self, function: Callable[..., None], *arguments: Any, **constants: Any) -> None:
         """Start the kernel, and do not wait for it."""
-        compiling.kernel(function, LANES=self.lanes, **constants)[self._blocks, self._block](*arguments)
+        try:
+            compiling.kernel(function, LANES=self.lanes, **constants)[self._blocks, self._block](*arguments)
+        except TypingError as error:
+            if "LOOP" not in constants:
+                raise
+            message = "Numba cannot compile the loss for a GPU; use only arithmetic and math, or use the CPU"
+            raise InputError(message, field="loss") from error

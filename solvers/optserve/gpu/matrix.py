@@ -199,7 +199,7 @@ class GpuMatrix(Matrix):
 
     def add_rows(self, chosen: Indices, places: Indices, scales: Array, out: OnDevice) -> None:
         if len(chosen) and self.width:
-            vectors = upload(chosen.view(np.int32)), upload(places.view(np.int32)), upload(scales)
+            vectors = upload(chosen.astype(np.int32)), upload(places.astype(np.int32)), upload(scales)
             Grid(len(chosen), lanes_for(32)).run(kernels.add_rows, *self._on, *vectors, out, **self._access)
 
     def tallies(self, votes: Array, levels: Array) -> Array:

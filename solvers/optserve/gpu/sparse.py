@@ -38,14 +38,10 @@ class GpuSparse(GpuMatrix):
         starts, old, values = self._storage
         places = self._places(columns).take(old)
         kept = cp.flatnonzero(places >= 0)
-        starts, length = cp.searchsorted(kept, starts), len(kept) / (len(starts) - 1)
         if not len(kept):
-            return (starts, cp.zeros(1, np.uint32), self._one), 0.0
-        return (
-            starts,
-            places.take(kept).view(np.uint32),
-            values.take(kept) if len(values) > 1 else values,
-        ), length
+            return (0 * starts, cp.zeros(1, np.uint32), self._one), 0.0
+        values, length = values.take(kept) if len(values) > 1 else values, len(kept) / (len(starts) - 1)
+        return (cp.searchsorted(kept, starts), places.take(kept).view(np.uint32), values), length
 
     def power_sums(self, weights: Array | None) -> Array:
         if not len(self):
