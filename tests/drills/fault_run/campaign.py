@@ -84,10 +84,10 @@ def campaign(fleet: Fleet, seed: int, jobs: int, rounds: int) -> Report:
 
 
 def _plan(sorts: list[tuple[str, str]], rounds: int, rng: random.Random) -> list[tuple[str, str, float]]:
-    """In every other round, freezes and the database's absence outlast a lease."""
+    """In every other round, freezes, and the absence of the database or the storage, outlast a lease."""
     plan = []
     for number in range(rounds):
         for harm, target in rng.sample(sorts, len(sorts)):
-            is_long = number % 2 == 0 and (harm == "freeze" or target == "postgres")
+            is_long = number % 2 == 0 and (harm == "freeze" or target in ("postgres", "s3"))
             plan.append((harm, target, is_long * LEASE_SECONDS + rng.uniform(0.2, 1)))
     return plan
