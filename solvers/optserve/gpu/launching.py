@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import cupy as cp
-from numba.core.errors import TypingError
+from numba.core.errors import NumbaError
 
 from optserve.errors import InputError
 from optserve.gpu import compiling
@@ -38,7 +38,7 @@ class Grid:
         """Start the kernel, and do not wait for it."""
         try:
             compiling.kernel(function, LANES=self.lanes, **constants)[self._blocks, self._block](*arguments)
-        except TypingError as error:
+        except NumbaError as error:
             if "LOOP" not in constants:
                 raise
             message = "Numba cannot compile the loss for a GPU; use only arithmetic and math, or use the CPU"
