@@ -13,7 +13,7 @@ from tests.service.conftest import STACKS, started
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
 parser.add_argument("--form", choices=STACKS, default="deployed", help="of the server that it starts")
 parser.add_argument("--examples", type=int, default=50, help="for each operation")
-parser.add_argument("--phases", default="coverage,fuzzing", help="of Schemathesis")
+parser.add_argument("--phases", default="fuzzing", help="`coverage,fuzzing` adds 14,000 edge cases")
 parser.add_argument("--seed", type=int, default=0, help="of the requests")
 options = parser.parse_args()
 
