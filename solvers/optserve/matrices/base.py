@@ -40,7 +40,8 @@ class Targets:
         """The weighted sum of the losses at z = constant + offset."""
 
         def part(start: int, stop: int) -> float:
-            return pointwise.total_loss(loop, *(vector[start:stop] for vector in self.arguments()), constant)
+            y, weights, offset = (vector[start:stop] for vector in self.arguments())
+            return pointwise.total_loss(loop, y, weights, offset, constant)
 
         return sum(threads.split(part, len(self.y), 16 * len(self.y)))
 
