@@ -42,7 +42,8 @@ class Gate:
         if not caller.scope.covers(needs):
             way = "the server's OPTSERVE_API_KEY" if needs == Scope.OPERATOR else f"the scope {needs}"
             raise HTTPException(403, f"this key has the scope {caller.scope}, and this request takes {way}")
-        if needs != Scope.OPERATOR:  # A limit must not keep the operator from raising it.
+        # A key that uses up the limit must not keep anyone from revoking it, or from raising the limit.
+        if not needs.covers(Scope.ADMIN):
             await self.throttle.spend(caller.project)
         return caller
 

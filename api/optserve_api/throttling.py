@@ -35,13 +35,14 @@ class Throttle:
         if own.per_minute is None:
             return
         async with own.asking:
-            if not own.left and (now := time.monotonic()) >= own.refill_at and (limit := own.per_minute):
+            if (limit := own.per_minute) is None:  # It was lifted meanwhile.
+                return
+            if not own.left and (now := time.monotonic()) >= own.refill_at:
                 grant = await run_in_threadpool(rates.draw, self._store.database, project, limit)
                 own.left, own.refill_at = grant.requests, now + grant.wait
-            if own.left:
-                own.left -= 1
-            elif own.per_minute is not None:
-                raise _too_many(own)
+            if not own.left:
+                raise _too_many(limit, own.refill_at)
+            own.left -= 1
 
     def forget(self, project: str) -> None:
         """Its limit has changed."""
@@ -57,10 +58,10 @@ class Throttle:
             own.per_minute, own.left, own.refill_at = settings.requests_per_minute, 0, -math.inf
 
 
-def _too_many(own: _Allowance) -> HTTPException:
-    seconds = max(1, math.ceil(own.refill_at - time.monotonic()))
+def _too_many(limit: int, refill_at: float) -> HTTPException:
+    seconds = max(1, math.ceil(refill_at - time.monotonic()))
     detail = (
-        f"this project is over its limit of {own.per_minute:,} requests a minute; try again in {seconds} s, "
+        f"this project is over its limit of {limit:,} requests a minute; try again in {seconds} s, "
         "or have the operator raise its requests_per_minute"
     )
     return HTTPException(429, detail, {"Retry-After": str(seconds)})

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any, Self
 
 from pydantic import Field, model_validator
-from sqlalchemy import Select, exists
+from sqlalchemy import RowMapping, Select, exists
 
 from optserve import InputError
 from optserve.batching.batches import check as check_model
@@ -110,16 +110,19 @@ def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | No
 
 def submit(store: Store, spec: BatchSpec, idempotency_key: str | None) -> Batch:
     once = Idempotency.of(idempotency_key, spec.model_dump())
-    if (row := rows.replay(store.database, batches, once)) is None:
-        quota.admit(store)
-        webhooks.check(store.settings, spec.webhook)
-        _, planned = check(store, spec)
-        id = rows.new_id("batch")
-        along = partial(webhooks.add, subject=id, spec=spec.webhook)
-        values = {"spec": spec.stored(), "niceness": -spec.priority, "memory": planned and planned.memory}
-        row = rows.create(store.database, batches, once, along, id=id, dataset_id=spec.dataset, **values)
-        store.broker.wake(row["pool"])
-    return Batch(**row)
+    return Batch(**rows.repeatable(store.database, batches, once, lambda: _accept(store, spec, once)))
+
+
+def _accept(store: Store, spec: BatchSpec, once: Idempotency | None) -> RowMapping:
+    quota.admit(store)
+    webhooks.check(store.settings, spec.webhook)
+    _, planned = check(store, spec)
+    id = rows.new_id("batch")
+    along = partial(webhooks.add, subject=id, spec=spec.webhook)
+    values = {"spec": spec.stored(), "niceness": -spec.priority, "memory": planned and planned.memory}
+    row = rows.create(store.database, batches, once, along, id=id, dataset_id=spec.dataset, **values)
+    store.broker.wake(row["pool"])
+    return row
 
 
 def get(store: Store, id: str) -> Batch:
@@ -141,9 +144,11 @@ def cancel(store: Store, id: str) -> Batch:
 
 
 def remove(store: Store, id: str) -> None:
-    outputs.remove(store, batches, id)
+    # In this order, being cut short leaves no webhook that outlives its project.
     with store.database.write() as db:
+        rows.find(db, batches, id)
         webhooks.forget(db, id)
+    outputs.remove(store, batches, id)
 
 
 def output(batch: Batch) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, Select, delete, exists, insert, select
+from sqlalchemy import Connection, RowMapping, Select, delete, exists, insert, select
 
 from optserve.comparing import given, grading
 from optserve.comparing.lineup import blaming
@@ -41,8 +41,10 @@ class Grade(Work):
 
 def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) -> Grade:
     once = Idempotency.of(idempotency_key, spec.model_dump())
-    if (row := rows.replay(store.database, grades, once)) is not None:
-        return Grade(**row)
+    return Grade(**rows.repeatable(store.database, grades, once, lambda: _accept(store, spec, once)))
+
+
+def _accept(store: Store, spec: GradeSpec, once: Idempotency | None) -> RowMapping:
     quota.admit(store)
     id, job = rows.new_id("grade"), JobSpec.model_validate({"dataset": spec.dataset, "problem": spec.problem})
     with blaming("problem"):
@@ -57,7 +59,7 @@ def submit(store: Store, spec: GradeSpec, idempotency_key: str | None = None) ->
     stored = {"dataset": spec.dataset, "problem": job.stored()["problem"], "max_seconds": spec.max_seconds}
     row = rows.create(store.database, grades, once, along, id=id, dataset_id=spec.dataset, spec=stored)
     store.broker.wake(row["pool"])
-    return Grade(**row)
+    return row
 
 
 def _check(store: Store, job: JobSpec, point: Start) -> None:

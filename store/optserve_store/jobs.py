@@ -109,20 +109,32 @@ def _solution_of(store: Store, start: dict[str, Any], kind: str) -> dict[str, An
 
 def submit(store: Store, spec: JobSpec, idempotency_key: str | None = None) -> Job:
     once = Idempotency.of(idempotency_key, spec.model_dump())
-    # A repeat gets its job even if the request would be refused by now.
-    if (row := rows.replay(store.database, jobs, once)) is not None:
-        return get(store, row["id"])
-    return accept(store, spec, start_of(store, spec), once)
+    return submitted(store, once, lambda: queue(store, spec, start_of(store, spec), once))
+
+
+def submitted(store: Store, once: Idempotency | None, make: Callable[[], RowMapping]) -> Job:
+    """The job that `make` queues, or that an earlier request with this key did."""
+    row = rows.repeatable(store.database, jobs, once, make)
+    if (row["pool"], row["state"]) == ("cpu", State.QUEUED):
+        return Job(**row)
+    with store.database.read() as db:
+        return _job(db, row)
 
 
 def accept(
+    store: Store, spec: JobSpec, start: Start | None, once: Idempotency | None, *more: Any, **columns: Any
+) -> Job:
+    return submitted(store, once, lambda: queue(store, spec, start, once, *more, **columns))
+
+
+def queue(
     store: Store,
     spec: JobSpec,
     start: Start | None,
     once: Idempotency | None,
     along: Callable[[Connection, str], None] | None = None,
     **columns: Any,
-) -> Job:
+) -> RowMapping:
     """Check a job and queue it. `along` is given its id, in the transaction that adds it."""
     quota.admit(store)
     admission.check_pool(store.settings, spec)
@@ -139,10 +151,7 @@ def accept(
     row = rows.create(store.database, jobs, once, accompany, id=id, **values)
     if spec.pool != cluster.POOL:
         store.broker.wake(spec.pool)
-    if spec.pool == "cpu":
-        return Job(**row)
-    with store.database.read() as db:
-        return _job(db, row)
+    return row
 
 
 def add(db: Connection, spec: JobSpec, start: Start | None, **columns: Any) -> str:
@@ -188,12 +197,8 @@ def find(db: Connection, id: str) -> Job:
 
 def among(db: Connection, ids: Sequence[str]) -> list[Job]:
     """Those that exist."""
-    found = (
-        db.execute(select(jobs).where(rows.among(db, jobs.c.id, ids), *rows.visible(db, jobs)))
-        .mappings()
-        .all()
-    )
-    return [_job(db, row) for row in found]
+    query = select(jobs).where(rows.among(db, jobs.c.id, ids), *rows.visible(db, jobs))
+    return [_job(db, row) for row in db.execute(query).mappings().all()]
 
 
 def _job(db: Connection, row: RowMapping) -> Job:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import Select, exists
+from sqlalchemy import RowMapping, Select, exists
 
 from optserve import InputError
 from optserve.data.encoding.encoder import Unseen
@@ -84,13 +84,18 @@ def check(store: Store, spec: PredictionSpec) -> Ready | None:
 
 def submit(store: Store, spec: PredictionSpec, idempotency_key: str | None) -> Prediction:
     once = Idempotency.of(idempotency_key, spec.model_dump())
-    if (row := rows.replay(store.database, predictions, once)) is None:
-        quota.admit(store)
-        check(store, spec)
-        values: dict[str, Any] = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
-        row = rows.create(store.database, predictions, once, id=rows.new_id("pred"), **values)
-        store.broker.wake(row["pool"])
-    return Prediction(**row)
+    return Prediction(
+        **rows.repeatable(store.database, predictions, once, lambda: _accept(store, spec, once))
+    )
+
+
+def _accept(store: Store, spec: PredictionSpec, once: Idempotency | None) -> RowMapping:
+    quota.admit(store)
+    check(store, spec)
+    values: dict[str, Any] = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
+    row = rows.create(store.database, predictions, once, id=rows.new_id("pred"), **values)
+    store.broker.wake(row["pool"])
+    return row
 
 
 def get(store: Store, id: str) -> Prediction:

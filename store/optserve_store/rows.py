@@ -125,7 +125,8 @@ def find(db: Connection, table: Table, id: str) -> RowMapping:
         row = db.execute(_by_id(table), {"id": id}).mappings().first()
         if row is not None and project_of(db) in (None, row["project"]):
             return row
-    raise NotFound(f"there is no {table.name.removesuffix('s')} {id[:80]!r}; it may have been deleted")
+    thing = re.sub("(?<=ch)es$|s$", "", table.name)
+    raise NotFound(f"there is no {thing} {id[:80]!r}; it may have been deleted")
 
 
 def newest_first(
@@ -157,10 +158,10 @@ def page(
     return Page([kind(**row) for row in found.items], found.next)
 
 
-def _stored_key(database: Database, once: Idempotency) -> str:
+def stored_key(database: Database, key: str) -> str:
     """Each project has keys of its own. No header holds a line break, so no two of them can meet."""
     project = project_of(database.engine) or DEFAULT_PROJECT
-    return once.idempotency_key if project == DEFAULT_PROJECT else f"{project}\n{once.idempotency_key}"
+    return key if project == DEFAULT_PROJECT else f"{project}\n{key}"
 
 
 def replay(database: Database, table: Table, once: Idempotency | None) -> RowMapping | None:
@@ -168,7 +169,7 @@ def replay(database: Database, table: Table, once: Idempotency | None) -> RowMap
     if once is None:
         return None
     with database.read() as db:
-        query = select(table).where(table.c.idempotency_key == _stored_key(database, once))
+        query = select(table).where(table.c.idempotency_key == stored_key(database, once.idempotency_key))
         row = db.execute(query).mappings().first()
     if row is not None and row["request_hash"] != once.request_hash:
         made = row.get("id") or row["name"]
@@ -177,6 +178,21 @@ def replay(database: Database, table: Table, once: Idempotency | None) -> RowMap
             field="Idempotency-Key",
         )
     return row
+
+
+def repeatable(
+    database: Database, table: Table, once: Idempotency | None, make: Callable[[], RowMapping]
+) -> RowMapping:
+    """The row of `make`, which checks a request and calls `create`.
+
+    A repeat gets its row even if it would be refused by now, such as for the room that the first one took.
+    """
+    try:
+        return make()
+    except (InputError, NotFound, Conflict):
+        if (row := replay(database, table, once)) is None:
+            raise
+        return row
 
 
 def create(
@@ -189,7 +205,7 @@ def create(
     """Insert a row, with what goes `along` with it, or return the one that this idempotency key made."""
     statement = insert(table).values(created_at=Now()).returning(table)
     if once is not None:
-        values |= {"idempotency_key": _stored_key(database, once), "request_hash": once.request_hash}
+        values |= vars(once) | {"idempotency_key": stored_key(database, once.idempotency_key)}
     # The insert fails once the project is closed, and closing it waits for this lock: nothing is left behind.
     is_open = None
     if (project := project_of(database.engine)) not in (None, DEFAULT_PROJECT):

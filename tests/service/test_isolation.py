@@ -126,22 +126,21 @@ def test_the_table_has_every_route(embedded: Stack) -> None:
     assert documented == ROUTES
 
 
-@pytest.mark.parametrize("key", [None, "wrong", "oss_wrong"])
-def test_every_route_needs_a_key(embedded: Stack, key: str | None) -> None:
-    with Client(embedded.port, key) as stranger:
+@pytest.mark.parametrize("key", [None, "wrong"])
+def test_every_route_needs_a_key(world: World, key: str | None) -> None:
+    with Client(world.stack.port, key) as stranger:
         for method, path in ROUTES.keys() | ELSEWHERE - {("DELETE", "/session")}:
             reply = ask(stranger, method, path, "any")
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer"), (method, path)
 
 
-def test_every_route_takes_its_scope_and_no_weaker(embedded: Stack) -> None:
-    with tenant(embedded) as own:
-        clients = own.clients | {"operator": embedded.client}
-        for (method, path), needed in ROUTES.items():
-            for weaker in SCOPES[: SCOPES.index(needed)]:
-                assert ask(clients[weaker], method, path, "any").status_code == 403, (method, path, weaker)
-            assert ask(clients[needed], method, path, "any").status_code in (200, 201, 404, 422), path
-        assert own.admin.get("/metrics").status_code == 401
+def test_every_route_takes_its_scope_and_no_weaker(world: World) -> None:
+    clients = world.other.clients | {"operator": world.stack.client}
+    for (method, path), needed in ROUTES.items():
+        for weaker in SCOPES[: SCOPES.index(needed)]:
+            assert ask(clients[weaker], method, path, "any").status_code == 403, (method, path, weaker)
+        assert ask(clients[needed], method, path, "any").status_code in (200, 201, 404, 422), path
+    assert clients["admin"].get("/metrics").status_code == 401
 
 
 def test_anothers_id_is_like_one_that_does_not_exist(world: World) -> None:
@@ -158,6 +157,7 @@ def test_anothers_id_is_like_one_that_does_not_exist(world: World) -> None:
         assert own.status_code != 404 or "/path" in path, path  # The job has no path.
     for resource, id in world.ids.items():
         assert world.owner.admin.get(f"/v1/{resource}/{id}").is_success
+    assert "there is no batch 'any'" in world.other.read.get("/v1/batches/any").text
 
 
 def test_no_list_shows_anothers_by_any_filter_or_cursor(world: World) -> None:

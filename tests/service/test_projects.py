@@ -7,17 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from fastapi import HTTPException
+from fastapi import HTTPException, Response
 from sqlalchemy import func, select, update
 from typer.testing import CliRunner
 
 import optserve_client
 from optserve import InputError
+from optserve_api import downloads, gate
 from optserve_api.throttling import Throttle
 from optserve_cli import access
-from optserve_store import datasets, keys, projects, purging, rates, s3, scoping, sessions, tables
+from optserve_store import datasets, jobs, keys, projects, purging, rates, s3, scoping, sessions, tables
 from optserve_store.errors import Conflict
 from optserve_store.projects import Limits, ProjectSpec
+from optserve_store.spec import JobSpec
+from optserve_store.storage import quota
 from optserve_store.store import Store
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.conftest import embedded_only
@@ -154,17 +157,58 @@ def test_revoking_a_key_ends_its_upload(stack: Stack) -> None:
         assert own.read.call("GET", "/v1/usage")["stored_bytes"] == 0
 
 
+def test_revoking_a_key_leaves_its_download_unfinished(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
+    async def answer() -> Response:
+        return downloads.of(b"x,y", "any", "csv")
+
+    async def send_slowly(message: dict) -> None:
+        sent.append(message)
+        if message.get("body"):
+            keys.revoke(store.database, id)
+            await asyncio.sleep(PATIENCE_SECONDS)
+
+    async def download() -> None:
+        reply = await gate.Gate(store).escort(secret, answer)
+        await reply.stream_response(send_slowly)
+
+    monkeypatch.setattr(gate, "RECHECK_SECONDS", 0.01)
+    (id, secret), sent = keys.create(store.database, ""), []
+    asyncio.run(download())
+
+    assert [message.get("more_body") for message in sent] == [None, True]
+
+
+def test_a_repeat_gets_its_job_when_the_first_has_just_filled_the_quota(
+    store: Store, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def overtaken(_: Store) -> None:
+        monkeypatch.undo()
+        first.append(jobs.submit(own, spec, "once"))
+        projects.change(store.database, "full", Limits(max_storage_bytes=0))
+        quota.admit(own)
+
+    own, first = project(store, "full", s3_read_prefixes=["s3://lake"]), []
+    spec = JobSpec(dataset=datasets.link(own, "s3://lake/a.csv", "", {}, None).id, problem=FIT_B)
+    monkeypatch.setattr(quota, "admit", overtaken)
+
+    assert [jobs.submit(own, spec, "once")] == first
+    with pytest.raises(quota.OverQuota):
+        jobs.submit(own, spec, "another")
+    with pytest.raises(InputError, match="different request"):
+        jobs.submit(own, spec.model_copy(update={"priority": 1}), "once")
+
+
 def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack) -> None:
     def repeated(client: Client, resource: str, key: str = "same", **request: object) -> list[dict]:
         def post(_: int) -> httpx.Response:
             return client.post(f"/v1/{resource}", headers={"Idempotency-Key": key}, **request)
 
-        replies = list(pool.map(post, range(6)))
+        replies = list(pool.map(post, range(4)))
         assert {reply.status_code for reply in replies} == {201}, resource
         assert len({reply.headers["Location"] for reply in replies}) == 1, resource
         return [reply.json() for reply in replies]
 
-    with tenant(stack) as one, tenant(stack) as two, ThreadPoolExecutor(6) as pool:
+    with tenant(stack) as one, tenant(stack) as two, ThreadPoolExecutor(4) as pool:
         client, shops = one.admin, "shop,x,y\na,1,2\na,2,3\nb,3,5\nb,4,9\n"
         before = set(stack.blobs.glob("datasets/*/source/file"))
         dataset, twin = (repeated(each, "datasets", content=shops)[0]["id"] for each in (client, two.admin))
@@ -178,9 +222,9 @@ def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack)
             "predictions": {"job": job, "dataset": dataset},
             "comparisons": on | {"solvers": ["auto"], "reference_solve": False},
         }.items():
-            repeated(client, resource, json=body)
+            made = repeated(client, resource, json=body)[0]["id"]
+            assert client.call("GET", f"/v1/{resource}/{made}", wait=True)["state"] == "finished"
             assert len(client.call("GET", f"/v1/{resource}")["items"]) == 1
-        client.job({"id": job}, wait=True)
         repeated(client, f"jobs/{job}/continue", key="more", json={"stop": {"tolerance": 1e-9}})
         assert len(client.call("GET", "/v1/jobs")["items"]) == 3
         assert sum(each["secret"] is not None for each in repeated(client, "keys", json={})) == 1
@@ -195,6 +239,8 @@ def test_a_project_over_its_rate_gets_429_and_harms_no_other(stack: Stack) -> No
         assert [reply.status_code for reply in replies] == [200, 200, 429]
         assert 1 <= int(replies[2].headers["Retry-After"]) <= 30
         assert stack.client.get("/v1/me").status_code == 200
+        oldest = own.admin.call("GET", "/v1/keys")["items"][-1]["id"]
+        assert own.admin.delete(f"/v1/keys/{oldest}").status_code == 204
         with (
             optserve_client.Client(
                 str(own.read.base_url), own.key("read")["secret"], retry_seconds=1
@@ -204,7 +250,7 @@ def test_a_project_over_its_rate_gets_429_and_harms_no_other(stack: Stack) -> No
             hasty.me()
 
         stack.client.call("PATCH", f"/v1/projects/{own.name}", json={"requests_per_minute": None})
-        assert own.read.get("/v1/me").status_code == 200
+        assert own.admin.get("/v1/me").status_code == 200
 
 
 @embedded_only

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, insert, select, update
+from sqlalchemy import Connection, RowMapping, delete, exists, insert, select, update
 from sqlalchemy.exc import OperationalError
 
 from optserve.comparing.runs import Curve, Run
@@ -38,8 +38,11 @@ class Heading:
 def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = None) -> Report:
     """The comparison and all its jobs are one transaction."""
     once = Idempotency.of(idempotency_key, spec.model_dump(exclude_unset=True))
-    if (row := rows.replay(store.database, comparisons, once)) is not None:
-        return findings.report(store, row["id"])
+    row = rows.repeatable(store.database, comparisons, once, lambda: _accept(store, spec, once))
+    return findings.report(store, row["id"])
+
+
+def _accept(store: Store, spec: ComparisonSpec, once: Idempotency | None) -> RowMapping:
     quota.admit(store)
     webhooks.check(store.settings, spec.webhook)
     id, planned = rows.new_id("cmp"), outline.of(store, spec)
@@ -56,7 +59,7 @@ def submit(store: Store, spec: ComparisonSpec, idempotency_key: str | None = Non
 
     row = rows.create(store.database, comparisons, once, along, id=id, spec=planned.stored(spec))
     _wake(store, row["id"])
-    return findings.report(store, row["id"])
+    return row
 
 
 def page(store: Store, limit: int, after: str | None) -> Page[Heading]:
