@@ -1,26 +1,36 @@
 """GPU jobs through HTTP and a real `optserve serve`. It needs the service's packages, and no other server."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import optserve
+from tests.conftest import has_gpu
+from tests.service.pretended_gpus import in_new_processes
 
 pytestmark = pytest.mark.gpu
 
 FIT = {"loss": "logistic", "l2": 1e-3}
+STAND_IN = """
+from optserve import devices
+from tests.gpu import standin
+standin.emulate()
+devices._lacking = lambda: None
+"""
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     from tests.service.stack import Stack
 
-    with closing(Stack(tmp_path_factory.mktemp("gpu"), gpu=True, max_nodes=2, warm_up=True)) as stack:
+    folder = tmp_path_factory.mktemp("gpu")
+    device = nullcontext() if has_gpu() else in_new_processes(folder, STAND_IN)
+    with device, closing(Stack(folder, gpu=True, max_nodes=2, warm_up=True)) as stack:
         stack.start()
         yield stack
-    assert "Traceback" not in stack.log(), stack.log()
+    assert not any(word in stack.log() for word in ("Traceback", "warmed up")), stack.log()
 
 
 @pytest.fixture(scope="module", params=["dense", "sparse"])

@@ -11,14 +11,21 @@ NAMES = "GPU-small", "GPU-large"  # As the server's CUDA_VISIBLE_DEVICES has the
 
 
 @contextmanager
-def installed(folder: Path):
-    """Each solve adds a line to `uses` in this folder, and one that finds the file `fault` has a fault."""
+def in_new_processes(folder: Path, code: str):
+    """Each Python process that starts during the block first runs this code."""
     import pytest
 
-    (folder / "sitecustomize.py").write_text(f"import {__name__} as it\nit.install({str(folder)!r})")
+    (folder / "sitecustomize.py").write_text(code)
     with pytest.MonkeyPatch.context() as patch:
         paths = [str(folder), str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         patch.setenv("PYTHONPATH", os.pathsep.join(paths))
+        yield patch
+
+
+@contextmanager
+def installed(folder: Path):
+    """Each solve adds a line to `uses` in this folder, and one that finds the file `fault` has a fault."""
+    with in_new_processes(folder, f"import {__name__} as it\nit.install({str(folder)!r})") as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", ",".join(NAMES))
         yield
 

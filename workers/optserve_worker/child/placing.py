@@ -31,5 +31,5 @@ def warming_the_gpu() -> Iterator[None]:
         for loss, data in product(("logistic", "squared"), (X, sparse.csr_array(X * (X > 1.5)))):
             solve(data, y, loss=loss, l2=1e-2, max_iterations=1, device="gpu")
             yield
-    except (devices.DeviceError, devices.DeviceFault) as error:
-        log.warning("The GPU could not be warmed up: %s", error)  # The next job finds out the rest.
+    except Exception as error:  # Raised, it would end this process, and each that replaces it.
+        log.warning("The GPU could not be warmed up: %r", error)
