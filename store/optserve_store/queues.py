@@ -23,7 +23,6 @@ from sqlalchemy import (
     cast,
     func,
     literal,
-    literal_column,
     select,
     union_all,
 )
@@ -31,7 +30,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from optserve_store import leases, quotas, tables
 from optserve_store.database import Now
-from optserve_store.quotas import LASTING
+from optserve_store.quotas import LASTING, in_state
 from optserve_store.tables import State, projects, turns
 
 _WORK = (tables.datasets, tables.grades, tables.predictions, *LASTING)
@@ -55,8 +54,7 @@ class Line:
 
     @cached_property
     def first_that_fits(self) -> Select[str]:
-        # A plan that PostgreSQL keeps can use the line's index only if the state is no parameter.
-        first = self.first_of(bindparam("whose")).where(self.table.c.state == literal_column("'queued'"))
+        first = self.first_of(bindparam("whose")).where(in_state(self.table, State.QUEUED))
         # The sum keeps planners off the index on memory, which is in the wrong order.
         return first.where(self.table.c.memory + 0 <= bindparam("room")) if self.lasts else first
 
@@ -140,7 +138,7 @@ def _running() -> Executable:
     return union_all(
         *(
             select(table.c.project, table.c.pool, literal(table in LASTING)).where(
-                table.c.state == State.RUNNING
+                in_state(table, State.RUNNING)
             )
             for table in _WORK
         )

@@ -1,19 +1,28 @@
 """The quota on a project's running jobs and batches, in all pools together."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, literal_column, select
 
 from optserve_store.tables import State, batches, jobs, projects
 
 LASTING = (jobs, batches)
 
 
-def running(db: Connection, project: str) -> int:
+def in_state(table: Table, state: State) -> ColumnElement[bool]:
+    """Spelt out, since a plan that PostgreSQL keeps for any parameter would read the whole table."""
+    return table.c.state == literal_column(f"'{state}'")
+
+
+def _count(table: Table) -> ColumnElement[int]:
     # Saying `project` in a way that no index serves keeps the count to the few rows that are running.
-    first, second = (
-        select(func.count()).where(table.c.state == State.RUNNING, table.c.project + "" == project)
-        for table in LASTING
-    )
-    return sum(db.execute(select(first.scalar_subquery(), second.scalar_subquery())).one())
+    own = table.c.project + "" == bindparam("whose")
+    return select(func.count()).where(in_state(table, State.RUNNING), own).scalar_subquery()
+
+
+_COUNTS = select(*map(_count, LASTING))
+
+
+def running(db: Connection, project: str) -> int:
+    return sum(db.execute(_COUNTS, {"whose": project}).one())
 
 
 def reserve(db: Connection, project: str, quota: int) -> bool:

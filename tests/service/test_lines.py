@@ -190,7 +190,7 @@ def test_small_jobs_pass_a_large_one_only_while_what_it_found_running_holds_it_u
     indirect=["database_url"],
 )
 def test_a_claim_reads_little_of_a_long_queue(store, analysed):
-    lines, names = worker(store), [project(store, name) for name in "ab"]
+    lines, names = worker(store), [project(store, name, max_running_jobs=2) for name in "ab"]
     copies = text(
         "WITH RECURSIVE n(k) AS (SELECT 1 UNION ALL SELECT k + 1 FROM n WHERE k < 6000) "
         "INSERT INTO jobs (id, project, niceness, state, pool, attempt, crashes, expiries, cancel_requested, "
@@ -216,11 +216,20 @@ def test_a_claim_reads_little_of_a_long_queue(store, analysed):
 def effort(db, statement, parameters):
     """SQLite's steps in tens, or the pages that PostgreSQL touches."""
     if db.dialect.name == "postgresql":
-        explained = db.exec_driver_sql(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {statement}", parameters)
-        plan = explained.scalar_one()[0]["Plan"]
-        return 10 * (plan["Shared Hit Blocks"] + plan["Shared Read Blocks"])
+        return 10 * max(pages(db, statement, parameters, plan) for plan in ("custom", "generic"))
     steps = []
     db.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 10)
     db.exec_driver_sql(statement, parameters).all()
     db.connection.driver_connection.set_progress_handler(None, 0)
     return len(steps)
+
+
+def pages(db, statement, parameters, plan):
+    """A generic plan is one that PostgreSQL keeps for a statement that it has often seen."""
+    touched = text(
+        "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE '%jobs%'"
+    )
+    db.exec_driver_sql(f"SET LOCAL plan_cache_mode = force_{plan}_plan")
+    before = db.scalar(touched)
+    db.exec_driver_sql(statement, parameters).all()
+    return db.scalar(touched) - before

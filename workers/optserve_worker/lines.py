@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from optserve_store import sizing, turns
 from optserve_store.queues import Head, Line, Queue
-from optserve_store.quotas import LASTING
+from optserve_store.quotas import LASTING, in_state
 from optserve_store.store import Store
 from optserve_store.tables import State
 from optserve_worker.tasks import SolveJob, Task
@@ -89,6 +89,6 @@ class Lines:
 
     def _any_fits(self, line: Line, room: int) -> bool:
         """Asked first, since a claim would go through a whole line of large jobs to find none."""
-        least = select(func.min(line.table.c.memory)).filter_by(pool=self._pool, state=State.QUEUED)
+        least = select(func.min(line.table.c.memory)).filter_by(pool=self._pool)
         with self._store.database.read() as db:
-            return (db.scalar(least) or 0) <= room
+            return (db.scalar(least.where(in_state(line.table, State.QUEUED))) or 0) <= room
