@@ -42,23 +42,29 @@ def check_pool(settings: Settings, spec: JobSpec) -> None:
 
 def granted(store: Store, spec: JobSpec, planned: Planned) -> Planned:
     """With the memory to set aside for the work. With no worker to judge by, that is the estimate."""
-    if (estimate := planned.memory) <= _FITS_ANYWHERE:
+    if planned.memory * spec.nodes <= _FITS_ANYWHERE:
         return planned
     with store.database.read() as db:
-        most = pools.capacity(pools.staff(db, spec.pool, remembered=True), spec.runs_on)
+        most = pools.capacity(pools.staff(db, spec.pool, remembered=True), spec.runs_on, spec.nodes)
     if most == 0:
         return planned
     if planned.least_memory <= most * (_DOUBT if spec.runs_on == "cpu" else 1):
-        return replace(planned, memory=min(estimate, most))
+        return replace(planned, memory=min(planned.memory, most))
+    raise TooLarge(_refusal(spec, in_words(planned.least_memory), in_words(most)), field="pool")
+
+
+def _refusal(spec: JobSpec, needed: str, most: str) -> str:
     memory, holder = ("memory", "worker") if spec.runs_on == "cpu" else ("GPU memory", "device")
-    each, advice = {
-        pools.CPU: ("", "divide the rows with pool 'cluster'"),
-        pools.GPU: ("", "set pool to 'cpu', divide the rows among GPUs with pool 'cluster' and device 'gpu'"),
-        pools.CLUSTER: (" on each node", "ask for more nodes"),
+    if spec.pool == pools.CLUSTER:
+        return (
+            f"this needs about {needed} of {memory} on each node, but with nodes = {spec.nodes:,} the "
+            f"cluster has {most} for each; use less data or a leaner method, change nodes, or add {holder}s"
+        )
+    elsewhere = {
+        pools.CPU: "divide the rows with pool 'cluster'",
+        pools.GPU: "set pool to 'cpu', divide the rows among GPUs with pool 'cluster' and device 'gpu'",
     }[spec.pool]
-    raise TooLarge(
-        f"this needs about {in_words(planned.least_memory)} of {memory}{each}, but the largest {holder} "
-        f"of the {spec.pool} pool has {in_words(most)}; use less data or a leaner method, {advice}, "
-        f"or start a larger {holder}",
-        field="pool",
+    return (
+        f"this needs about {needed} of {memory}, but the largest {holder} of the {spec.pool} pool has "
+        f"{most}; use less data or a leaner method, {elsewhere}, or start a larger {holder}"
     )

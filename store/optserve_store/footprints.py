@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from optserve.data import Description, Selection
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Solver
-from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.models.base import Model
 from optserve.models.mlp import MlpModel
 from optserve.spec import Shape, Traits
 
 _SCRATCH = 2**21  # Numbers, in the blocks that any solve goes through.
-_SECANTS = 10  # The pairs of vectors that a quasi-Newton method keeps, unless it is told otherwise.
 
 
 @dataclass(frozen=True)
@@ -61,9 +59,9 @@ def of_solve(method: Solver, model: Model, traits: Traits) -> int:
     side = min(
         traits.variables, appetite.longest_side, traits.short_side + 1 if appetite.by_rows else math.inf
     )
-    secants = method.memory if isinstance(method, Lbfgs) else _SECANTS
+    secants = getattr(method, "memory", None) or 0  # The pairs of vectors of a quasi-Newton method.
     # The variables of a game or a ball are its rows, which have been counted.
-    state = (12 + 2 * secants) * traits.variables if traits.kind in ("linear", "mlp") else 16 * shape.columns
+    state = (20 + 2 * secants) * traits.variables if traits.kind in ("linear", "mlp") else 16 * shape.columns
     own = (per_row * shape.rows + appetite.copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
     return round(8 * (own + state + appetite.squares * side**2 + _SCRATCH))
 

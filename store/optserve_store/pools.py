@@ -47,6 +47,12 @@ def check_out(db: Connection, worker: Worker) -> None:
     check_in(db, worker, -1)
 
 
+def forget_all(db: Connection) -> None:
+    """For when it is known that every worker is gone for good."""
+    db.execute(delete(workers))
+    db.execute(delete(hosts))
+
+
 def staff(db: Connection, pool: str, *, remembered: bool = False) -> list[Worker]:
     """The workers that are up, and perhaps those that were lately."""
     table, slots = (hosts, hosts.c.nodes) if pool == CLUSTER else (workers, workers.c.slots)
@@ -56,9 +62,18 @@ def staff(db: Connection, pool: str, *, remembered: bool = False) -> list[Worker
     return [Worker(id, name, pool, n, Offer.from_json(offer)) for id, name, n, offer in db.execute(query)]
 
 
-def capacity(workers: list[Worker], device: str) -> int:
-    """The most memory that any of them has for one solve, or 0 if none has such a device."""
-    return max((worker.offer.most(device) for worker in workers), default=0)
+def capacity(workers: list[Worker], device: str, nodes: int = 1) -> int:
+    """The most memory that they have for each node of one solve, or 0 if none has such a device.
+
+    Nodes on one worker share its memory. If there are too few nodes, more may come, like the largest.
+    """
+    shares = [
+        min(worker.offer.most(device), worker.offer.total(device) // (others + 1))
+        for worker in workers
+        if worker.offer.most(device)
+        for others in range(min(worker.slots, nodes))
+    ]
+    return sorted(shares)[-nodes] if len(shares) >= nodes else max(shares, default=0)
 
 
 def list_all(database: Database) -> list[Pool]:

@@ -104,7 +104,6 @@ def test_ranks_go_to_hosts_with_the_memory_and_the_device(store):
     plain = cluster.Host("plain", "", "shared", 4, Offer(4, 64 * GIB))
     with store.database.write() as db:
         cluster.check_in(db, plain, 600)
-        cluster.check_in(db, replace(plain, id="gpu", offer=Offer(4, MIB, (Gpu("any", 3 * GIB),))), 600)
     dataset = parsed(store, uploaded(store))
     on_cluster = {"pool": "cluster", "solver": {"method": "lbfgs"}}
     too_many, *fitting = (
@@ -113,11 +112,32 @@ def test_ranks_go_to_hosts_with_the_memory_and_the_device(store):
     )
 
     with store.database.write() as db:
+        cluster.check_in(db, replace(plain, id="gpu", offer=Offer(4, MIB, (Gpu("any", 3 * GIB),))), 600)
         cluster.allocate(db, 60)
         seated = [[seat.job_id for seat in cluster.seats_of(db, host)] for host in ("gpu", "plain")]
 
     assert seated == [[job.id] * job.nodes for job in fitting]
-    assert "3 nodes with a GPU of 1.00 GiB each, but the cluster has 2" in too_many.waiting
+    assert (
+        "3 nodes with a GPU of 1.00 GiB each, but the cluster has 2" in jobs.get(store, too_many.id).waiting
+    )
+    with pytest.raises(InputError, match=r"1\.00 GiB of GPU memory on each node, .* 1\.00 GiB for each"):
+        submit(store, dataset, nodes=3, device="gpu", **on_cluster)
+
+
+@pytest.mark.parametrize(("columns", "nodes", "starts"), [(10, 16, True), (2000, 4, True), (2000, 8, False)])
+def test_ranks_that_share_a_small_host_start_or_are_refused(store, columns, nodes, starts):
+    with store.database.write() as db:
+        cluster.check_in(db, cluster.Host("small", "", "own", 16, Offer(2, 256 * MIB)), 600)
+    dataset = parsed(store, uploaded(store), columns=columns)
+
+    if not starts:
+        with pytest.raises(InputError, match="with nodes = 8 the cluster has 32 MiB for each"):
+            submit(store, dataset, pool="cluster", nodes=nodes)
+        return
+    job = submit(store, dataset, pool="cluster", nodes=nodes)
+    with store.database.write() as db:
+        cluster.allocate(db, 60)
+    assert jobs.get(store, job.id).state == State.RUNNING
 
 
 @pytest.mark.parametrize(
