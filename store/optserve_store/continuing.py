@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from pydantic import Field
+from sqlalchemy import RowMapping
 
-from optserve_store import accepted, indexes, jobs, rows, starts, states, tables
+from optserve_store import accepted, indexes, jobs, starts, states
 from optserve_store.errors import Conflict
 from optserve_store.jobs import Job
 from optserve_store.rows import Idempotency
@@ -32,13 +33,15 @@ class Continuation(Section):
 
 def submit(store: Store, id: str, asked: Continuation, idempotency_key: str | None = None) -> Job:
     once = Idempotency.of(idempotency_key, [id, asked.model_dump(exclude_unset=True)])
-    if (row := rows.replay(store.database, tables.jobs, once)) is not None:
-        return jobs.get(store, row["id"])
+    return jobs.submitted(store, once, partial(_accept, store, id, asked, once))
+
+
+def _accept(store: Store, id: str, asked: Continuation, once: Idempotency | None) -> RowMapping:
     parent = jobs.get(store, id)
     spec = _request(parent, asked)
     _check(parent, spec)
     pass_on = partial(states.pass_on, parent_id=id)
-    return jobs.accept(store, spec, _start(store, spec, parent), once, pass_on, parent_id=id)
+    return jobs.queue(store, spec, _start(store, spec, parent), once, pass_on, parent_id=id)
 
 
 def _request(parent: Job, asked: Continuation) -> JobSpec:

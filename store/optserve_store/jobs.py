@@ -121,12 +121,6 @@ def submitted(store: Store, once: Idempotency | None, make: Callable[[], RowMapp
         return _job(db, row)
 
 
-def accept(
-    store: Store, spec: JobSpec, start: Start | None, once: Idempotency | None, *more: Any, **columns: Any
-) -> Job:
-    return submitted(store, once, lambda: queue(store, spec, start, once, *more, **columns))
-
-
 def queue(
     store: Store,
     spec: JobSpec,
