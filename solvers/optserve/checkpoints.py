@@ -68,11 +68,14 @@ class Checkpoint(Record):
     def marked(self) -> Mark:
         return Mark(self.iteration, self.best.objective, self.lower_bound, self.least_gradient)
 
-    def to_bytes(self) -> bytes:
-        records.write(self, buffer := io.BytesIO())
+    def to_bytes(self, release: str | None = None) -> bytes:
+        records.write(self, buffer := io.BytesIO(), release)
         return buffer.getvalue()
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Checkpoint":
-        checkpoint: Checkpoint = records.read(io.BytesIO(data))
+    def from_bytes(data: bytes, release: str | None = None) -> "Checkpoint":
+        from optserve import catalog
+
+        catalog.methods()  # A method's kind of state is known once its module has been imported.
+        checkpoint: Checkpoint = records.read(io.BytesIO(data), release)
         return checkpoint

@@ -30,10 +30,10 @@ def size(record: Record) -> int:
     return sum(array.nbytes for array in _flattened(record)[1].values())
 
 
-def write(record: Record, file: IO[bytes]) -> None:
+def write(record: Record, file: IO[bytes], release: str | None = None) -> None:
     """An npz file: the arrays, and a JSON tree of everything else. It takes no copy of the whole."""
     root, arrays = _flattened(record)
-    tree = json.dumps({"version": FORMAT_VERSION, "root": root})
+    tree = json.dumps({"version": FORMAT_VERSION, "release": release, "root": root})
     arrays = {name: array.get() if _is_on_gpu(array) else array for name, array in arrays.items()}
     np.savez(file, tree=np.frombuffer(tree.encode(), np.uint8), **arrays)
 
@@ -61,8 +61,8 @@ def _flattened(record: Record) -> tuple[Any, dict[str, Any]]:
     return pack(record), arrays
 
 
-def read(file: IO[bytes]) -> Any:
-    """The file's checksums make this raise if it is damaged."""
+def read(file: IO[bytes], release: str | None = None) -> Any:
+    """Raises if the file is damaged, as its checksums show, or if it names another `release`."""
 
     def unpack(node: Any) -> Any:
         if isinstance(node, list):
@@ -78,4 +78,6 @@ def read(file: IO[bytes]) -> Any:
     tree = json.loads(arrays["tree"].tobytes())
     if tree["version"] != FORMAT_VERSION:
         raise ValueError(f"this checkpoint has format {tree['version']}; upgrade optserve to read it")
+    if release and (writer := tree.get("release") or release) != release:
+        raise ValueError(f"this checkpoint is from optserve {writer}, whose methods may differ")
     return unpack(tree["root"])

@@ -9,6 +9,7 @@ import shutil
 import threading
 from collections.abc import Collection
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
 
 from obstore.exceptions import BaseError as StorageError
@@ -22,6 +23,9 @@ from optserve_store.tables import UNFINISHED, checkpoints, jobs
 
 _c = checkpoints.c
 
+# A state of another release may read well and still mean something else, so it is never used.
+RELEASE = version("optserve")
+
 
 def prefix(job_id: str) -> str:
     return f"checkpoints/{job_id}"
@@ -32,7 +36,7 @@ def write(blobs: Blobs, blob: str, checkpoint: Checkpoint) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "state").open("wb") as file:
-            records.write(checkpoint, file)
+            records.write(checkpoint, file, RELEASE)
         blobs.publish(blob)
     except Exception:
         shutil.rmtree(folder, ignore_errors=True)  # The disk may be full.
@@ -43,7 +47,7 @@ def write(blobs: Blobs, blob: str, checkpoint: Checkpoint) -> None:
 def read(blobs: Blobs, blob: str) -> Checkpoint:
     try:
         with (blobs.fetch(blob) / "state").open("rb") as file:
-            checkpoint: Checkpoint = records.read(file)
+            checkpoint: Checkpoint = records.read(file, RELEASE)
             return checkpoint
     finally:
         blobs.evict(blob)

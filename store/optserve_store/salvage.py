@@ -18,6 +18,10 @@ def result(db: Connection, job: RowMapping) -> dict[str, Any] | None:
     if best is None or last is None:
         return None
     bound = progress["lower_bound"]
+    if (
+        job["spec"]["problem"].get("kind") == "game"
+    ):  # Its bound is part of the answer: a strategy attains it.
+        bound = (trace.iterate(db, job["id"], best.iteration, lists=True) or {})["bracket"][0]
     return {
         "outcome": "cancelled",
         "converged": False,

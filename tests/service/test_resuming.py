@@ -1,5 +1,7 @@
 """Checkpoints and continuing, with the worker's tasks and the solver's side run in this process."""
 
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,14 +17,14 @@ from sqlalchemy import select, update
 
 from optserve import Checkpoint, records
 from optserve.driver import Driver
-from optserve_store import checkpoints, continuing, jobs, leases, rows, tables, trace
+from optserve_store import cancelling, checkpoints, continuing, jobs, leases, rows, tables, trace
 from optserve_store.continuing import Continuation
 from optserve_store.errors import Conflict
 from optserve_store.jobs import Job
 from optserve_store.spec import JobSpec
 from optserve_store.store import Store
-from optserve_worker import attempt, rescuer
-from optserve_worker.child import saving, solving
+from optserve_worker import attempt, grace, rescuer
+from optserve_worker.child import recording, saving, solving
 from optserve_worker.child.pulse import Pulse
 from optserve_worker.child.shelf import Shelf
 from optserve_worker.protocol import STORAGE_FAILED, Batch, Desk, Errand, Saving, Setup
@@ -54,9 +56,9 @@ class Killed(BaseException):
     pass
 
 
-def claimed(store: Store, kind: type[Task], id: str) -> Task:
+def claimed(store: Store, kind: type[Task], id: str, seconds: float = -1) -> Task:
     with store.database.write() as db:
-        return kind(store, leases.claim(db, kind.table, select(kind.table.c.id).filter_by(id=id), -1))
+        return kind(store, leases.claim(db, kind.table, select(kind.table.c.id).filter_by(id=id), seconds))
 
 
 def work(
@@ -192,6 +194,28 @@ def test_a_damaged_checkpoint_means_starting_over(eager: Store, harm: Callable[[
 
 
 @sqlite_only
+def test_what_another_release_stored_is_set_aside(eager: Store, monkeypatch) -> None:
+    stopped, id = (submit(eager, "lasso", max_iterations=6) for _ in range(2))
+    solved(eager, stopped)
+    interrupt(eager, id, 4)
+
+    monkeypatch.setattr(checkpoints, "RELEASE", "99")
+
+    assert "resumed_from" not in solved(eager, id).result
+    assert history(eager, id) == history(eager, stopped)
+    assert solved(eager, continued(eager, stopped, max_iterations=1)).result["continued_from"] == "iterate"
+
+
+@sqlite_only
+def test_a_new_process_can_read_the_state_of_any_method(eager: Store) -> None:
+    interrupt(eager, submit(eager, "lasso"), 1)
+    script = "import optserve, sys; optserve.Checkpoint.from_bytes(sys.stdin.buffer.read())"
+    subprocess.run(
+        [sys.executable, "-c", script], input=stored_checkpoints(eager)[0].read_bytes(), check=True
+    )
+
+
+@sqlite_only
 def test_a_job_goes_on_when_no_checkpoint_can_be_stored(eager: Store) -> None:
     eager.blobs.path("checkpoints").touch()
     assert solved(eager, submit(eager, "logistic")).result["outcome"] == "optimal"
@@ -279,6 +303,69 @@ def test_a_cancel_in_a_long_iteration_keeps_the_best_iterate_and_its_gap(store: 
     assert expected.result["gap"] <= job.result["gap"] <= 1
     assert answer(store, job)["coefficients"] == answer(store, expected)["coefficients"]
     assert solved(store, continued(store, id)).result["continued_from"] == "iterate"
+
+
+@sqlite_only
+def test_a_game_that_is_cut_short_has_the_gap_of_its_own_strategies(eager: Store) -> None:
+    id = submit(eager, "game", tolerance=1e-9)
+    interrupt(eager, id, 15)
+
+    job = jobs.cancel(eager, id)
+
+    found = jobs.solution(eager, job)
+    width = (X @ found["column_strategy"]).max() - (found["row_strategy"] @ X).min()
+    assert job.result["gap"] == pytest.approx(width / abs(X).max())
+
+
+@sqlite_only
+def test_a_cancelled_solve_is_not_cut_short_before_it_has_begun_or_while_it_compiles(
+    store, monkeypatch
+) -> None:
+    task, clock = claimed(store, SolveJob, submit(store, "lasso")), SimpleNamespace(_depth=0)
+    seen, given, heard, step = (
+        [task.can_be_cut_short],
+        threading.Event(),
+        threading.Semaphore(0),
+        Driver._advance,
+    )
+
+    def advance(driver: Driver) -> None:
+        given.set()
+        for clock._depth in (True, False):
+            while task.can_be_cut_short == clock._depth or jobs.get(store, task.lease.id).progress is None:
+                assert heard.acquire(timeout=PATIENCE_SECONDS)
+            seen.append(task.can_be_cut_short)
+        step(driver)
+
+    monkeypatch.setattr(recording, "compile_clock", clock)
+    monkeypatch.setattr(Driver, "_advance", advance)
+    work(task, lambda _: heard.release(), cancelled=given.is_set)
+
+    assert seen == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("waited", "used", "is_suspended", "left"),
+    [(0.2, 1.6, False, 0.4), (3, 0.1, False, 0.5), (0.7, 0.7, False, 0), (0.7, 0, True, 0)],
+)
+def test_grace_is_not_used_up_by_waiting_for_a_core(monkeypatch, waited, used, is_suspended, left) -> None:
+    monkeypatch.setattr(grace, "time", Mock(**{"monotonic.side_effect": [9, 9 + waited]}))
+    process = Mock(**{"seconds_used.side_effect": [5, 5 + used], "is_suspended.return_value": is_suspended})
+    given = grace.Grace(process, 0.6)
+
+    assert [given.left(applies=True), given.left(applies=True)] == pytest.approx([0.6, left])
+
+
+@pytest.mark.parametrize(("silence", "state"), [(-60, "running"), (2, "cancelled")])
+def test_a_cancel_does_not_wait_for_the_lease_of_a_silent_worker(store: Store, silence, state) -> None:
+    id = submit(store, "logistic")
+    claimed(store, SolveJob, id, store.settings.lease_seconds - silence)
+
+    for _ in range(9):
+        with store.database.write() as db:
+            cancelling.request(db, tables.jobs, id, store.settings)
+
+    assert jobs.get(store, id).state == state
 
 
 @sqlite_only

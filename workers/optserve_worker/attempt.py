@@ -16,6 +16,7 @@ from optserve_store.database import OUTAGES, reason
 from optserve_store.leases import LeaseLost
 from optserve_store.redaction import redact
 from optserve_store.tables import State
+from optserve_worker.grace import Grace
 from optserve_worker.process import SolverProcess
 from optserve_worker.protocol import (
     BEAT_SECONDS,
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+CANCEL_SECONDS = 5.0  # Cancelled work is killed by then, unless its grace is longer.
 PAUSE_SECONDS = 2.5  # How long a worker that is stopping waits for a checkpoint.
 RETRY_SECONDS = 1.0  # While the database has no room, or storage is away.
 
@@ -45,6 +47,7 @@ class Attempt:
         self._stopping = stopping
         self._name = f"{task.lease.id}, attempt {task.lease.attempt}"
         self._deadline = math.inf  # For obeying a Cancel or a Pause.
+        self._grace = Grace(process, task.store.settings.cancel_grace_seconds)
         self._is_cancelled = False
         self._saved_before_pause: int | None = None
 
@@ -100,7 +103,8 @@ class Attempt:
                 self._order(Pause(), PAUSE_SECONDS)
             elif saved != self._saved_before_pause:
                 return 0.0
-        return min(BEAT_SECONDS, self._deadline - time.monotonic())
+        grace = self._grace.left(applies=self._is_cancelled and self._task.can_be_cut_short)
+        return min(BEAT_SECONDS, grace, self._deadline - time.monotonic())
 
     def _order(self, message: Cancel | Pause, seconds: float) -> None:
         self._process.send(message)
@@ -109,7 +113,7 @@ class Attempt:
     def _record(self, batch: Batch | None) -> None:
         if self._write(self._task.record, batch) and not self._is_cancelled:
             self._is_cancelled = True
-            self._order(Cancel(), self._task.cancel_seconds)
+            self._order(Cancel(), max(CANCEL_SECONDS, self._task.store.settings.cancel_grace_seconds))
         self._task.recorded()
 
     def _settle(self, reply: Done | Refused | Crashed | None) -> None:

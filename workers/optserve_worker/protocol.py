@@ -128,6 +128,7 @@ class Batch:
     checkpoint: tuple[int, str] | None = None  # Its iteration and its blob.
     path: dict[int, bytes] = field(default_factory=dict)  # The packed points of a job's path.
     state: bytes | None = None  # The one that the job stopped in.
+    is_compiling: bool = False  # Told only once the solve has been cancelled.
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,9 @@ def _answer(request: Request, desk: Desk, rank: Rank) -> Reply:
         if isinstance(error, GenericError):
             log.warning("Storage failed (%s)", error)
             return STORAGE_FAILED
+        if isinstance(error, FileNotFoundError):  # Most often the work has just been deleted.
+            log.warning("A file is gone (%s)", error)
+            return Crashed("a file that it needs is missing from the server's storage")
         # The text may name paths and buckets, so only the log gets it.
         log.exception("The solver process hit an error")
         return Crashed(f"an internal error ({type(error).__name__}); the worker's log has the details")

@@ -8,6 +8,7 @@ from typing import Any
 
 from optserve import Checkpoint, Metric, Progress, Result
 from optserve.data import Encoder
+from optserve.jit import compile_clock
 from optserve_store import predictors
 from optserve_store.packing import pack
 from optserve_worker.child.saving import Saved, Saver
@@ -36,6 +37,7 @@ class Recorder:
         self._latest: tuple[Metric, str] | None = None
         self._unstored_best: tuple[int, Callable[[], dict[str, Any]]] | None = None
         self._cancelled_ticks = 0
+        self._is_compiling = False
         self._due = time.monotonic() + BEAT_SECONDS
         self._lock = threading.Lock()
 
@@ -55,6 +57,9 @@ class Recorder:
             if self._cancelled_ticks >= _TICKS_TO_OBEY and self._unstored_best:
                 (iteration, solution), self._unstored_best = self._unstored_best, None
                 self._batch.iterates[iteration], self._due = pack(solution()), 0.0
+            if self._cancelled_ticks and self.has_begun and self._is_compiling != (compile_clock._depth > 0):
+                self._is_compiling = not self._is_compiling
+                self._desk.send(self._take())
             self._send_if_due(self._saver.rush() if self._saver and self._desk.pausing() else None)
 
     def last_batch(self, result: Result) -> Batch:
@@ -85,6 +90,7 @@ class Recorder:
 
     def _take(self) -> Batch:
         batch, self._batch = self._batch, Batch()
+        batch.is_compiling = self._is_compiling
         if self._latest is not None:
             metric, method = self._latest
             shown = ("iteration", "seconds", "objective", "lower_bound", "gap")

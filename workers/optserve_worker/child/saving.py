@@ -40,7 +40,7 @@ class Saver:
             except GenericError:
                 raise  # Storage is away, and the checkpoint will be there when it is back.
             except Exception as error:
-                log.warning("Going on without a checkpoint that is unreadable (%r)", error)
+                log.warning("Going on without a checkpoint that cannot be used (%r)", error)
         return None
 
     def take(self, progress: Progress) -> Saved | None:
@@ -59,7 +59,8 @@ class Saver:
         if (last := self._latest) is None or not last.earlier + last.iteration:
             return None
         affordable = max(SMALL_BYTES, SHARE * last.seconds * BYTES_PER_SECOND)
-        return last.to_bytes() if records.size(last) <= min(affordable, most_bytes) else None
+        fits = records.size(last) <= min(affordable, most_bytes)
+        return last.to_bytes(checkpoints.RELEASE) if fits else None
 
     def _resumed(self) -> Checkpoint | None:
         blob = self._saving.resume
@@ -67,7 +68,7 @@ class Saver:
 
     def _inherited(self) -> Checkpoint | None:
         state = self._saving.inherited
-        return Checkpoint.from_bytes(state).continued() if state else None
+        return Checkpoint.from_bytes(state, checkpoints.RELEASE).continued() if state else None
 
     def _is_due(self, checkpoint: Checkpoint) -> bool:
         if (since := checkpoint.seconds - self._seconds) < self._interval:

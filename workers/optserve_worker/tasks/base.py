@@ -10,12 +10,10 @@ from optserve_store.leases import Lease
 from optserve_store.store import Store
 from optserve_worker.protocol import Batch, Done, Request
 
-# Work that is made of many parts has to put them together once it is cancelled.
-WINDING_UP_SECONDS = 5.0
-
 
 class Task(ABC):
     table: ClassVar[Table]
+    can_be_cut_short = False  # Whether killing it now would leave a result worth having.
 
     def __init__(self, store: Store, row: RowMapping) -> None:
         self.store = store
@@ -40,11 +38,6 @@ class Task(ABC):
     def saved(self) -> int | None:
         """The iteration of its newest checkpoint, or None for work that takes none."""
         return None
-
-    @property
-    def cancel_seconds(self) -> float:
-        """How long it may take to stop before its process is killed."""
-        return max(self.store.settings.cancel_grace_seconds, WINDING_UP_SECONDS)
 
     @abstractmethod
     def finish(self, db: Connection, done: Done) -> None: ...

@@ -47,10 +47,6 @@ class SolveJob(Task):
         self._tried: Batch | None = None
         self._replaced: list[str] = []
 
-    @property
-    def cancel_seconds(self) -> float:
-        return super().cancel_seconds if self._is_path else self.store.settings.cancel_grace_seconds
-
     def request(self) -> Solve | Tune:
         if self.lease.attempt > 1:
             with self.store.database.write() as db:
@@ -111,6 +107,8 @@ class SolveJob(Task):
         cancel_requested = leases.renew(db, self.lease, **values)
         self._store_trace(db, batch)
         self._store_checkpoint(db, batch)
+        # A path has its parts to put together, and what is being compiled may be the proof of the gap.
+        self.can_be_cut_short = bool(progress) and not (self._is_path or batch.is_compiling)
         return cancel_requested
 
     def recorded(self) -> None:
