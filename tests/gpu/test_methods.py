@@ -49,7 +49,14 @@ def ill_conditioned():
     return case
 
 
+def with_timestamps():
+    case = generated(1, 400, 20, "squared", density=0.3, weighted=True)
+    case.X[:, 0], case.X[:, 1] = 1.8e9 + np.arange(400), 1.0
+    return case
+
+
 CASES = {
+    "timestamps": with_timestamps,
     "tall": lambda: generated(1, 900, 20, "squared", density=0.4, weighted=True, l2=1e-3),
     "ill-conditioned": ill_conditioned,
     "wide": lambda: generated(2, 12, 300, "squared", density=0.2, weighted=True, l2=0.1),

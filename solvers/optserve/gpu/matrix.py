@@ -110,7 +110,7 @@ class GpuMatrix(Matrix):
         return self._host.source()
 
     def compiled(self, factory: Callable[[Kernel, Kernel], Kernel]) -> Kernel:
-        return self._host.compiled(factory)
+        raise NotImplementedError("a row-at-a-time kernel does not run on a GPU")
 
     # Passes with one vector.
 

@@ -1,5 +1,6 @@
 """Sparse storage on the device: compressed rows, with a single value if all are 1."""
 
+import copy
 from typing import Self
 
 import cupy as cp
@@ -11,7 +12,7 @@ from optserve.gpu.launching import Grid, lanes_for
 from optserve.gpu.matrix import GpuMatrix, added, spread
 from optserve.gpu.transfers import OnDevice, download, upload
 from optserve.matrices import Matrix
-from optserve.matrices.sparse import lopsided
+from optserve.matrices.sparse import sparse_shift
 
 
 class GpuSparse(GpuMatrix):
@@ -28,11 +29,15 @@ class GpuSparse(GpuMatrix):
         return cls(host, (upload(starts.view(np.int64)), upload(columns), upload(np.asarray(values))))
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
-        sums = self.power_sums(weights)
-        if not lopsided(sums, len(self) if weights is None else weights.sum()).any():
+        """The host's copy stays as it is, since it is only ever exported."""
+        (starts, columns, values), sums, view = self._storage, self.power_sums(weights), copy.copy(self)
+        view._storage = (starts, columns, self._one)
+        view.shift = sparse_shift(self, view, weights, sums)
+        if view.shift is self.shift:
             return self, sums
-        host, sums = self._host.centered(weights)
-        return self.of(host), sums
+        view._storage = (starts, columns, values - upload(view.shift).take(columns))
+        view._forget()
+        return view, view.power_sums(weights)
 
     def _narrowed(self, columns: Indices) -> tuple[tuple[OnDevice, ...], float]:
         starts, old, values = self._storage
@@ -46,7 +51,7 @@ class GpuSparse(GpuMatrix):
     def power_sums(self, weights: Array | None) -> Array:
         if not len(self):
             return np.zeros((3, self.width))
-        if not len(self._host._storage[2]):
+        if not (len(self._host._storage[2]) or self.shift.any()):
             return np.tile(download(self.transposed_product_there(self._kept(weights, 1)))[:-1], (3, 1))
         grid = Grid(len(self), lanes_for(self.row_length / 4))
         out = spread(grid, 3, self.width)

@@ -17,9 +17,19 @@ from optserve.matrices.base import Matrix, added
 _CACHE_BYTES = 16 * 2**20
 
 
-def lopsided(sums: Array, total: float) -> Any:
-    """Given the power sums and the rows' weight: which columns have a mean far beyond their spread."""
-    return sums[0] ** 2 > (1 - 1e-6) * total * sums[1]
+def sparse_shift(matrix: Matrix, pattern: Matrix, weights: Array | None, sums: Array) -> Array:
+    """For the columns whose mean is far beyond their spread. `pattern` has a 1 for each stored entry.
+
+    Only a column with an entry in every row can be one, and such a column can be shifted without
+    filling anything in. Rows with no weight do not count.
+    """
+    far = sums[0] ** 2 > (1 - 1e-6) * (len(matrix) if weights is None else weights.sum()) * sums[1]
+    if not far.any():
+        return matrix.shift
+    counted = np.ones(len(matrix)) if weights is None else np.sign(weights)
+    entries = pattern.transposed_product(counted)
+    first_row = matrix.take(np.array([counted.argmax()], np.uint32)).transposed_product(np.ones(1))[:-1]
+    return np.where(far & (entries[:-1] == entries[-1]), first_row, 0.0)
 
 
 class SparseMatrix(Matrix):
@@ -92,20 +102,11 @@ class SparseMatrix(Matrix):
         return compressed.by_length(starts, self.rows, self._block)
 
     def centered(self, weights: Array | None) -> tuple[Self, Array]:
-        # Only a column with an entry in every row can have a mean far beyond its spread, and such a
-        # column can be shifted without filling anything in. Rows with no weight do not count.
-        sums = self.power_sums(weights)
-        far = lopsided(sums, len(self) if weights is None else weights.sum())
-        if not far.any():
-            return self, sums
-        starts, columns, values = self._storage
-        counted = np.ones(len(self)) if weights is None else np.sign(weights)
-        view = copy.copy(self)
+        (starts, columns, values), sums, view = self._storage, self.power_sums(weights), copy.copy(self)
         view._storage = (starts, columns, optional(None))
-        entries = view.transposed_product(counted)
-        full = entries[:-1] == entries[-1]
-        first_row = self.take(np.array([counted.argmax()], np.uint32)).transposed_product(np.ones(1))[:-1]
-        view.shift = np.where(far & full, first_row, 0.0)
+        view.shift = sparse_shift(self, view, weights, sums)
+        if view.shift is self.shift:
+            return self, sums
         view._storage = (starts, columns, frozen((values if len(values) else 1.0) - view.shift[columns]))
         return view, view.power_sums(weights)
 
