@@ -10,7 +10,6 @@ import optserve
 from optserve import catalog, devices
 from optserve.estimators import LinearClassifier
 from optserve.losses.base import Loss
-from optserve.matrices import Matrix
 from optserve.methods.second_order import prox_newton
 from optserve.problems import rounding
 from optserve.spec import Shape
@@ -26,12 +25,8 @@ def no_host_passes(monkeypatch):
     """From when it is called."""
 
     def forbid():
-        for kind, name in (
-            (Matrix, "_each"),
-            (Matrix, "compiled"),
-            (optserve.gpu.matrix.GpuMatrix, "export"),
-        ):
-            monkeypatch.setattr(kind, name, lambda *_, name=name: pytest.fail(f"{name} read the host's copy"))
+        for name in ("matrices.Matrix._each", "matrices.Matrix.compiled", "gpu.matrix.GpuMatrix.export"):
+            monkeypatch.setattr(f"optserve.{name}", lambda *_, **__: pytest.fail("it read the host's copy"))
 
     return forbid
 

@@ -88,7 +88,7 @@ class SparseMatrix(Matrix):
         return places
 
     def dense_columns(self, columns: Indices) -> Array:
-        return self.export(columns).toarray() - self.shift[columns]
+        return np.asarray(self.export(columns).toarray() - self.shift[columns])
 
     def quicker_order(self) -> Indices | None:
         # On short rows, half of a pass goes in mispredicting where each row ends. Sorting nearby

@@ -151,7 +151,7 @@ class _ByRows(RowSystem):
         design, matrix, lift = self.design, self.design.matrix, self.design.columns.lift
         design.count_pass()
         if matrix.is_sparse and matrix.row_length < design.width / 10:
-            along = matrix.product(self._inverse * lift, lift @ (self._inverse * lift) / 2)
+            along = matrix.product(self._inverse * lift, float(self._inverse @ lift**2) / 2)
             return np.asarray(matrix.row_gram(self._inverse) + along + along[:, None], order="C")
         algebra, columns = matrix.algebra, np.flatnonzero(self._inverse).astype(np.uint32)
         gram = algebra.zeros(len(design), len(design))

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from optserve import costs, pointwise
 from optserve.arrays import Array, frozen
-from optserve.factors import Cholesky, Factor, factorise
+from optserve.factors import Cholesky, Factor, PseudoInverse, factorise
 from optserve.features import Features, listing
 from optserve.problems.base import Curvature
 from optserve.problems.linear import LinearProblem
@@ -139,6 +139,7 @@ def _variances(factor: Factor, contrasts: Array) -> tuple[Array, int]:
     """c' H^-1 c for each row c, or NaN where H does not determine that; and the rank of H."""
     if isinstance(factor, Cholesky):
         return _squares(factor, contrasts), len(contrasts)
+    assert isinstance(factor, PseudoInverse)
     contrasts = contrasts / factor.units
     variances = _squares(factor.factor, contrasts[:, factor.strong]) + ((contrasts @ factor.weak) ** 2).sum(
         axis=1
