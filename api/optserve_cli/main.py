@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,10 +117,11 @@ def migrate(home: Home = None) -> None:
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty one.")], home: Home = None) -> None:
     """Copy the database and the stored files of one moment into a folder, while the server runs."""
     with explained():
-        from optserve_cli.home import find_blobs, open_database
+        from optserve_cli.home import find_blobs, find_database
         from optserve_migrations import backups
 
-        backups.back_up(open_database(home), find_blobs(home), folder)
+        os.umask(0o077)
+        backups.back_up(find_database(home), find_blobs(home), folder)
     typer.echo(f"The backup is in {folder}.")
 
 

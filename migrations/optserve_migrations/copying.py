@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, delete, insert, select
 
 # Rows that are in memory at a time. One with bytes in it may be a whole model.
-ROWS, LARGE_ROWS = 2000, 8
+ROWS, LARGE_ROWS = 250, 8
 
 
 def tables_of(db: Connection) -> dict[str, Table]:
