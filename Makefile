@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test drills lint bench reference freeze constraints
+.PHONY: run test drills lint bench gpu reference freeze constraints
 
 run: .venv/installed-cluster
 	$(BIN)/optserve serve --demo $(ARGS)
@@ -26,6 +26,13 @@ lint: .venv/installed-lint
 bench: .venv/installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.race $(DATA) $(ARGS)
 
+# For a machine with an NVIDIA GPU, a CUDA 13 driver and the package dataset-fashion-mnist.
+gpu: .venv-gpu/installed
+	.venv-gpu/bin/python -c 'from optserve import devices; print(*devices.probe())'
+	.venv-gpu/bin/pytest -m gpu
+	.venv-gpu/bin/python -m benchmarks.gpu
+	.venv-gpu/bin/python -m benchmarks.gpu_kinds
+
 reference: .venv/installed
 	$(BIN)/python -m optserve.reference > docs/reference.md
 
@@ -45,6 +52,12 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	@touch $@
+
+# Apart and without our pins, since PyTorch pins other CUDA libraries. Before 2.11 it brings CUDA 12's.
+.venv-gpu/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --editable '.[gpu,test]' 'torch>=2.11' 'jax[cuda13]' optax
 	@touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
