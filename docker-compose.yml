@@ -4,13 +4,13 @@ name: optserve
 
 x-service: &service
   restart: unless-stopped
+  stop_grace_period: 30s
   logging: { driver: local } # Docker's default driver never rotates.
 
 x-optserve: &optserve
   <<: *service
   build: .
   init: true
-  stop_grace_period: 30s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   env_file: [{ path: .env, required: false }]
@@ -18,6 +18,7 @@ x-optserve: &optserve
     OPTSERVE_DATABASE_URL: postgresql://optserve:${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}@postgres:5432/optserve
     OPTSERVE_BROKER_URL: redis://:${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}@redis:6379/0
     OPTSERVE_STORAGE_URL: ${OPTSERVE_STORAGE_URL:-/var/lib/optserve}
+    OPTSERVE_API_KEY: "" # .env has it, and only the API is to.
   volumes:
     - blobs:/var/lib/optserve
     - kernels:/var/cache/optserve
@@ -34,6 +35,9 @@ services:
   postgres:
     <<: *service
     image: postgres:17
+    # Each of our processes opens up to 16, so the default of 100 is spent at seven.
+    command: [postgres, -c, max_connections=500]
+    shm_size: 256mb # Docker's 64 MB are too few for parallel queries.
     environment:
       POSTGRES_USER: optserve
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put it in .env; see docs/deploy.md}
@@ -44,6 +48,7 @@ services:
       # Over TCP, because the server that sets up a new volume answers on the socket only.
       test: [CMD, pg_isready, --host=127.0.0.1, --port=5432, --username=optserve]
       interval: 5s
+      start_period: 5m # Recovery after a crash takes a while.
       retries: 12
 
   redis:
@@ -53,6 +58,7 @@ services:
     command: [redis-server, --port, "6379", --save, "", --requirepass, "${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?put it in .env; see docs/deploy.md}
+    networks: [default, ranks]
     healthcheck:
       test: [CMD-SHELL, "redis-cli -p 6379 ping | grep -q PONG"]
       interval: 5s
@@ -71,6 +77,7 @@ services:
     environment:
       <<: *settings
       OPTSERVE_API_KEY: ${OPTSERVE_API_KEY:?put it in .env; see docs/deploy.md}
+      OPTSERVE_URL: http://127.0.0.1:8000 # For `docker compose exec api optserve ...`.
     ports:
       - ${OPTSERVE_PUBLISH:-127.0.0.1:8000}:8000
     healthcheck:
@@ -116,9 +123,8 @@ services:
       test: [CMD, optserve, check-worker, --pool, cluster]
 
 networks:
-  # MPI has no authentication, so nothing but the database shares the ranks' network.
+  # MPI has no authentication, so the API and the other workers are kept off the ranks' network.
   ranks:
-    internal: true
 
 volumes:
   database:

@@ -22,6 +22,7 @@ from tests.service.stack import OPTSERVE, Client, Json, environment
 
 ROOT = Path(__file__).parents[2]
 SECRETS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "OPTSERVE_API_KEY")
+BACKING = ("postgres", "redis")
 
 
 def configure(folder: Path, *options: str) -> subprocess.CompletedProcess[str]:
@@ -71,6 +72,13 @@ def test_only_the_api_is_published_and_nothing_of_ours_runs_as_root(services: Js
     assert re.findall(r"^USER (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE) == ["10001"]
 
 
+def test_a_worker_reaches_all_that_it_needs_but_not_the_operators_key(services: Json) -> None:
+    assert [name for name, s in services.items() if s["environment"].get("OPTSERVE_API_KEY")] == ["api"]
+    for name in ("worker", "gpu", "cluster"):
+        assert all(services[name]["networks"].keys() & services[each]["networks"] for each in BACKING), name
+    assert not services["cluster"]["networks"].keys() & services["api"]["networks"]
+
+
 class Deployment:
     def __init__(self, services: Json, folder: Path, postgres: Postgres, running: ExitStack) -> None:
         self._services, self._folder, self._running = services, folder, running
@@ -103,8 +111,10 @@ class Deployment:
 
     def is_healthy(self, name: str) -> bool:
         kind, *command = self._services[name]["healthcheck"]["test"]
-        check = self._run(name, ["sh", "-c", *command] if kind == "CMD-SHELL" else command, "checks")
-        return check.wait(PATIENCE_SECONDS) == 0
+        return self.exec(name, *(["sh", "-c"] if kind == "CMD-SHELL" else []), *command) == 0
+
+    def exec(self, name: str, *command: str) -> int:
+        return self._run(name, list(command), "checks").wait(PATIENCE_SECONDS)
 
     def log(self, name: str) -> str:
         return (self._folder / f"{name}.log").read_text()
@@ -149,6 +159,7 @@ def test_the_services_become_healthy_and_solve_in_two_pools(deployment: Deployme
         table = client.upload(TABLE_B)
         for pool in ("cpu", "cluster"):
             assert client.submit(table, FIT_B, pool=pool)["result"]["outcome"] == "optimal"
+    assert deployment.exec("api", "optserve", "jobs") == 0
 
     # With no device, it says so and ends.
     gpu = deployment.start("gpu")
