@@ -81,9 +81,10 @@ def _take(lock: IO[str]) -> None:
     # A client that looks for a server holds the lock for a moment.
     for _ in range(LOCK_TRIES - 1):
         with suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
         time.sleep(0.01)
-    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def find_database(path: Path | None) -> Database:

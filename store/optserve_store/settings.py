@@ -1,14 +1,16 @@
 """Every `OPTSERVE_*` setting of a server."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from optserve_store.errors import SetupError
 
 MIB = 2**20
 GIB = 2**30
+
+_IN_ANY_CASE = BeforeValidator(lambda text: text.lower())
 
 
 class Settings(BaseSettings):
@@ -22,8 +24,8 @@ class Settings(BaseSettings):
     metrics_key: SecretStr | None = None
 
     # The defaults of these two depend on the command.
-    log_format: Literal["json", "text"] | None = None
-    log_level: Literal["debug", "info", "warning", "error"] | None = None
+    log_format: Annotated[Literal["json", "text"], _IN_ANY_CASE] | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _IN_ANY_CASE] | None = None
 
     max_upload_bytes: int = Field(default=16 * GIB, gt=0)
     max_iterate_bytes: int = Field(default=128 * MIB, gt=0)

@@ -9,14 +9,14 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from prometheus_client import CollectorRegistry, Metric
 from sqlalchemy import Column, Double, Table, Text, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
-from optserve_store.database import Database
+from optserve_store.database import OUTAGES, Database
 from optserve_store.tables import metadata
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,8 @@ def share(database: Database) -> None:
 
 
 def totals(database: Database) -> list[Metric]:
-    share(database)
+    with suppress(*OUTAGES):  # A database whose disk is full can still be read.
+        share(database)
     stored = defaultdict(list)
     with database.read() as db:
         for key, value in db.execute(select(tallies)):

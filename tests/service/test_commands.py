@@ -87,7 +87,7 @@ def test_missing_and_wrong_settings_are_named(tmp_path: Path) -> None:
 
 def test_an_unmigrated_database_is_explained(tmp_path: Path) -> None:
     urls = {"database_url": f"sqlite:///{tmp_path}/db", "broker_url": "memory://", "storage_url": tmp_path}
-    assert "optserve migrate" in refusal("worker", **urls)
+    assert "optserve migrate" in refusal("worker", log_level="INFO", **urls)
 
 
 def test_help_imports_nothing_heavy() -> None:

@@ -1,12 +1,16 @@
 """What an operator watches: metrics, readiness and the log."""
 
+import asyncio
+import errno
 import json
 from collections import Counter
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from optserve_api.monitoring import health
 from optserve_store import keys
+from optserve_store.store import Store
 from tests.service.backing import eventually
 from tests.service.examples import FIT_B
 from tests.service.stack import Client, Json, Stack
@@ -68,6 +72,19 @@ def test_metrics_are_not_for_a_projects_key(stack: Stack) -> None:
 def test_a_healthy_server_is_ready(stack: Stack) -> None:
     with Client(stack.port, None) as anyone:
         assert eventually(lambda: anyone.get("/readyz").json() == {"status": "ok", "down": []})
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(("number", "is_ready"), [(errno.ENOSPC, True), (errno.EACCES, False)])
+def test_a_full_disk_leaves_the_api_in_reach_of_those_who_would_delete(
+    store: Store, monkeypatch: pytest.MonkeyPatch, number: int, is_ready: bool
+) -> None:
+    def refuse(*_: object) -> None:
+        raise OSError(number, "refused")
+
+    monkeypatch.setattr(store.blobs, "put", refuse)
+    part = asyncio.run(health.Probe(store, "storage").fault())
+    assert (part, part in health.VITAL) == (("space", False) if is_ready else ("storage", True))
 
 
 @pytest.mark.parametrize("stack", ["deployed"], indirect=True)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 
 from optserve_api.common import Services
-from optserve_store import pools, tables
+from optserve_store import pools, room, tables
 from optserve_store.broker import celery_app
 from optserve_store.database import reason
 from optserve_store.store import Store
@@ -25,9 +25,9 @@ router = APIRouter(tags=["health"])
 ANSWER_SECONDS = 3.0
 FRESH_SECONDS = 1.0
 
-Part = Literal["database", "storage", "broker", "workers"]
+Part = Literal["database", "storage", "space", "broker", "workers"]
 
-# Without the others, work is still accepted, and runs later.
+# Without the others, requests must still come: work can wait, and deleting is what makes space.
 VITAL: tuple[Part, ...] = ("database", "storage")
 
 
@@ -37,7 +37,9 @@ class Health(BaseModel):
 
 class Readiness(BaseModel):
     status: Literal["ok", "degraded"]
-    down: list[Part] = Field(description="Work is accepted all the same, and starts later.")
+    down: list[Part] = Field(
+        description="Parts without which the server still answers. Work may start later."
+    )
 
 
 def _check_database(store: Store) -> None:
@@ -72,28 +74,28 @@ class Probe:
     """Checks a part at most once a second and never twice at once, however many ask and however it hangs."""
 
     def __init__(self, store: Store, part: Part) -> None:
-        self._store, self.part = store, part
-        self._answer: asyncio.Future[bool] | None = None
+        self._store, self._part = store, part
+        self._answer: asyncio.Future[Part | None] | None = None
         self._asked_at = 0.0
 
-    async def is_up(self) -> bool:
+    async def fault(self) -> Part | None:
         if self._answer is None or (
             self._answer.done() and time.monotonic() > self._asked_at + FRESH_SECONDS
         ):
-            answer: Future[bool] = Future()
+            answer: Future[Part | None] = Future()
             self._answer, self._asked_at = asyncio.wrap_future(answer), time.monotonic()
             # A daemon: S3's client goes on trying for minutes, which must not keep the process from ending.
             threading.Thread(target=lambda: answer.set_result(self._check()), daemon=True).start()
         done, _ = await asyncio.wait([self._answer], timeout=ANSWER_SECONDS)
-        return any(each.result() for each in done)
+        return done.pop().result() if done else self._part
 
-    def _check(self) -> bool:
+    def _check(self) -> Part | None:
         try:
-            CHECKS[self.part](self._store)
+            CHECKS[self._part](self._store)
         except Exception as error:
-            log.warning("Not ready: %s (%s)", self.part, reason(error))
-            return False
-        return True
+            log.warning("Not ready: %s (%s)", self._part, reason(error))
+            return "space" if room.ran_out(error) else self._part
+        return None
 
 
 @router.get("/healthz")
@@ -107,8 +109,7 @@ def health(store: Services) -> Health:
 async def readiness(request: Request) -> Readiness:
     """Names each part that is down. 503 if the database or the storage is one of them. Needs no key."""
     probes: list[Probe] = request.app.state.probes
-    answers = await asyncio.gather(*(probe.is_up() for probe in probes))
-    down = [probe.part for probe, is_up in zip(probes, answers, strict=True) if not is_up]
+    down = [part for part in await asyncio.gather(*(probe.fault() for probe in probes)) if part]
     if "database" in down:  # It lists the workers, so nothing is known of them.
         down = [part for part in down if part != "workers"]
     if set(down) & set(VITAL):
