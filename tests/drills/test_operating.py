@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -17,6 +18,7 @@ from tests.service.bucket import serving
 from tests.service.examples import FIT_B, TABLE_B, submit_slow
 from tests.service.seaweed import Seaweed
 from tests.service.stack import KEY, Client, Stack, is_alive, run
+from tests.service.tenants import tenant
 from tests.service.test_monitoring import events, scrape
 from tests.service.test_webhooks import SECRET, TOKEN, Receiver, receiver  # noqa: F401 (fixture)
 
@@ -84,6 +86,22 @@ def test_a_session_holds_and_ends_everywhere(service: Service) -> None:
     assert service.other.get("/v1/jobs", headers=as_browser).is_success
     service.one.delete("/session", headers=as_browser).raise_for_status()
     eventually(lambda: service.other.get("/v1/jobs", headers=as_browser).status_code == 401)
+
+
+def test_a_projects_rate_and_a_revocation_hold_everywhere(service: Service) -> None:
+    with tenant(service.stack, requests_per_minute=5) as own:
+        key = own.key("read")
+        fresh = {"Authorization": f"Bearer {key['secret']}", "Connection": "close"}
+
+        def answers(rounds: int) -> list[int]:
+            clients = [service.one, service.other] * rounds
+            return [client.get("/v1/me", headers=fresh).status_code for client in clients]
+
+        started, seen = time.monotonic(), answers(10)
+        assert set(seen) == {200, 429}
+        assert 5 <= seen.count(200) <= 5 + (time.monotonic() - started) / 12
+        own.admin.delete(f"/v1/keys/{key['id']}").raise_for_status()
+        assert answers(2) == [401] * 4
 
 
 def test_each_webhook_is_sent_once(service: Service, receiver: Receiver) -> None:  # noqa: F811
