@@ -17,7 +17,7 @@ from optserve_cli import replicas
 from optserve_cli.demo import run_demo
 from optserve_cli.home import Home
 from optserve_migrations import require_current, upgrade
-from optserve_store import cluster, logs, tallies
+from optserve_store import cluster, logs, pools, tallies
 from optserve_store.settings import Settings
 from optserve_store.store import Store
 from optserve_worker import gpus, rescuer
@@ -44,7 +44,7 @@ def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
             # We hold the home's lock, so whoever was running these is gone.
             rescuer.rescue(store.database, overdue_only=False)
             with store.database.write() as db:
-                cluster.check_out(db, None)
+                pools.forget_all(db)
         ranks = hosting(store, _local_nodes(given), devices, local=True) if has_ranks else nullcontext()
         on_gpus = running(store, "gpu", devices) if devices else nullcontext()
         with tallies.sharing(store.database), running(store, "cpu"), on_gpus, ranks:

@@ -81,9 +81,8 @@ def check_in(db: Connection, host: Host, seconds: float) -> None:
         announce(db, POOL)
 
 
-def check_out(db: Connection, host_id: str | None) -> None:
-    """Withdraw a host, or with None, all of them."""
-    db.execute(delete(hosts) if host_id is None else delete(hosts).where(hosts.c.id == host_id))
+def check_out(db: Connection, host_id: str) -> None:
+    db.execute(delete(hosts).where(hosts.c.id == host_id))
     announce(db, POOL)
 
 
