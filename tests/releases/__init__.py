@@ -1,6 +1,7 @@
 """What each release stored: a home with one of everything, and the replies that it gave about it.
 
-`make freeze NAME=1.2.0` adds the code of the checkout to them.
+`make freeze NAME=1.2.0` adds the code of the checkout to them. The data is generated, and the key in a
+sample's account opens nothing but that sample.
 """
 
 import json

@@ -23,7 +23,6 @@ from optserve_store.settings import Settings
 from optserve_store.store import Store
 from tests import releases
 
-
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
