@@ -32,7 +32,7 @@ _USUAL_ENCODINGS = [
 def _open_gzip(file: IO[bytes]) -> Any:
     from isal import igzip
 
-    return igzip.open(file)
+    return igzip.open(file)  # type: ignore[no-untyped-call]
 
 
 def _open_zstd(file: IO[bytes]) -> Any:
