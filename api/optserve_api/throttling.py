@@ -16,6 +16,7 @@ from optserve_store.store import Store
 @dataclass
 class _Allowance:
     per_minute: int | None = None
+    created_at: float | None = None  # Of the project, whose name may be used again.
     left: int = 0
     stale_at: float = -math.inf  # When the limit is to be read again.
     refill_at: float = -math.inf  # Until then the bucket is known to be empty.
@@ -52,10 +53,11 @@ class Throttle:
         # Once a limit is known, other requests go on with it meanwhile.
         if own.stale_at > -math.inf:
             own.stale_at = time.monotonic() + projects.STALE_SECONDS
-        settings = await run_in_threadpool(projects.settings, scoping.within(self._store, project))
+        found = await run_in_threadpool(projects.own, scoping.within(self._store, project))
+        limit = found.requests_per_minute or self._store.settings.requests_per_minute
         own.stale_at = time.monotonic() + projects.STALE_SECONDS
-        if settings.requests_per_minute != own.per_minute:
-            own.per_minute, own.left, own.refill_at = settings.requests_per_minute, 0, -math.inf
+        if (limit, found.created_at) != (own.per_minute, own.created_at):
+            own.per_minute, own.created_at, own.left, own.refill_at = limit, found.created_at, 0, -math.inf
 
 
 def _too_many(limit: int, refill_at: float) -> HTTPException:

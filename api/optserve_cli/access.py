@@ -47,6 +47,7 @@ def create_key(
         from optserve_cli.home import open_database
         from optserve_store import keys
 
+        name = name.encode(errors="replace").decode()  # An argument may hold any bytes.
         id, secret = keys.create(open_database(home), name, project, keys.Scope(scope))
     terminal.note(f"Created {id}, to {scope} in {project}. Keep the key below; it cannot be shown again.")
     typer.echo(secret)
@@ -102,7 +103,9 @@ def _create_or_set(
             projects.create(open_database(home), _parsed(projects.ProjectSpec, context.params))
             terminal.say(f"Created {name}. Give it a key: optserve keys create --project {name}")
         else:
-            projects.change(open_database(home), name, _parsed(projects.Limits, context.params))
+            if not (limits := _parsed(projects.Limits, context.params)).model_fields_set:
+                raise typer.BadParameter("give a limit to change, such as --max-running-jobs 4")
+            projects.change(open_database(home), name, limits)
             terminal.say(f"Changed {name}.")
 
 

@@ -117,7 +117,7 @@ def test_the_table_has_every_route(embedded: Stack) -> None:
     }
     documented = {
         (method.upper(), path): operation["x-scope"]
-        for path, operations in app.openapi()["paths"].items()
+        for path, operations in embedded.client.call("GET", "/openapi.json")["paths"].items()
         for method, operation in operations.items()
         if path.startswith("/v1")
     }

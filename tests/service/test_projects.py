@@ -4,6 +4,7 @@ import asyncio
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -16,6 +17,7 @@ from optserve import InputError
 from optserve_api import downloads, gate
 from optserve_api.throttling import Throttle
 from optserve_cli import access
+from optserve_client import connection
 from optserve_store import datasets, jobs, keys, projects, purging, rates, s3, scoping, sessions, tables
 from optserve_store.errors import Conflict
 from optserve_store.projects import Limits, ProjectSpec
@@ -56,9 +58,9 @@ def test_an_admin_manages_keys_and_only_the_operator_limits(stack: Stack) -> Non
 
 @embedded_only
 def test_an_admin_of_the_default_project_is_not_the_operator(stack: Stack) -> None:
-    with Client(
-        stack.port, stack.client.call("POST", "/v1/keys", json={"scope": "admin"})["secret"]
-    ) as admin:
+    key = stack.client.call("POST", "/v1/keys", json={"scope": "admin"})
+    with Client(stack.port, key["secret"]) as admin:
+        assert admin.call("POST", "/v1/keys")["scope"] == "submit"
         with tenant(stack) as other:
             assert other.name not in admin.get("/v1/keys").text + admin.get("/v1/projects").text
             assert other.name in stack.client.get("/v1/keys").text
@@ -262,7 +264,7 @@ def test_the_client_waits_for_as_long_as_it_is_told(stack: Stack, monkeypatch: p
     with tenant(stack, requests_per_minute=1) as own, monkeypatch.context() as patched:
         slept = []
         with optserve_client.Client(str(own.read.base_url), own.key("read")["secret"]) as client:
-            patched.setattr(time, "sleep", sleep)
+            patched.setattr(connection, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
             assert client.me() == client.me()
             with pytest.raises(optserve_client.Forbidden):
                 client.upload(TABLE_B.encode())
@@ -292,6 +294,20 @@ def test_a_rate_holds_over_several_processes_with_few_writes(store: Store) -> No
 
     assert 1200 <= total <= 1200 + 20 * (seconds + 0.01)
     assert sum(text.startswith("UPDATE") for text, _ in seen) <= 60 + 4 * (seconds + 1)
+
+
+def test_a_new_project_owes_nothing_for_an_old_one_of_its_name(
+    store: Store, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(projects, "STALE_SECONDS", 0)
+    store.settings = store.settings.model_copy(update={"requests_per_minute": 1})
+    throttle = Throttle(store)
+    for _ in range(2):
+        project(store, "again")
+        asyncio.run(throttle.spend("again"))
+        with pytest.raises(HTTPException, match="429"):
+            asyncio.run(throttle.spend("again"))
+        purging.delete_project(store, "again", purge=False)
 
 
 def test_a_bucket_refills_at_its_rate_and_no_further(store: Store) -> None:
@@ -329,10 +345,14 @@ def test_the_commands_manage_projects_and_keys(store: Store, monkeypatch: pytest
     command("projects", "set acme --retention-days none --max-storage-bytes 2GB")
     assert "=2000000000 max_running_jobs=2 s3_read_prefixes=s3://ab,s3://cd\n" in command("projects", "list")
     assert "--max-running-jobs" in command("projects", "set acme --max-running-jobs 0", 2)
+    assert "give a limit" in command("projects", "set acme", 2)
     assert "small letters" in command("projects", "create 'A b'", 2)
     assert "no project 'other'" in command("keys", "create --project other", 1)
 
-    plain, scoped = command("keys", "create"), command("keys", "create --project acme --scope read")
+    plain, scoped = (
+        command("keys", "create --name \udcff"),
+        command("keys", "create --project acme --scope read"),
+    )
     callers = [sessions.caller(store, secret) for secret in (plain, scoped)]
     assert [(each.project, each.scope) for each in callers] == [("default", "submit"), ("acme", "read")]
     assert command("keys", "list --project acme").split()[0] == callers[1].key

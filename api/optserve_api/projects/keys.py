@@ -52,8 +52,13 @@ async def read_me(caller: Asker) -> Me:
 
 @router.post("", status_code=201)
 def create_key(
-    spec: KeySpec, response: Response, store: Managed, caller: Asker, idempotency_key: IdempotencyKey = None
+    response: Response,
+    store: Managed,
+    caller: Asker,
+    spec: KeySpec | None = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> NewKey:
+    spec = spec or KeySpec.model_validate({})
     project = spec.project or caller.project
     try:
         id, secret = keys.create(store.database, spec.name, project, Scope(spec.scope), idempotency_key)
