@@ -139,7 +139,7 @@ def page(store: Store, limit: int, after: str | None, **equal: str | None) -> Pa
 
 def cancel(store: Store, id: str) -> Batch:
     with store.database.write() as db:
-        cancelling.request(db, batches, id)
+        cancelling.request(db, batches, id, store.settings)
     return get(store, id)
 
 

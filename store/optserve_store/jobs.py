@@ -230,7 +230,7 @@ def _filter(name: str, value: str) -> tagging.Filter:
 def cancel(store: Store, id: str) -> Job:
     """End a queued job, ask a running one to stop, and leave one that has ended as it is."""
     with store.database.write() as db:
-        cancelling.request(db, jobs, id)
+        cancelling.request(db, jobs, id, store.settings)
         return find(db, id)
 
 

@@ -109,7 +109,7 @@ def page(store: Store, limit: int, after: str | None) -> Page[Prediction]:
 
 def cancel(store: Store, id: str) -> Prediction:
     with store.database.write() as db:
-        cancelling.request(db, predictions, id)
+        cancelling.request(db, predictions, id, store.settings)
     return get(store, id)
 
 

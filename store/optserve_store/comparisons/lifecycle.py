@@ -81,7 +81,7 @@ def cancel(store: Store, id: str) -> Report:
             db.execute(asking.values(cancel_requested=True, revision=comparisons.c.revision + 1))
             unfinished = select(_job.id).filter_by(comparison_id=id).where(_job.state.in_(UNFINISHED))
             for job in db.scalars(unfinished.order_by(_job.id).with_for_update()).all():
-                cancelling.request(db, tables.jobs, job)
+                cancelling.request(db, tables.jobs, job, store.settings)
         store.broker.wake("cpu")  # Jobs may have been waiting behind a run.
     return findings.report(store, id)
 
