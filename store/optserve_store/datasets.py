@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import Connection, Select, delete, exists, null, select
+from sqlalchemy import Connection, RowMapping, Select, delete, exists, null, select
 
 from optserve import InputError, data
 from optserve_store import leases, projects, rows, s3, tables
@@ -18,11 +18,12 @@ from optserve_store.changes import announce
 from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page, Work
 from optserve_store.storage import quota
-from optserve_store.storage.uploads import Upload
+from optserve_store.storage.uploads import Twin, Upload
 from optserve_store.store import Store
 from optserve_store.tables import UNFINISHED, State, datasets
 
 SOURCE_FILE = "file"
+TWIN_SECONDS, _PAUSE_SECONDS = 30.0, 0.1
 
 # The columns by which work names a dataset that it needs.
 USERS = (
@@ -82,7 +83,7 @@ async def upload(
     """Store a file and queue its parsing. The row comes last, so it never points at nothing."""
     id, digest, size = rows.new_id("ds"), hashlib.sha256(), 0
     # A repeat is read only for its digest, so it takes no room, and a full quota does not refuse it.
-    room = await asyncio.to_thread(_begin, store, id, options, idempotency_key, expected_bytes)
+    room = await _room(store, id, options, idempotency_key, expected_bytes)
 
     async def measured() -> AsyncIterator[bytes]:
         nonlocal size
@@ -107,12 +108,20 @@ async def upload(
     return Dataset(**row)
 
 
+async def _room(store: Store, id: str, options: dict[str, Any], key: str | None, size: int) -> Upload | None:
+    """None for a repeat. Under a quota, one waits for the first, unless that seems to have stalled."""
+    for _ in range(round(TWIN_SECONDS / _PAUSE_SECONDS)):
+        with suppress(Twin):
+            return await asyncio.to_thread(_begin, store, id, options, key, size)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return await asyncio.to_thread(Upload, store, id, size)
+
+
 def _begin(store: Store, id: str, options: dict[str, Any], key: str | None, size: int) -> Upload | None:
-    """None for a repeat."""
     with suppress(rows.KeyReused):  # No request has this hash, so that says that the key is known.
         rows.replay(store.database, datasets, None if key is None else Idempotency(key, ""))
         _check_others(store, options)
-        return Upload(store, id, size)
+        return Upload(store, id, size, key)
     return None
 
 
@@ -133,7 +142,8 @@ def _complete(
 ) -> Dataset:
     dataset = None
     try:
-        dataset = _register(store, id, content | {"stored_bytes": content["size"]}, once, room.complete)
+        content = content | {"stored_bytes": content["size"]}
+        dataset = Dataset(**_register(store, id, content, once, room.complete))
         return dataset
     finally:
         # The upload's row decides, since a commit that seemed to fail may have gone through.
@@ -143,14 +153,16 @@ def _complete(
 
 def link(store: Store, url: str, name: str, options: dict[str, Any], idempotency_key: str | None) -> Dataset:
     """Queue the fetching and parsing of what is at an address on S3."""
-    s3.check(projects.settings(store), url, "read")
-    _check_others(store, options)
     content = {"name": name or url.rstrip("/").rpartition("/")[2][:255], "url": url, "options": options}
     once = Idempotency.of(idempotency_key, content)
-    if (row := rows.replay(store.database, datasets, once)) is not None:
-        return Dataset(**row)
-    quota.admit(store)
-    return _register(store, rows.new_id("ds"), content, once)
+
+    def accept() -> RowMapping:
+        s3.check(projects.settings(store), url, "read")
+        _check_others(store, options)
+        quota.admit(store)
+        return _register(store, rows.new_id("ds"), content, once)
+
+    return Dataset(**rows.repeatable(store.database, datasets, once, accept))
 
 
 def _check_others(store: Store, options: dict[str, Any]) -> None:
@@ -166,11 +178,11 @@ def _register(
     content: dict[str, Any],
     once: Idempotency | None,
     along: Callable[[Connection], None] | None = None,
-) -> Dataset:
+) -> RowMapping:
     like_id = content["options"].get("like")
-    dataset = Dataset(**rows.create(store.database, datasets, once, along, id=id, like_id=like_id, **content))
-    store.broker.wake(dataset.pool)
-    return dataset
+    row = rows.create(store.database, datasets, once, along, id=id, like_id=like_id, **content)
+    store.broker.wake(row["pool"])
+    return row
 
 
 def get(store: Store, id: str) -> Dataset:

@@ -40,6 +40,18 @@ def test_concurrent_uploads_never_pass_the_quota_together(store: Store) -> None:
     assert count(store, uploads) == 0
 
 
+@pytest.mark.parametrize("told", [700, 0])
+def test_concurrent_repeats_of_an_upload_need_room_for_one(store: Store, told: int) -> None:
+    team = project(store, max_storage_bytes=1000)
+
+    async def race() -> list[datasets.Dataset]:
+        repeats = [datasets.upload(team, chunks(300, 400), "", {}, "once", told) for _ in range(4)]
+        return await asyncio.gather(*repeats)
+
+    assert len({each.id for each in asyncio.run(race())}) == 1
+    assert (held(team), len(files(store))) == (700, 1)
+
+
 def test_a_refusal_gives_the_figures_and_deleting_makes_room(store: Store) -> None:
     team, other = project(store, max_storage_bytes=1000), project(store, "other", max_storage_bytes=1000)
     first = upload(team, 700, "once")

@@ -27,6 +27,7 @@ def upgrade() -> None:
         sa.Column("project", sa.Text, nullable=False),
         sa.Column("stored_bytes", sa.BigInteger, nullable=False),
         sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("idempotency_key", sa.Text),
     )
     create_ledger_triggers("uploads", tombstones=False)
     due = sa.text("stored_bytes IS NULL AND ended_at IS NOT NULL")

@@ -29,4 +29,5 @@ uploads = Table(
     Column("project", Text, nullable=False),
     Column("stored_bytes", BigInteger, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("idempotency_key", Text),
 )

@@ -7,34 +7,44 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, union_all, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from optserve_store import projects
+from optserve_store import projects, rows
 from optserve_store.database import Now
 from optserve_store.errors import Conflict
 from optserve_store.settings import MIB
 from optserve_store.storage import quota, usage
 from optserve_store.storage.tables import tombstones, uploads
 from optserve_store.store import Store
+from optserve_store.tables import datasets
 
 LEASE_SECONDS = 60.0
 # A file of unknown size asks for room this far ahead, at most.
 STEP_BYTES = 64 * MIB
 
 
-class Upload:
-    """Making one takes the room for `size` bytes, or raises `OverQuota`."""
+class Twin(Exception):
+    """Another request with this idempotency key has the room."""
 
-    def __init__(self, store: Store, id: str, size: int) -> None:
+
+class Upload:
+    """Making one takes the room for `size` bytes, or raises `OverQuota` or `Twin`."""
+
+    def __init__(self, store: Store, id: str, size: int, key: str | None = None) -> None:
+        key = key and rows.stored_key(store.database, key)
         self._store, self._id, self._held = store, id, size
         self._project, self._quota = projects.own(store).name, quota.of(store)
         if self._quota is not None:
             usage.measure(store, self._project)
         with store.database.write() as db:
             if self._quota is not None:
+                usage.lock(db, self._project)
+                twins = (select(table.c.id).filter_by(idempotency_key=key) for table in (uploads, datasets))
+                if key and db.scalar(union_all(*twins)):
+                    raise Twin
                 quota.room(db, self._project, self._quota, size, "the upload")
-            values = {"id": id, "project": self._project, "stored_bytes": size}
+            values = {"id": id, "project": self._project, "stored_bytes": size, "idempotency_key": key}
             db.execute(insert(uploads).values(expires_at=Now() + LEASE_SECONDS), values)
 
     async def reach(self, size: int) -> None:
