@@ -38,9 +38,9 @@ class Throttle:
         async with own.asking:
             if (limit := own.per_minute) is None:  # It was lifted meanwhile.
                 return
-            if not own.left and (now := time.monotonic()) >= own.refill_at:
+            if not own.left and time.monotonic() >= own.refill_at:
                 grant = await run_in_threadpool(rates.draw, self._store.database, project, limit)
-                own.left, own.refill_at = grant.requests, now + grant.wait
+                own.left, own.refill_at = grant.requests, time.monotonic() + grant.wait
             if not own.left:
                 raise _too_many(limit, own.refill_at)
             own.left -= 1

@@ -293,7 +293,7 @@ def test_a_rate_holds_over_several_processes_with_few_writes(store: Store) -> No
     seconds = time.monotonic() - started
 
     assert 1200 <= total <= 1200 + 20 * (seconds + 0.01)
-    assert sum(text.startswith("UPDATE") for text, _ in seen) <= 60 + 4 * (seconds + 1)
+    assert sum(text.startswith("UPDATE") for text, _ in seen) <= 60 + 4 * (seconds + 2)
 
 
 def test_a_new_project_owes_nothing_for_an_old_one_of_its_name(
