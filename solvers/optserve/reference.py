@@ -43,8 +43,8 @@ def _methods() -> Iterator[str]:
     yield "What a method takes is shown for small data and its default settings; some also limit the size."
     for entry in map(catalog.describe, catalog.methods()):
         yield f"### `{entry['name']}`"
-        nodes = "It also runs on many nodes." if "cluster" in entry["pools"] else "It runs on one node."
-        yield f"{entry['summary']} The default `tolerance` is {entry['tolerance']:g}. {nodes}"
+        pools = ", ".join(f"`{pool}`" for pool in entry["pools"])
+        yield f"{entry['summary']} The default `tolerance` is {entry['tolerance']:g}. Pools: {pools}."
         yield _table(["Takes", "Penalties", "Bounds"], _taken(entry["problems"]))
         yield from _settings("Setting", entry["settings"])
 

@@ -42,7 +42,7 @@ def solve(
     max_iterations: int | None = None,
     gradient_tolerance: float = spec.Stop.gradient_tolerance,
     curvature_tolerance: float = spec.Stop.curvature_tolerance,
-    device: str = "cpu",
+    device: str | None = None,
     threads: int | None = None,
     names: spec.Names | None = None,
     observer: Callable[[Progress], object] | None = None,
@@ -63,7 +63,7 @@ def solve(
     `solution`, or coefficients. `observer` is shown each iteration, off the clock, with a checkpoint
     that `resume` takes; `cancelled` is asked before each. Bad input raises `InputError`.
     `validation` is (X, y) or a `Validation`, on which iterates and the answer are scored, off the clock.
-    With `device="gpu"` the data is copied to an NVIDIA GPU, unless `to_gpu` has done that already.
+    With `device="gpu"` the data is copied to an NVIDIA GPU. Data from `to_gpu` is solved there by default.
 
     `X` may instead be a `Problem` of your own, or an objective function with `gradient` and `start`
     (and perhaps hessian_product, l1, lower, upper, convex and strong_convexity).
@@ -74,7 +74,8 @@ def solve(
     clock = Clock()
     is_own = isinstance(X, Problem) or callable(X)
     fields, settings = _sorted_out(keywords, method, own.keywords(X) if is_own else _model_keywords())
-    spec.choice("device", device, devices.DEVICES)
+    where = X.device if isinstance(X, Matrix) else "cpu"
+    device = spec.choice("device", where if device is None else device, devices.DEVICES)
     if is_own and device != "cpu":
         raise InputError(
             "a problem of your own runs wherever its functions do; remove device", field="device"

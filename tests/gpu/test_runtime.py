@@ -34,10 +34,10 @@ def bytes_sent(call):
 
 def test_resident_data_serves_many_solves_and_the_cpu_too(gpu):
     resident, y, expected = optserve.to_gpu(CASE.X), CASE.target, CASE.solve()
-    for device, sign in (("gpu", 1), ("gpu", -1), ("cpu", -1)):
+    for device, sign in (("gpu", 1), (None, -1), ("cpu", -1)):
         y[:] = sign * CASE.target  # The same array, changed between solves.
         result = optserve.solve(resident, y, **CASE.fields, device=device)
-        assert (result.outcome, result.device) == ("optimal", device)
+        assert (result.outcome, result.device) == ("optimal", device or "gpu")
         assert result.coefficients == pytest.approx(sign * expected.coefficients, abs=1e-3)
 
 
