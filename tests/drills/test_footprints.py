@@ -76,6 +76,7 @@ def datasets(tmp_path_factory):
         ("tall", LOGISTIC | {"l1": 1e-3}, "coordinate-descent"),
         ("tall", {"loss": "quantile"}, "auto"),
         ("tall", {"loss": "softmax", "l2": 1e-4}, "auto"),
+        ("wide", {"loss": "softmax", "l1": 1e-3}, "auto"),
         ("tall", {"kind": "mlp", "hidden": [8]}, "lbfgs"),
         ("tall", {"kind": "enclosing_ball"}, "auto"),
         ("square", {"kind": "neighbors"}, "brute-force"),
