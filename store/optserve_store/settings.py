@@ -1,8 +1,9 @@
 """Every `OPTSERVE_*` setting of a server."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from optserve_store.errors import SetupError
@@ -11,6 +12,9 @@ MIB = 2**20
 GIB = 2**30
 
 _IN_ANY_CASE = BeforeValidator(lambda text: text.lower())
+
+# Each library would take a part of such a password for the host or the port, and quote it in its errors.
+_MISREAD = {"database_url": r"://[^:/]*:[^@]*@[^?]*@", "broker_url": r"://.*[/?#\[\]].*@"}
 
 
 class Settings(BaseSettings):
@@ -60,6 +64,13 @@ class Settings(BaseSettings):
     node_seconds: float = Field(default=5.0, ge=1, le=3600)
     checkpoint_seconds: float = Field(default=1.0, gt=0, allow_inf_nan=False)
     cluster_interface: str | None = None
+
+    @field_validator(*_MISREAD)
+    @classmethod
+    def _is_unambiguous(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if url and re.search(_MISREAD[str(info.field_name)], url.get_secret_value()):
+            raise ValueError("percent-encode its password, as in %40 for @ and %2F for /")
+        return url
 
     @classmethod
     def from_environment(cls) -> "Settings":

@@ -9,7 +9,11 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
+import pytest
+
+from optserve_store.errors import SetupError
 from optserve_store.settings import Settings
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.examples import FIT_B, TABLE_B
@@ -83,6 +87,24 @@ def test_missing_and_wrong_settings_are_named(tmp_path: Path) -> None:
     assert "OPTSERVE_BROKER_URL and OPTSERVE_STORAGE_URL" in refusal("api", database_url="sqlite://")
     assert "OPTSERVE_CONCURRENCY" in refusal("migrate", concurrency="many")
     assert "hunter2" not in refusal("migrate", database_url="mysql://user:hunter2@127.0.0.1/name")
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "password"),
+    [
+        ("DATABASE", "postgresql://me@work:{}@db/name", "hunter@2"),
+        ("BROKER", "redis://:{}@host/0", "hunter/2"),
+    ],
+)
+def test_a_password_that_would_be_misread_is_refused_unquoted(
+    monkeypatch: pytest.MonkeyPatch, name: str, form: str, password: str
+) -> None:
+    monkeypatch.setenv(f"OPTSERVE_{name}_URL", form.format(quote(password, safe="")))
+    Settings.from_environment()
+    monkeypatch.setenv(f"OPTSERVE_{name}_URL", form.format(password))
+    with pytest.raises(SetupError, match=f"OPTSERVE_{name}_URL.*percent-encode") as refused:
+        Settings.from_environment()
+    assert "hunter" not in str(refused.value)
 
 
 def test_an_unmigrated_database_is_explained(tmp_path: Path) -> None:
