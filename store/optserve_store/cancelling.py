@@ -12,14 +12,14 @@ from optserve_store.tables import UNFINISHED, State
 SILENCE_SECONDS = 1.0
 
 
-def request(db: Connection, table: Table, id: str, settings: Settings | None = None) -> None:
+def request(db: Connection, table: Table, id: str, settings: Settings) -> None:
     """End work that nobody is running, ask running work to stop, and leave ended work as it is.
 
     The lease is cut short, which a live worker undoes at its next beat.
     """
     rows.find(db, table, id)
-    spare = settings.lease_seconds - settings.cancel_grace_seconds - SILENCE_SECONDS if settings else 0.0
-    expiry = table.c.lease_expires_at - case((table.c.cancel_requested, 0.0), else_=max(spare, 0.0))
+    spare = max(0.0, settings.lease_seconds - settings.cancel_grace_seconds - SILENCE_SECONDS)
+    expiry = table.c.lease_expires_at - case((table.c.cancel_requested, 0.0), else_=spare)
     is_unattended = or_(table.c.state == State.QUEUED, table.c.lease_expires_at < Now())
     changed = db.execute(
         update(table)

@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,8 +32,8 @@ NO_ROOM = """
 """
 
 
-def logged(stack: Stack, job: Json, words: str) -> None:
-    eventually(lambda: any(job["id"] in line and words in line for line in stack.log().splitlines()))
+def logged(stack: Stack, job: Json, pattern: str) -> None:
+    eventually(lambda: re.search(f"{job['id']}.*({pattern})", stack.log()))
 
 
 def cancel_and_check(client: Client, job: Json, attempt: int) -> Json:
@@ -98,6 +98,7 @@ def test_a_stopped_worker_checkpoints_its_job_and_hands_it_back_without_blame(vi
     assert cancel_and_check(victim.client, job, attempt=2)["result"]["resumed_from"] >= reached
 
 
+@embedded_only
 def test_a_job_that_keeps_killing_its_solver_fails_with_the_cause(victim: Stack) -> None:
     client = victim.client
     job = submit_slow(client)
@@ -113,6 +114,7 @@ def test_a_job_that_keeps_killing_its_solver_fails_with_the_cause(victim: Stack)
     assert client.submit(client.upload(TABLE_B), FIT_B)["attempt"] == 1
 
 
+@embedded_only
 def test_parsing_is_retried_after_a_crash(victim: Stack) -> None:
     child = victim.solver()
     child.suspend()
@@ -155,6 +157,7 @@ def test_a_frozen_solver_is_replaced(victim: Stack) -> None:
     assert "the solver process froze" in victim.log()
 
 
+@deployed_only
 def test_a_live_job_outlasts_its_lease_and_spare_messages(victim: Stack) -> None:
     client = victim.client
     job = client.running(submit_slow(client, max_seconds=victim.settings["lease_seconds"] + 0.5))
@@ -177,7 +180,8 @@ def test_a_frozen_worker_that_comes_back_changes_nothing(victim: Stack) -> None:
 
     frozen.resume()
 
-    logged(victim, job, "so dropped")
+    # If it froze in a transaction, the other worker has ended its connection.
+    logged(victim, job, "so dropped|left to the rescuer")
     assert client.job(job) == job
     assert_one_trace(client, job)
     frozen.terminate()
@@ -299,13 +303,37 @@ def test_a_database_that_another_program_has_locked_is_a_503(victim: Stack) -> N
 
 
 @contextmanager
-def files_of_at_most(size: int, process: psutil.Process) -> Iterator[None]:
-    before = process.rlimit(psutil.RLIMIT_FSIZE)
-    process.rlimit(psutil.RLIMIT_FSIZE, (size, before[1]))
+def limited(process: psutil.Process, resource: int, size: int) -> Iterator[None]:
+    before = process.rlimit(resource)
+    process.rlimit(resource, (size, before[1]))
     try:
         yield
     finally:
-        process.rlimit(psutil.RLIMIT_FSIZE, before)
+        process.rlimit(resource, before)
+
+
+def files_of_at_most(size: int, process: psutil.Process) -> AbstractContextManager[None]:
+    return limited(process, psutil.RLIMIT_FSIZE, size)
+
+
+@deployed_only
+def test_a_job_that_runs_out_of_memory_fails_with_the_cause_and_harms_no_other(victim: Stack) -> None:
+    client, child = victim.client, victim.solver()
+    table = client.upload(TABLE_B)
+    wide = client.upload("".join(f"{k % 2} {k}:1 {k + 1}:1\n" for k in range(1, 15_000)))
+    size = max(child.memory_info().vms, victim.worker.memory_info().vms) + 2**29
+    child.rlimit(psutil.RLIMIT_AS, (size, size))
+
+    with limited(victim.worker, psutil.RLIMIT_AS, size):  # The next solver processes inherit it.
+        job = client.submit(wide, {"loss": "logistic", "l2": 1e-3}, solver={"method": "newton"}, wait=False)
+        other = client.submit(table, FIT_B, wait=False)
+        job = eventually(lambda: (now := client.job(job, wait=True))["ended_at"] and now)
+        other = client.job(other, wait=True)
+
+    assert (job["state"], job["attempt"]) == ("failed", MAX_CRASHES)
+    assert "ran out of memory" in job["error"]
+    assert (other["state"], other["attempt"]) == ("finished", 1)
+    victim.solver().rlimit(psutil.RLIMIT_AS, victim.worker.rlimit(psutil.RLIMIT_AS))
 
 
 @deployed_only

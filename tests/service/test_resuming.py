@@ -17,7 +17,7 @@ from sqlalchemy import select, update
 
 from optserve import Checkpoint, records
 from optserve.driver import Driver
-from optserve_store import cancelling, checkpoints, continuing, jobs, leases, rows, tables, trace
+from optserve_store import checkpoints, continuing, jobs, leases, rows, tables, trace
 from optserve_store.continuing import Continuation
 from optserve_store.errors import Conflict
 from optserve_store.jobs import Job
@@ -362,8 +362,7 @@ def test_a_cancel_does_not_wait_for_the_lease_of_a_silent_worker(store: Store, s
     claimed(store, SolveJob, id, store.settings.lease_seconds - silence)
 
     for _ in range(9):
-        with store.database.write() as db:
-            cancelling.request(db, tables.jobs, id, store.settings)
+        jobs.cancel(store, id)
 
     assert jobs.get(store, id).state == state
 
