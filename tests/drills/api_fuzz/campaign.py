@@ -1,11 +1,13 @@
 """Gives a server things to work on, and runs Schemathesis over its whole OpenAPI document."""
 
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
 from tests.service.examples import FIT_B, TABLE_B
 from tests.service.stack import KEY, Client, Json, Stack, environment
@@ -95,15 +97,15 @@ def furnish(client: Client) -> Json:
     }
 
 
-def campaign(stack: Stack, world: Json, seed: int, examples: int, phases: str) -> Report:
-    folder, address = stack.folder / "fuzz", f"http://127.0.0.1:{stack.port}"
-    folder.mkdir()
+def campaign(stack: Stack, world: Json, seed: int, examples: int, phases: str, only: str = ".") -> Report:
+    folder, address = Path(mkdtemp(dir=stack.folder)), f"http://127.0.0.1:{stack.port}"
     (folder / "world.json").write_text(json.dumps(world | {"seed": seed}))
     (folder / "calls").touch()
     options = {
         "header": f"Authorization: Bearer {KEY}",
         "checks": ",".join(CHECKS),
         "phases": phases,
+        "include-name-regex": only,
         "mode": "all",
         "seed": seed,
         "max-examples": examples,
@@ -126,6 +128,7 @@ def campaign(stack: Stack, world: Json, seed: int, examples: int, phases: str) -
     calls = [line.rpartition(" ")[::2] for line in (folder / "calls").read_text().splitlines()]
     paths = stack.client.call("GET", "/openapi.json")["paths"]
     operations = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    operations = set(filter(re.compile(only).search, operations))
     succeeded = {label for label, status in calls if status.startswith("2")}
     statuses = Counter(int(status) for _, status in calls)
     return Report(ran.returncode == 0, ran.stdout, statuses, operations - succeeded)
