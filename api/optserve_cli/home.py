@@ -108,7 +108,8 @@ def find_blobs(path: Path | None) -> Blobs:
     given = Settings.from_environment()
     if given.storage_url is None and (path or given.database_url is None):
         return Blobs(str(Home(path).blobs))
-    return Blobs(*given.require("storage_url"))
+    (url,) = given.require("storage_url")
+    return Blobs(url)
 
 
 @contextmanager
