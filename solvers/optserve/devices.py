@@ -79,6 +79,11 @@ def to_gpu(X: Any, *, key: Hashable | None = None) -> Matrix:
     return matrix
 
 
+def release(key: Hashable) -> None:
+    """Keep the copy for this key no longer, nor the data on the host that it refers to."""
+    _runtime().release(key)
+
+
 def placed(matrix: Matrix, device: str) -> Matrix:
     """The matrix for one solve on this device."""
     if not isinstance(matrix, Matrix):

@@ -50,3 +50,4 @@ def install(folder: str) -> None:
 
     devices.available, devices.probe = lambda: True, lambda: [SMALL, LARGE]
     devices.to_gpu, devices.using, devices.placed = to_gpu, using, lambda matrix, _: matrix
+    devices.release = lambda _: None

@@ -70,6 +70,10 @@ def resident(matrix: Matrix, key: Hashable | None) -> GpuMatrix:
         return copied.afresh()
 
 
+def release(key: Hashable) -> None:
+    _kept.pop(key, None)  # Without the lock, since a finalizer may call this at any moment.
+
+
 def _make_room(matrix: Matrix) -> None:
     shape = Shape(len(matrix), matrix.width, round(len(matrix) * matrix.row_length))
     needed = bytes_needed(shape, matrix.source().dtype.itemsize)

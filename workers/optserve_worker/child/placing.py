@@ -1,6 +1,7 @@
 """Puts a job's data on its device, where it stays for the next job."""
 
 import logging
+import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import product
@@ -15,12 +16,24 @@ from optserve_worker.protocol import Solve
 
 log = logging.getLogger(__name__)
 
+_kept: set[Hashable] = set()
 
-def placed(design: Design, request: Solve, shard: Hashable = None) -> Design:
+
+def placed(design: Design, request: Solve, source: object, shard: Hashable = None) -> Design:
+    """The copy goes when the design's `source` does, or it would keep a deleted dataset's files mapped."""
     if request.device == "cpu":
         return design
-    copy: Any = devices.to_gpu(design.X, key=(request.arrays, request.roles, shard))
+    key = request.arrays, request.roles, shard
+    copy: Any = devices.to_gpu(design.X, key=key)
+    if key not in _kept:
+        _kept.add(key)
+        weakref.finalize(source, _release, key)
     return replace(design, X=copy)
+
+
+def _release(key: Hashable) -> None:
+    _kept.remove(key)
+    devices.release(key)
 
 
 def warming_the_gpu() -> Iterator[None]:

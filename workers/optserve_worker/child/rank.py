@@ -99,7 +99,7 @@ class Rank:
         if not all_have_it or self._shard is None:
             self._key = self._shard = None  # Frees the last one first.
             self._shard, self._key = self._read(request, share, comm), key
-        design = placed(self._shard, request, key)
+        design = placed(self._shard, request, self._shard, key)
         comm.least(0)  # The wait for the slowest reader is no part of the solve.
         saver = SharedSaver(desk, request.saving, comm) if request.saving else None
         resume = saver.load() if saver else None
