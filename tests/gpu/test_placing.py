@@ -5,14 +5,14 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 import optserve
 from optserve.data import Roles, load
 
 
 def test_the_copy_goes_with_its_dataset(gpu, tmp_path):
-    placing = pytest.importorskip("optserve_worker.child.placing")
+    from optserve_worker.child import placing
+
     rng = np.random.default_rng(0)
     np.savez(path := tmp_path / "data.npz", X=rng.standard_normal((50, 7)), y=rng.integers(2, size=50))
     dataset, request = load(path), SimpleNamespace(device="gpu", arrays="some", roles=Roles())
