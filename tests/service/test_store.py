@@ -138,10 +138,10 @@ def test_handing_back_uses_up_nothing(store: Store) -> None:
 
 def test_a_cancel_outlives_the_worker_that_never_saw_it(store: Store) -> None:
     id = enqueue(store)
-    claim(store, OVERDUE)
+    claim(store)
     assert jobs.cancel(store, id).state == "running"
 
-    rescue(store.database)
+    rescue(store.database, overdue_only=False)
 
     assert jobs.get(store, id).state == "cancelled"
     assert claim(store) is None
