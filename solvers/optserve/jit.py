@@ -100,6 +100,10 @@ class _CompileClock(event.Listener):  # type: ignore[misc]
         self._depth = 0
         self._lock = threading.Lock()
 
+    @property
+    def is_running(self) -> bool:
+        return self._depth > 0
+
     def on_start(self, _: object) -> None:
         with self._lock:
             if self._depth == 0:

@@ -321,7 +321,7 @@ def test_a_game_that_is_cut_short_has_the_gap_of_its_own_strategies(eager: Store
 def test_a_cancelled_solve_is_not_cut_short_before_it_has_begun_or_while_it_compiles(
     store, monkeypatch
 ) -> None:
-    task, clock = claimed(store, SolveJob, submit(store, "lasso")), SimpleNamespace(_depth=0)
+    task, clock = claimed(store, SolveJob, submit(store, "lasso")), SimpleNamespace(is_running=False)
     seen, given, heard, step = (
         [task.can_be_cut_short],
         threading.Event(),
@@ -331,8 +331,10 @@ def test_a_cancelled_solve_is_not_cut_short_before_it_has_begun_or_while_it_comp
 
     def advance(driver: Driver) -> None:
         given.set()
-        for clock._depth in (True, False):
-            while task.can_be_cut_short == clock._depth or jobs.get(store, task.lease.id).progress is None:
+        for clock.is_running in (True, False):
+            while (
+                task.can_be_cut_short == clock.is_running or jobs.get(store, task.lease.id).progress is None
+            ):
                 assert heard.acquire(timeout=PATIENCE_SECONDS)
             seen.append(task.can_be_cut_short)
         step(driver)

@@ -57,7 +57,7 @@ class Recorder:
             if self._cancelled_ticks >= _TICKS_TO_OBEY and self._unstored_best:
                 (iteration, solution), self._unstored_best = self._unstored_best, None
                 self._batch.iterates[iteration], self._due = pack(solution()), 0.0
-            if self._cancelled_ticks and self.has_begun and self._is_compiling != (compile_clock._depth > 0):
+            if self._cancelled_ticks and self.has_begun and self._is_compiling != compile_clock.is_running:
                 self._is_compiling = not self._is_compiling
                 self._desk.send(self._take())
             self._send_if_due(self._saver.rush() if self._saver and self._desk.pausing() else None)
