@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ class Progress:
     is_last: bool = False  # The outcome is known. A run that resumed here would take one more step.
 
 
+def _seconds_left(stop: Stop, clock: Clock, cancelled: Callable[[], bool] | None) -> float:
+    """The problem keeps this for what follows the run, so it holds no driver."""
+    return 0.0 if cancelled and cancelled() else max((stop.max_seconds or math.inf) - clock(), 0.0)
+
+
 class Driver:
     def __init__(
         self,
@@ -67,7 +73,7 @@ class Driver:
         self._earlier = 0
         self._ending: Ending | None = None
         self._judge = judge_of(problem, stop)
-        problem.seconds_left, problem.stop = self._seconds_left, stop
+        problem.seconds_left, problem.stop = partial(_seconds_left, stop, self._clock, cancelled), stop
         if isinstance(problem, Bracketed):
             problem.verifying = self._proving
         self._link = problem.comm if isinstance(problem.comm, Link) else None
@@ -76,15 +82,19 @@ class Driver:
 
     def run(self, resume: Checkpoint | None = None, start: Array | None = None) -> Result:
         self._start_given = start is not None
-        if resume is None:
-            self._begin(start)
-        else:
-            self._resume(resume)
-        while not (ending := self._ending or self._limit_reached()):
-            self._advance()
-        if ending[0] == "optimal":
-            self._refine()
-        return self._result(*ending)
+        try:
+            if resume is None:
+                self._begin(start)
+            else:
+                self._resume(resume)
+            while not (ending := self._ending or self._limit_reached()):
+                self._advance()
+            if ending[0] == "optimal":
+                self._refine()
+            return self._result(*ending)
+        finally:
+            # It leads back here, and a cycle would keep the data in memory beside the next solve's.
+            vars(self.problem).pop("verifying", None)
 
     def _resume(self, now: Checkpoint) -> None:
         self.now, self._earlier = now, now.earlier
@@ -116,10 +126,6 @@ class Driver:
         """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
         self._bits.state = self._origin
         return Generator(self._bits.advance((self._earlier + iteration) * _STRETCH))
-
-    def _seconds_left(self) -> float:
-        cancelled = self._cancelled and self._cancelled()
-        return 0.0 if cancelled else max((self.stop.max_seconds or math.inf) - self._clock(), 0.0)
 
     def _begin(self, start: Array | None) -> None:
         self._rng = self._random(0)

@@ -100,10 +100,14 @@ def expire(db: Connection, table: Table) -> None:
 
 
 def rescue(db: Connection, table: Table) -> list[str]:
-    """Take work away from workers that stopped renewing it, and return its ids.
+    """Take work away from workers that stopped renewing it, and return its ids."""
+    cause = "its worker stopped answering each time; the work may be taking all of that machine's memory"
+    return take_back(db, table, cause, _is_due_for_rescue(table))
 
-    Suspects go back one at a time, so that the innocent are not lost with the guilty again and again.
-    """
+
+@lru_cache
+def _is_due_for_rescue(table: Table) -> ColumnElement[bool]:
+    """Suspects go back one at a time, so that the innocent are not lost with the guilty again and again."""
     other = table.alias()
     suspects = select(other.c.id).where(other.c.state == State.RUNNING, other.c.expiries >= SUSPECT_EXPIRIES)
     # One that is at work keeps the turn. Otherwise it goes to the one that has had the fewest.
@@ -113,8 +117,7 @@ def rescue(db: Connection, table: Table) -> list[str]:
         table.c.cancel_requested,
         table.c.id == has_turn.scalar_subquery(),
     )
-    cause = "its worker stopped answering each time; the work may be taking all of that machine's memory"
-    return take_back(db, table, cause, table.c.lease_expires_at < Now(), may_go)
+    return (table.c.lease_expires_at < Now()) & may_go
 
 
 def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnElement[bool]) -> list[str]:
