@@ -1,6 +1,7 @@
 """Makes small files, and reads them back as plain arrays."""
 
 import io
+import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,3 +70,27 @@ def cells(dataset: Dataset) -> dict[str, list[Any]]:
             None if np.isnan(v) else v if levels is None else levels[int(v)] for v in values
         ]
     return columns
+
+
+def zipped(parts: dict[str, bytes | str], **claimed: int) -> bytes:
+    """`claimed` has the sizes that the archive's directory gives, by the start of a name."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+            archive.getinfo(name).file_size = claimed.get(Path(name).stem, len(content))
+    return file.getvalue()
+
+
+def workbook(rows: str, string: str = "", **claimed: int) -> bytes:
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    parts = {
+        "_rels/.rels": f'<Relationships><Relationship Type="{kinds}/officeDocument" '
+        'Target="xl/workbook.xml"/></Relationships>',
+        "xl/workbook.xml": '<workbook><sheets><sheet name="a" r:id="a"/></sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": '<Relationships><Relationship Id="a" Target="worksheets/sheet.xml" '
+        f'Type="{kinds}/worksheet"/></Relationships>',
+        "xl/sharedStrings.xml": f"<sst><si><t>{string}</t></si></sst>",
+        "xl/worksheets/sheet.xml": f"<worksheet><sheetData>{rows}</sheetData></worksheet>",
+    }
+    return zipped(parts, **claimed)

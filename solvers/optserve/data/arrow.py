@@ -114,7 +114,6 @@ def _open(source: Source) -> Batches:
 
 def _check_held(size: int, source: Source) -> None:
     source.limits.check("batch_bytes", size, "a batch of rows", "save the table in smaller batches")
-    source.limits.check_expansion(size, source.size)
 
 
 def _part(file: Batches, source: Source) -> Part:

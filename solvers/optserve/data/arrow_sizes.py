@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _CONTINUATION = b"\xff\xff\xff\xff"
+_SMALL_DICTIONARY_BYTES = 256  # Too few to reach `batch_bytes`, even in the widest table.
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
 _OLD_COMPRESSION = b"ARROW:experimental_compression"  # A key of a message's metadata, before version 5.
 
@@ -92,8 +93,11 @@ def unpacked_batches(file: IO[bytes], size: int, *, has_footer: bool) -> Iterato
 
 
 def spelt_bytes(column: pa.Array) -> int:
-    """The length of a column's text where its cells share their bytes, as in a dictionary; otherwise 0."""
-    is_shared = pa.types.is_dictionary(column.type) or column.type in (pa.string_view(), pa.binary_view())
+    """The length of a column's text where its cells may share many bytes, as in a dictionary; otherwise 0."""
+    if isinstance(column, pa.DictionaryArray):
+        is_shared = column.dictionary.get_total_buffer_size() > _SMALL_DICTIONARY_BYTES
+    else:
+        is_shared = isinstance(column, pa.StringViewArray | pa.BinaryViewArray)
     return pc.sum(_lengths(column)).as_py() or 0 if is_shared else 0
 
 

@@ -21,6 +21,7 @@ from optserve.errors import InputError
 
 Rows = list[dict[str, Any]]
 
+_NESTED = {dict, list}
 LONGEST_PREFIX = 500  # It is repeated in the name of each of the object's fields.
 
 # Numbers stay text, so that one grammar serves every format, and warehouses that quote them lose nothing.
@@ -97,7 +98,7 @@ def _object(line: str, number: int, limits: Limits) -> dict[str, Any]:
             objects = line.count("{")
             if objects + line.count("[") > limits.depth:
                 limits.check("depth", _depth(row), f"line {number}", "nest it less deeply")
-            return _flat(row, number) if objects > 1 else row
+            return _flat(row, number, {}) if objects > 1 else row
         fault = "it is not an object"
     except json.JSONDecodeError as error:
         fault = f"{error.msg}, at character {error.colno}"
@@ -108,19 +109,22 @@ def _object(line: str, number: int, limits: Limits) -> dict[str, Any]:
     )
 
 
-def _depth(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value
-    return 1 + max((_depth(each) for each in inner if isinstance(each, dict | list)), default=0)
+def _depth(row: dict[str, Any]) -> int:
+    level: list[Any] = [row]
+    depth = 0
+    while level:
+        inner = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        level, depth = [value for value in inner if type(value) in _NESTED], depth + 1
+    return depth
 
 
-def _flat(row: dict[str, Any], number: int, prefix: str = "") -> dict[str, Any]:
-    """With each object inside replaced by its fields, named as in `address.city`."""
-    flat: dict[str, Any] = {}
+def _flat(row: dict[str, Any], number: int, flat: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Add its fields to `flat`, with each object inside replaced by its own, named as in `address.city`."""
     for key, value in row.items():
         if not isinstance(value, dict):
             flat[prefix + key] = value
-        elif len(prefix + key) <= LONGEST_PREFIX:
-            flat |= _flat(value, number, f"{prefix}{key}.")
+        elif len(name := prefix + key) <= LONGEST_PREFIX:
+            _flat(value, number, flat, name + ".")
         else:
             raise InputError(
                 f"line {number}: an object's name has over {LONGEST_PREFIX} characters; shorten it"

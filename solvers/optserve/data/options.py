@@ -12,8 +12,8 @@ Format = Literal["csv", "parquet", "arrow", "xlsx", "jsonl", "libsvm", "npz", "n
 # Sparse indices and row starts are 32-bit.
 LARGEST_INDEX = 2**31 - 1
 
-# A file may unpack to this many bytes however small it is.
-FREE_EXPANSION = 2**28
+# A file may unpack to this many bytes however small it is. No ratio tells a bomb from one-hot columns.
+FREE_EXPANSION = 4 * 2**30
 
 
 @dataclass(frozen=True)
@@ -125,5 +125,5 @@ class Limits:
             raise InputError(
                 f"{where} unpacks from {packed:,} bytes to at least {unpacked:,}, which is past the limit "
                 f"`expansion` of {self.expansion:,} times; if it is mostly zeros, save it as LIBSVM, "
-                "or else compress it less"
+                "or else compress it less, as with `gzip -1`"
             )

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import lzma
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -19,6 +20,7 @@ from optserve.errors import InputError
 T = TypeVar("T")
 
 # Small enough that a block and its parsed form stay in the processor's cache.
+TRIAL_BYTES = 2**28
 BLOCK_BYTES = 2**21
 
 # Unicode, and the code pages in which Windows saves text. Rarer ones would fit a short text by chance.
@@ -135,6 +137,16 @@ class Source:
             yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
     def _pieces(self, size: int) -> Iterator[bytes]:
+        """A file that may pass `expansion` is first only unpacked, which is quick and fills no disk."""
+        is_tried = self.options.max_rows is not None
+        for piece, is_suspect in self._unpacking(size):
+            if is_suspect and not is_tried:
+                is_tried = True
+                deque(self._unpacking(BLOCK_BYTES), maxlen=0)
+            yield piece
+
+    def _unpacking(self, size: int) -> Iterator[tuple[bytes, bool]]:
+        """Each piece, and whether the file has so far unpacked as a bomb would."""
         assert self.compression
         with self.path.open("rb") as file, _CODECS[self.compression][1](file) as stream:
             unpacked = 0
@@ -142,7 +154,7 @@ class Source:
                 unpacked += len(piece)
                 self.limits.check("decompressed_bytes", unpacked)
                 self.limits.check_expansion(unpacked, file.tell())
-                yield piece
+                yield piece, unpacked > max(TRIAL_BYTES, self.limits.expansion * file.tell())
 
     def _decompressed(self) -> Generator[bytes, None, None]:
         pieces: list[bytes] = []

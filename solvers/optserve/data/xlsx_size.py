@@ -7,10 +7,11 @@ cells far apart, or one long string that is used often, make a small file take a
 import re
 import zipfile
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from typing import Self
 from xml.parsers import expat
 
-from optserve.data.options import FREE_EXPANSION, Limits
+from optserve.data.options import Limits
 from optserve.data.source import BLOCK_BYTES
 
 _ADVICE = "delete any cells far from the table, or save it as CSV or Parquet"
@@ -25,23 +26,23 @@ _PLACE = re.compile(r"\s*\+?([0-9]{1,12})\s*")
 
 def check(archive: zipfile.ZipFile, limits: Limits) -> None:
     entries = archive.infolist()
-    size, packed = sum(each.file_size for each in entries), sum(each.compress_size for each in entries)
+    size = sum(each.file_size for each in entries)
     limits.check("decompressed_bytes", size)
     limits.check("workbook_bytes", size, "the workbook, unpacked,", _ADVICE)
-    limits.check_expansion(size, packed, "the workbook")
-    strings = _Walk()
+    tables = [each for each in entries if each.filename.lower().endswith("sharedstrings.xml")]
+    longest = max((_longest_string(_blocks(archive, each)) for each in tables), default=0)
+
+    @cache
+    def lengths() -> list[int]:
+        return [length for each in tables for length in _Walk([]).read(_blocks(archive, each)).lengths]
+
     for entry in entries:
-        if entry.filename.lower().endswith("sharedstrings.xml"):
-            strings.read(_blocks(archive, entry))
-    for entry in entries:
-        cells = _addressed_cells(_blocks(archive, entry))
-        # Walking the XML is several times slower, and is needed only where this bound is not enough.
-        if cells is None or cells * strings.longest > FREE_EXPANSION:
-            sheet = _Walk(strings.lengths)
-            sheet.read(_blocks(archive, entry))
+        cells, shared = _addressed_cells(_blocks(archive, entry))
+        # Walking the XML is several times slower, and is needed only where these bounds are not enough.
+        if cells is None or shared * longest > limits.workbook_bytes:
+            sheet = _Walk(lengths()).read(_blocks(archive, entry))
             cells = sheet.width * sheet.height
             limits.check("workbook_bytes", sheet.text, "a sheet's text", _ADVICE)
-            limits.check_expansion(sheet.text, packed, "a sheet's text")
         limits.check("sheet_cells", cells, "a sheet, out to its last cell,", _ADVICE)
 
 
@@ -53,18 +54,34 @@ def _blocks(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]
             yield from iter(partial(file.read, BLOCK_BYTES), b"")
 
 
-def _addressed_cells(blocks: Iterator[bytes]) -> int | None:
-    """The size of a sheet's rectangle, or None if some cell leaves its place to be counted."""
+def _longest_string(blocks: Iterator[bytes]) -> int:
+    """At most. An end in a comment or in CDATA is none."""
+    longest = last = total = 0
+    is_plain = True
+    for block in blocks:
+        lengths = list(map(len, block.split(b"</si>")))
+        lengths[0] += last
+        longest, last, total = max(longest, *lengths), lengths[-1], total + len(block)
+        is_plain &= b"<!" not in block
+    return longest if is_plain else total
+
+
+def _addressed_cells(blocks: Iterator[bytes]) -> tuple[int | None, int]:
+    """The size of a sheet's rectangle, and at most how many of its cells name a shared string.
+
+    There is no size if some cell leaves its place to be counted.
+    """
     letters: set[bytes] = set()
-    height, count, rest = 0, 0, b""
+    height, count, shared, rest = 0, 0, 0, b""
     for block in blocks:
         text, mark, rest = (rest[-1024:] + block).rpartition(b">")
         if cells := _FILLED_CELL.findall(text + mark):
             found, numbers = zip(*cells, strict=True)
             if b"" in (letters := letters | set(found)):
-                return None
+                return None, 0
             height, count = max(height, *map(int, set(numbers))), count + len(cells)
-    return max(count, height * max(map(_column_number, letters), default=0))
+            shared += text.count(b'"s"') + (b"'" in text and text.count(b"'s'"))
+    return max(count, height * max(map(_column_number, letters), default=0)), shared
 
 
 def _column_number(letters: bytes) -> int:
@@ -74,19 +91,20 @@ def _column_number(letters: bytes) -> int:
 class _Walk:
     """Measures the shared strings, or given their lengths, a sheet."""
 
-    def __init__(self, lengths: list[int] | None = None) -> None:
-        self.lengths = lengths or []
-        self.width = self.height = self.text = self.longest = 0
+    def __init__(self, lengths: list[int]) -> None:
+        self.lengths = lengths
+        self.width = self.height = self.text = 0
         self._row = self._column = self._length = 0
         self._is_shared, self._value = False, ""
 
-    def read(self, blocks: Iterator[bytes]) -> None:
+    def read(self, blocks: Iterator[bytes]) -> Self:
         parser = expat.ParserCreate()
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._characters
         for block in blocks:
             parser.Parse(block)
+        return self
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         match tag.rpartition(":")[2]:
@@ -110,7 +128,6 @@ class _Walk:
         match tag.rpartition(":")[2]:
             case "si":
                 self.lengths.append(self._length)
-                self.longest = max(self.longest, self._length)
             case "v" if self._is_shared:
                 # fastexcel takes the first string where the number is unreadable.
                 at = int(place[1]) if (place := _PLACE.fullmatch(self._value)) else 0
