@@ -1,11 +1,11 @@
 """Batches: one linear model for each value of a column, which a worker writes to one Parquet file."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self
 
 from pydantic import Field, model_validator
-from sqlalchemy import RowMapping, Select, exists
+from sqlalchemy import Connection, RowMapping, Select, exists
 
 from optserve import InputError
 from optserve.batching.batches import check as check_model
@@ -118,7 +118,11 @@ def _accept(store: Store, spec: BatchSpec, once: Idempotency | None) -> RowMappi
     webhooks.check(store.settings, spec.webhook)
     _, planned = check(store, spec)
     id = rows.new_id("batch")
-    along = partial(webhooks.add, subject=id, spec=spec.webhook)
+
+    def along(db: Connection) -> None:
+        datasets.hold(db, dataset=spec.dataset)
+        webhooks.add(db, id, spec.webhook)
+
     values = {"spec": spec.stored(), "niceness": -spec.priority, "memory": planned and planned.memory}
     row = rows.create(store.database, batches, once, along, id=id, dataset_id=spec.dataset, **values)
     store.broker.wake(row["pool"])

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, Select, delete, exists, null, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, exists, null, select
 
 from optserve import InputError, data
 from optserve_store import leases, projects, rows, s3, tables
@@ -180,7 +180,13 @@ def _register(
     along: Callable[[Connection], None] | None = None,
 ) -> RowMapping:
     like_id = content["options"].get("like")
-    row = rows.create(store.database, datasets, once, along, id=id, like_id=like_id, **content)
+
+    def accompany(db: Connection) -> None:
+        hold(db, like=like_id, y=content["options"].get("y"))
+        if along:
+            along(db)
+
+    row = rows.create(store.database, datasets, once, accompany, id=id, like_id=like_id, **content)
     store.broker.wake(row["pool"])
     return row
 
@@ -203,6 +209,12 @@ def usable(store: Store, id: str, field: str = "dataset") -> Dataset:
     if dataset.state == State.FAILED:
         raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field=field)
     return dataset
+
+
+def hold(db: Connection, **ids: str | None) -> None:
+    """Call this in the transaction that adds work, with the datasets that its fields name."""
+    for field, id in ids.items():
+        rows.hold(db, datasets, id, field)
 
 
 @contextmanager
@@ -228,13 +240,13 @@ def page(store: Store, limit: int, after: str | None, sha256: str | None = None)
     return Page.cut(found, limit, lambda dataset: dataset.id)
 
 
-def remove(store: Store, id: str) -> None:
+def remove(store: Store, id: str, *conditions: ColumnElement[bool]) -> None:
     """Delete a dataset that no unfinished work needs. Jobs that have ended keep their results."""
     with store.database.write() as db:
-        find(db, id)
-        if user := waiting_for(db, id):
+        project = find(db, id).project
+        rows.remove(db, datasets, id, *conditions)
+        if user := waiting_for(db, id) or _waiting_for_target(db, id, project):
             raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
-        db.execute(delete(datasets).where(datasets.c.id == id))
         announce(db, id)
     store.blobs.delete(prefix(id))
 
@@ -246,6 +258,13 @@ def waiting_for(db: Connection, id: str) -> str | None:
         if user := db.scalar(select(work.id).where(column == id, work.state.in_(UNFINISHED)).limit(1)):
             return str(user)
     return None
+
+
+def _waiting_for_target(db: Connection, id: str, project: str) -> str | None:
+    """A dataset that has yet to copy its `y` from this one."""
+    unparsed = select(datasets.c.id, datasets.c.project, datasets.c.options)
+    found = db.execute(unparsed.where(datasets.c.state.in_(UNFINISHED))).all()
+    return next((row.id for row in found if (row.project, row.options.get("y")) == (project, id)), None)
 
 
 def drop_unused_arrays(store: Store, id: str, last_attempt: int) -> None:

@@ -54,6 +54,7 @@ def _accept(store: Store, spec: GradeSpec, once: Idempotency | None) -> RowMappi
         _check(store, job, point)
 
     def along(db: Connection) -> None:
+        rows.hold(db, datasets, spec.dataset, "dataset")
         db.execute(insert(graded_points), {"grade_id": id, "data": packing.pack(point)})
 
     stored = {"dataset": spec.dataset, "problem": job.stored()["problem"], "max_seconds": spec.max_seconds}

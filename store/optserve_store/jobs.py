@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, RowMapping, Select, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, insert, select
 
 from optserve import InputError
 from optserve.data import Description
@@ -138,6 +138,7 @@ def queue(
     values["memory"] = planned and planned.memory
 
     def accompany(db: Connection) -> None:
+        datasets.hold(db, dataset=spec.dataset, validation=spec.validation)
         _accompany(db, id, spec, start, tagging.of_spec(values["spec"]))
         if along:
             along(db, id)
@@ -234,11 +235,11 @@ def cancel(store: Store, id: str) -> Job:
         return find(db, id)
 
 
-def remove(store: Store, id: str) -> None:
+def remove(store: Store, id: str, *conditions: ColumnElement[bool]) -> None:
     """Delete a job and its trace. If it is running, its worker loses the lease and stops."""
     with store.database.write() as db:
         job = find(db, id)
-        db.execute(delete(jobs).where(jobs.c.id == id))
+        rows.remove(db, jobs, id, *conditions)
         webhooks.forget(db, id)
         announce(db, id)
     indexes.remove(store, id, job.spec)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import RowMapping, Select, exists
+from sqlalchemy import Connection, RowMapping, Select, exists
 
 from optserve import InputError
 from optserve.data.encoding.encoder import Unseen
@@ -92,8 +92,13 @@ def submit(store: Store, spec: PredictionSpec, idempotency_key: str | None) -> P
 def _accept(store: Store, spec: PredictionSpec, once: Idempotency | None) -> RowMapping:
     quota.admit(store)
     check(store, spec)
+
+    def along(db: Connection) -> None:
+        datasets.hold(db, dataset=spec.dataset)
+        rows.hold(db, tables.jobs, spec.job, "job")
+
     values: dict[str, Any] = {"job_id": spec.job, "dataset_id": spec.dataset, "spec": spec.model_dump()}
-    row = rows.create(store.database, predictions, once, id=rows.new_id("pred"), **values)
+    row = rows.create(store.database, predictions, once, along, id=rows.new_id("pred"), **values)
     store.broker.wake(row["pool"])
     return row
 

@@ -18,7 +18,7 @@ DAY = 86_400
 CLOSING_SECONDS = 60.0
 
 # What needs a thing goes before it.
-REMOVERS: dict[Table, Callable[[Store, str], None]] = {
+REMOVERS: dict[Table, Callable[..., None]] = {
     comparisons: lifecycle.remove,
     tables.predictions: lambda store, id: outputs.remove(store, tables.predictions, id),
     tables.batches: batches.remove,
@@ -46,7 +46,7 @@ def _empty(store: Store, name: str) -> None:
     # Another process may finish first, and the name be taken again.
     is_closed = exists().where(tables.projects.c.name == name, tables.projects.c.closed_at.is_not(None))
     for table in REMOVERS:
-        _remove(store, table, (NotFound,), table.c.project == name, is_closed)
+        _remove(store, table, (NotFound,), [table.c.project == name, is_closed])
     projects.forget(store.database, name)
 
 
@@ -57,15 +57,14 @@ def expire(store: Store) -> None:
     for name, own_days in own:
         if days := own_days or store.settings.retention_days:
             for table in REMOVERS:
-                old = table.c.project == name, table.c.ended_at < Now() - days * DAY
-                _remove(store, table, (NotFound, Conflict), *old, *_unused(table))
+                old = [table.c.project == name, table.c.ended_at < Now() - days * DAY]
+                _remove(store, table, (NotFound, Conflict), old, *_unused(table))
 
 
 def _unused(table: Table) -> list[ColumnElement[bool]]:
     if table is tables.datasets:  # So one that is in use lasts as long as its latest result.
-        # NOT IN is one pass over each table, and some of these columns have no index.
         users = (column for column in datasets.USERS if column is not table.c.like_id)
-        return [table.c.id.not_in(select(column).where(column.is_not(None))) for column in users]
+        return [~exists().where(column == table.c.id) for column in users]
     if table is tables.jobs:
         waiting = select(tables.predictions.c.job_id).where(tables.predictions.c.state.in_(UNFINISHED))
         job = runs.c.run["job"].as_string()
@@ -76,15 +75,22 @@ def _unused(table: Table) -> list[ColumnElement[bool]]:
 
 
 def _remove(
-    store: Store, table: Table, passed_over: tuple[type[Exception], ...], *conditions: ColumnElement[bool]
+    store: Store,
+    table: Table,
+    passed_over: tuple[type[Exception], ...],
+    chosen: list[ColumnElement[bool]],
+    *unused: ColumnElement[bool],
 ) -> None:
-    """Newest first, and each in a transaction of its own, so that other writers get their turns."""
-    query = select(table.c.id).where(*conditions)
+    """Newest first, and each in a transaction of its own, so that other writers get their turns.
+
+    `unused` is checked again in that transaction, since new work may have come to need the row.
+    """
+    query = select(table.c.id).where(*chosen)
     with store.database.read() as db:
-        ids = db.scalars(query.order_by(table.c.id.desc())).all()
+        ids = db.scalars(query.where(*unused).order_by(table.c.id.desc())).all()
     for id in ids:
         with store.database.read() as db:
             still_holds = db.scalar(query.where(table.c.id == id))
         if still_holds:
             with suppress(*passed_over):
-                REMOVERS[table](store, id)
+                REMOVERS[table](store, id, *unused)

@@ -20,6 +20,7 @@ from sqlalchemy import (
     Table,
     any_,
     bindparam,
+    delete,
     func,
     insert,
     literal,
@@ -127,6 +128,24 @@ def find(db: Connection, table: Table, id: str) -> RowMapping:
             return row
     thing = re.sub("(?<=ch)es$|s$", "", table.name)
     raise NotFound(f"there is no {thing} {id[:80]!r}; it may have been deleted")
+
+
+@cache
+def _holding(table: Table) -> Executable:
+    return select(table.c.id).where(table.c.id == bindparam("id")).with_for_update(read=True, key_share=True)
+
+
+def hold(db: Connection, table: Table, id: str | None, field: str) -> None:
+    """Keep what new work needs from `remove`, until the transaction that adds the work has ended."""
+    if id is not None and db.scalar(_holding(table), {"id": id}) is None:
+        raise InputError(f"{id} was deleted just now", field=field)
+
+
+def remove(db: Connection, table: Table, id: str, *conditions: ColumnElement[bool]) -> None:
+    """It waits for those that `hold` the row, so that the conditions and later reads see their work."""
+    db.execute(select(table.c.id).filter_by(id=id).with_for_update())
+    if not db.execute(delete(table).where(table.c.id == id, *conditions)).rowcount and conditions:
+        raise Conflict(f"{id} is in use")
 
 
 def newest_first(

@@ -152,6 +152,8 @@ datasets = _work_table(
     _of_queued("datasets_line", "project", "id"),
 )
 
+_validated = text("validation_id IS NOT NULL")
+
 jobs = _work_table(
     "jobs",
     # No foreign key: a result outlives the data it was fitted to.
@@ -168,6 +170,7 @@ jobs = _work_table(
     # The job that it continues, which may since have been deleted.
     Column("parent_id", Text),
     Index(None, "dataset_id", "id"),
+    Index(None, "validation_id", postgresql_where=_validated, sqlite_where=_validated),
     Index(None, "comparison_id", "state"),
     Index(None, "timed", "state", "id"),
     *_scheduled("jobs", "timed"),
@@ -178,6 +181,7 @@ grades = _work_table(
     Column("dataset_id", Text, nullable=False),
     Column("spec", Document, nullable=False),
     Column("result", Document),
+    Index(None, "dataset_id"),
     _of_queued("grades_line", "project", "id"),
 )
 
@@ -197,6 +201,7 @@ predictions = _work_table(
     Column("counts", Document),
     Column("output", Text),
     Column("output_bytes", BigInteger),
+    Index(None, "dataset_id"),
     _of_queued("predictions_line", "project", "id"),
 )
 
@@ -208,6 +213,7 @@ batches = _work_table(
     Column("result", Document),
     Column("output", Text),
     Column("output_bytes", BigInteger),
+    Index(None, "dataset_id"),
     *_scheduled("batches"),
 )
 

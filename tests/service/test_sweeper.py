@@ -2,23 +2,55 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from sqlalchemy import insert
+from sqlalchemy import delete, insert
 
+from optserve import InputError
 from optserve_migrations import upgrade
-from optserve_store import datasets, jobs, projects, purging, rows, tables, trace
+from optserve_store import (
+    batches,
+    datasets,
+    grades,
+    jobs,
+    predictions,
+    projects,
+    purging,
+    rows,
+    tables,
+    trace,
+)
+from optserve_store.comparisons import lifecycle
+from optserve_store.comparisons.spec import ComparisonSpec
 from optserve_store.comparisons.tables import comparisons, runs
 from optserve_store.errors import Conflict
+from optserve_store.predictions import PredictionSpec
 from optserve_store.settings import MIB, Settings
-from optserve_store.storage import folders, sqlite_file
+from optserve_store.spec import JobSpec
+from optserve_store.storage import folders, sqlite_file, usage
 from optserve_store.storage.tables import ledger, tombstones, uploads
 from optserve_store.storage.uploads import Upload
 from optserve_store.store import Store
 from optserve_store.tables import State
-from tests.service.holdings import change, count, files, held, ids, litter, project, sweep, upload, work
+from tests.service.backing import eventually
+from tests.service.examples import FIT_B
+from tests.service.holdings import (
+    change,
+    chunks,
+    count,
+    files,
+    held,
+    ids,
+    litter,
+    project,
+    sweep,
+    upload,
+    work,
+)
+from tests.service.rows import enqueue
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -105,6 +137,90 @@ def test_retention_is_off_until_it_is_set_and_spares_what_is_in_use(store: Store
     purging.expire(store)
     assert (ids(store, tables.jobs), ids(store, tables.datasets)) == ({recent, queued}, {used, needed})
     assert files(store) == set()
+
+
+def _requests(store: Store) -> tuple[str, dict[str, Callable[[], object]]]:
+    """A dataset, and each way of asking for work on it."""
+    id, other = upload(store, 5).id, upload(store, 5).id
+    on, job = {"dataset": id, "problem": FIT_B}, enqueue(store, dataset=other)
+    return id, {
+        "job": lambda: jobs.submit(store, JobSpec(**on)),
+        "validation": lambda: jobs.submit(
+            store, JobSpec(dataset=other, validation=id, problem=FIT_B, path={})
+        ),
+        "grade": lambda: grades.submit(store, grades.GradeSpec(**on, solution=[1.0])),
+        "batch": lambda: batches.submit(store, batches.BatchSpec(**on, group_by="g"), None),
+        "prediction": lambda: predictions.submit(store, PredictionSpec(job=job, dataset=id), None),
+        "comparison": lambda: lifecycle.submit(store, ComparisonSpec(**on, solvers=["gd"])),
+        "like": lambda: asyncio.run(datasets.upload(store, chunks(5), "", {"like": id}, None)),
+    }
+
+
+def test_work_whose_dataset_is_deleted_after_the_checks_is_refused(store: Store, monkeypatch) -> None:
+    def overtaken(*arguments, **values):
+        datasets.remove(store, id)
+        return create(*arguments, **values)
+
+    create = rows.create
+    for name in _requests(store)[1]:
+        id, requests = _requests(store)
+        monkeypatch.setattr(rows, "create", overtaken)
+        with pytest.raises(InputError, match="deleted just now"):
+            requests[name]()
+        monkeypatch.undo()
+        with store.database.read() as db:
+            assert datasets.waiting_for(db, id) is None, name
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("way", ["by hand", "dataset expires", "job expires"])
+def test_a_deletion_waits_for_work_that_is_being_added_and_gives_way(store: Store, way: str) -> None:
+    def is_waiting() -> bool:
+        with store.database.read() as db:
+            return "Lock" in db.exec_driver_sql(waits).scalars().all()
+
+    waits = "SELECT wait_event_type FROM pg_stat_activity WHERE datname = current_database()"
+    team, table = project(store, retention_days=1), tables.jobs if way == "job expires" else tables.datasets
+    id = work(team, table, days_ago=2)
+    with ThreadPoolExecutor(1) as pool:
+        with team.database.write() as db:
+            rows.hold(db, table, id, "")
+            values = {"id": "new", "created_at": 0, "job_id": id, "dataset_id": id, "spec": {}}
+            db.execute(insert(tables.predictions).values(values))
+            deleting = (
+                pool.submit(datasets.remove, team, id)
+                if way == "by hand"
+                else pool.submit(purging.expire, store)
+            )
+            eventually(is_waiting)
+        assert isinstance(deleting.exception(), Conflict if way == "by hand" else type(None))
+    assert ids(store, table) == {id}
+
+
+@sqlite_only
+def test_a_target_stays_until_it_has_been_copied(store: Store) -> None:
+    team = project(store, retention_days=1)
+    target = work(team, tables.datasets, days_ago=2)
+    matrix = work(team, tables.datasets, State.QUEUED, options={"y": target})
+    purging.expire(store)
+    with pytest.raises(Conflict, match=matrix):
+        datasets.remove(team, target)
+
+
+def test_the_migrations_leave_every_trigger_in_place(store: Store) -> None:
+    """SQLite drops a table's triggers when a migration rebuilds it."""
+    for table in *usage.WORK, uploads:
+        if table is uploads:
+            Upload(store, id := rows.new_id("ds"), 7)
+        else:
+            id = work(store, table, stored_bytes=7)
+        assert held(store) == 7, table.name
+        change(store, table, stored_bytes=3)
+        assert held(store) == 3, table.name
+        with store.database.write() as db:
+            db.execute(delete(table))
+        assert held(store) == 0, table.name
+        assert (id in ids(store, tombstones)) == (table in folders.OWNERS.values()), table.name
 
 
 def test_a_project_whose_deletion_was_cut_short_is_finished(store: Store) -> None:

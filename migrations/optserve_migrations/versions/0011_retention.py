@@ -35,3 +35,9 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("stored_bytes", sa.BigInteger))
         op.create_index(f"ix_{table}_unmeasured", table, ["project"], postgresql_where=due, sqlite_where=due)
         create_ledger_triggers(table, tombstones=table != "grades")
+    for table in ("grades", "predictions", "batches"):
+        op.create_index(f"ix_{table}_dataset_id", table, ["dataset_id"])
+    some = sa.text("validation_id IS NOT NULL")
+    op.create_index(
+        "ix_jobs_validation_id", "jobs", ["validation_id"], postgresql_where=some, sqlite_where=some
+    )

@@ -48,6 +48,10 @@ def _accept(store: Store, spec: ComparisonSpec, once: Idempotency | None) -> Row
     id, planned = rows.new_id("cmp"), outline.of(store, spec)
 
     def along(db: Connection) -> None:
+        for dataset in {order.spec.dataset for order in planned.orders}:
+            rows.hold(db, tables.datasets, dataset, "datasets" if spec.datasets else "dataset")
+        for place, existing in enumerate(spec.jobs or ()):
+            rows.hold(db, tables.jobs, existing.job, f"jobs.{place}")
         for order in planned.orders:
             jobs.add(db, order.spec, order.start, id=order.id, comparison_id=id, timed=order.timed)
         entries = [

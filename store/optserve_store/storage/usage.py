@@ -105,7 +105,8 @@ def _measure_some(store: Store, table: Table, project: str | None) -> int:
     if not sizes:
         return 0
     # A row that is locked is being measured or deleted by someone else.
-    free = _due(table, None).where(table.c.id == bindparam("work")).with_for_update(skip_locked=True)
+    free = _due(table, None).where(table.c.id == bindparam("work"))
+    free = free.with_for_update(skip_locked=True, key_share=True)
     statement = update(table).where(table.c.id == free.correlate(None).scalar_subquery())
     with store.database.write() as db:
         return db.execute(statement.values(stored_bytes=bindparam("bytes")), sizes).rowcount
