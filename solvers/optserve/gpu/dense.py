@@ -10,7 +10,9 @@ import numpy as np
 from optserve.arrays import Array, Indices
 from optserve.gpu import kernels
 from optserve.gpu.launching import Grid, lanes_for
-from optserve.gpu.matrix import PANEL_BYTES, GpuMatrix, added
+from optserve.gpu.matrix import GpuMatrix
+from optserve.gpu.rows import PANEL_BYTES
+from optserve.gpu.sums import added
 from optserve.gpu.transfers import OnDevice, download, upload
 from optserve.matrices import DenseMatrix, Matrix
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from optserve import devices
 from optserve.arrays import EPSILON, Array
 from optserve.gpu.launching import Grid
-from optserve.gpu.matrix import added
+from optserve.gpu.sums import added
 from optserve.gpu.transfers import OnDevice, download, upload
 from optserve.jit import kernel
 from optserve.neighbors.building import Builder

@@ -9,7 +9,8 @@ import numpy as np
 from optserve.arrays import Array, Indices
 from optserve.gpu import kernels
 from optserve.gpu.launching import Grid, lanes_for
-from optserve.gpu.matrix import GpuMatrix, added, spread
+from optserve.gpu.matrix import GpuMatrix
+from optserve.gpu.sums import added, spread
 from optserve.gpu.transfers import OnDevice, download, upload
 from optserve.matrices import Matrix
 from optserve.matrices.sparse import sparse_shift
