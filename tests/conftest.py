@@ -48,6 +48,11 @@ def pytest_xdist_make_scheduler(config, log):
     return FromBothEnds(config, log) if config.option.dist == "loadfile" else None
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and every process must give its tests the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_itemcollected(item):
     """With a device, `-m gpu` also selects the tests that otherwise make do with the stand-in."""
     if "gpu" in item.fixturenames and has_gpu():
