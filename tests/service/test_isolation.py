@@ -93,6 +93,10 @@ def world(request: pytest.FixtureRequest) -> Iterator[World]:
         yield World(stack, owner, other, ids, dataset["sha256"])
 
 
+# For what is decided in Python, and so is alike on both databases.
+embedded_only = pytest.mark.parametrize("world", ["embedded"], indirect=True)
+
+
 def resource_of(path: str) -> str:
     return path.split("/")[2]
 
@@ -127,6 +131,7 @@ def test_the_table_has_every_route(embedded: Stack) -> None:
 
 
 @pytest.mark.parametrize("key", [None, "wrong"])
+@embedded_only
 def test_every_route_needs_a_key(world: World, key: str | None) -> None:
     with Client(world.stack.port, key) as stranger:
         for method, path in ROUTES.keys() | ELSEWHERE - {("DELETE", "/session")}:
@@ -134,6 +139,7 @@ def test_every_route_needs_a_key(world: World, key: str | None) -> None:
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer"), (method, path)
 
 
+@embedded_only
 def test_every_route_takes_its_scope_and_no_weaker(world: World) -> None:
     clients = world.other.clients | {"operator": world.stack.client}
     for (method, path), needed in ROUTES.items():
@@ -143,6 +149,7 @@ def test_every_route_takes_its_scope_and_no_weaker(world: World) -> None:
     assert clients["admin"].get("/metrics").status_code == 401
 
 
+@embedded_only
 def test_anothers_id_is_like_one_that_does_not_exist(world: World) -> None:
     for (method, path), scope in ROUTES.items():
         if "{" not in path or resource_of(path) in CATALOG or scope == "operator":
@@ -180,6 +187,7 @@ def test_no_list_shows_anothers_by_any_filter_or_cursor(world: World) -> None:
                 assert not any(id in reply.text for id in ids.values()), (path, query)
 
 
+@embedded_only
 def test_anothers_id_cannot_be_named_in_a_request(world: World) -> None:
     client = world.other.admin
     dataset = client.upload(SHOPS)

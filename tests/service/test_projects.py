@@ -31,6 +31,8 @@ from tests.service.rows import statements
 from tests.service.stack import WAIT, Client, Stack
 from tests.service.tenants import tenant
 
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
 
 def project(store: Store, name: str, **limits: object) -> Store:
     projects.create(store.database, ProjectSpec(name=name, **limits))
@@ -111,6 +113,7 @@ def test_a_purge_covers_every_table_that_has_projects() -> None:
     assert owned == {table.name for table in purging.REMOVERS} | {"keys", "webhooks", "uploads"}
 
 
+@sqlite_only
 def test_the_servers_s3_prefixes_are_only_the_default_projects(store: Store) -> None:
     store.settings = store.settings.model_copy(update={"s3_read_prefixes": "s3://lake/old"})
     own = {"default": "s3://lake/old/a", "one": "s3://lake/one/a", "bare": None}
@@ -159,6 +162,7 @@ def test_revoking_a_key_ends_its_upload(stack: Stack) -> None:
         assert own.read.call("GET", "/v1/usage")["stored_bytes"] == 0
 
 
+@sqlite_only
 def test_revoking_a_key_leaves_its_download_unfinished(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
     async def answer() -> Response:
         return downloads.of(b"x,y", "any", "csv")
@@ -180,6 +184,7 @@ def test_revoking_a_key_leaves_its_download_unfinished(store: Store, monkeypatch
     assert [message.get("more_body") for message in sent] == [None, True]
 
 
+@sqlite_only
 def test_a_repeat_gets_its_job_when_the_first_has_just_filled_the_quota(
     store: Store, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -200,6 +205,8 @@ def test_a_repeat_gets_its_job_when_the_first_has_just_filled_the_quota(
         jobs.submit(own, spec.model_copy(update={"priority": 1}), "once")
 
 
+# Only PostgreSQL lets two writers race.
+@pytest.mark.parametrize("stack", ["deployed"], indirect=True)
 def test_concurrent_repeats_of_any_create_make_one_in_each_project(stack: Stack) -> None:
     def repeated(client: Client, resource: str, key: str = "same", **request: object) -> list[dict]:
         def post(_: int) -> httpx.Response:
@@ -296,6 +303,7 @@ def test_a_rate_holds_over_several_processes_with_few_writes(store: Store) -> No
     assert sum(text.startswith("UPDATE") for text, _ in seen) <= 60 + 4 * (seconds + 2)
 
 
+@sqlite_only
 def test_a_new_project_owes_nothing_for_an_old_one_of_its_name(
     store: Store, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -329,6 +337,7 @@ def test_a_bucket_refills_at_its_rate_and_no_further(store: Store) -> None:
     assert drained() == 3
 
 
+@sqlite_only
 def test_the_commands_manage_projects_and_keys(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
     def command(group: str, line: str, code: int = 0) -> str:
         done = CliRunner().invoke(getattr(access, f"{group}_app"), line, catch_exceptions=False)
