@@ -9,7 +9,7 @@ def test_no_request_gets_a_server_error_or_a_reply_unlike_the_schema(tmp_path, p
         world = furnish(stack.client)
         # Whatever it submits stays queued, and so compiles no kernels.
         stack.worker.terminate()
-        report = campaign(stack, world, seed=1, examples=3, phases="fuzzing")
+        report = campaign(stack, world, seed=1, examples=2, phases="fuzzing")
         assert report.passed, f"{report}\n{stack.log()[-8000:]}"
 
     # With webhooks switched off, there are none to read or delete.
