@@ -242,12 +242,16 @@ def page(store: Store, limit: int, after: str | None, sha256: str | None = None)
 
 def remove(store: Store, id: str, *conditions: ColumnElement[bool]) -> None:
     """Delete a dataset that no unfinished work needs. Jobs that have ended keep their results."""
-    with store.database.write() as db:
-        project = find(db, id).project
-        rows.remove(db, datasets, id, *conditions)
-        if user := waiting_for(db, id) or _waiting_for_target(db, id, project):
-            raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
-        announce(db, id)
+    try:
+        with store.database.write() as db:
+            dataset = find(db, id)
+            rows.remove(db, datasets, id, *conditions)
+            if user := waiting_for(db, id) or _waiting_for_target(db, id, dataset.project):
+                raise Conflict(f"{user} still needs this dataset; wait for it, or cancel it")
+            announce(db, id)
+    except Conflict:
+        store.broker.wake(dataset.pool)  # A worker may have passed it over while it was locked.
+        raise
     store.blobs.delete(prefix(id))
 
 

@@ -198,6 +198,16 @@ def test_a_deletion_waits_for_work_that_is_being_added_and_gives_way(store: Stor
 
 
 @sqlite_only
+def test_a_refused_deletion_wakes_the_workers_that_its_lock_turned_away(store: Store, monkeypatch) -> None:
+    enqueue(store, dataset=(id := upload(store, 5).id))
+    woken = []
+    monkeypatch.setattr(store.broker, "wake", woken.append)
+    with pytest.raises(Conflict):
+        datasets.remove(store, id)
+    assert woken == ["cpu"]
+
+
+@sqlite_only
 def test_a_target_stays_until_it_has_been_copied(store: Store) -> None:
     team = project(store, retention_days=1)
     target = work(team, tables.datasets, days_ago=2)
