@@ -112,7 +112,7 @@ def spoiled(value):
         ({"loss": "tweedie", "power": 2}, "power", "below 2"),
         ({"loss": "poisson", "y": np.arange(60) - 1}, "target", "-1 in row 0"),
         ({"loss": "gamma", "y": np.arange(60)}, "target", "0 in row 0.*tweedie"),
-        ({"device": "gpu"}, "device", "cpu"),
+        ({"device": "tpu"}, "device", "cpu, gpu"),
         ({"C": 1.0}, "C", r"1 / \(C \* rows\)"),
         ({"alpha": 1.0}, "alpha", "l1_ratio"),
         ({"tolerence": 1.0}, "tolerence", "did you mean 'tolerance'"),

@@ -1,5 +1,7 @@
 """Memory, waits and faults, which only the stand-in lets a test see and cause."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,7 @@ def standin(gpu, monkeypatch):
         pytest.skip("needs the stand-in for a GPU")
     monkeypatch.setattr(devices, "SCRATCH_BYTES", 0)
     optserve.gpu.runtime._kept.clear()
+    gc.collect()
     return lambda **changes: [monkeypatch.setattr(state, *change) for change in changes.items()]
 
 
@@ -54,7 +57,7 @@ def test_a_pass_sends_only_the_coefficients_and_waits_once(standin):
 
 def test_the_dataset_used_longest_ago_makes_way(standin):
     X = np.ones((1000, 100))
-    standin(memory=state.used + 4 * X.nbytes)
+    standin(used=0, memory=4 * X.nbytes)
     copied = [bytes_sent(lambda key=key: optserve.to_gpu(X, key=key)) >= X.nbytes for key in "abacab"]
     assert copied == [True, True, False, True, False, True]
 

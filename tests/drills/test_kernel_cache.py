@@ -17,11 +17,14 @@ def run_kernels_that_enclose_others():
 
 
 def test_a_second_process_compiles_nothing():
-    run_kernels_that_enclose_others()
-    subprocess.run([sys.executable, "-m", __name__], check=True)
+    # Both are started alike. Numba's key holds a pickle, which can differ with what a process did before.
+    runs = [
+        subprocess.run([sys.executable, "-m", __name__], capture_output=True, text=True) for _ in range(2)
+    ]
+    assert runs[1].stdout == "[]\n", runs[1].stderr
 
 
 if __name__ == "__main__":
     with event.install_recorder("numba:compile") as compiled:
         run_kernels_that_enclose_others()
-    assert not compiled.buffer, compiled.buffer[0][1].data["dispatcher"]
+    print([happening.data["dispatcher"] for _, happening in compiled.buffer])
