@@ -52,7 +52,11 @@ def claim(
 # Building this statement takes longer than running it, and it is on every job's path twice.
 @lru_cache
 def _claiming(table: Table, candidate: Select[str], seconds: float) -> Executable:
-    chosen = candidate.with_for_update(skip_locked=True, of=table).correlate(None).scalar_subquery()
+    chosen = (
+        candidate.with_for_update(skip_locked=True, key_share=True, of=table)
+        .correlate(None)
+        .scalar_subquery()
+    )
     return (
         update(table)
         # The lock checks the state. Naming it here too would have PostgreSQL look for the id in the queue.
@@ -123,7 +127,7 @@ def _is_due_for_rescue(table: Table) -> ColumnElement[bool]:
 def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnElement[bool]) -> list[str]:
     """End the running attempts that meet the conditions, blaming their hosts, and return their ids."""
     query = select(table.c.id, table.c.attempt).where(table.c.state == State.RUNNING, *conditions)
-    query = query.with_for_update(skip_locked=True, of=table)
+    query = query.with_for_update(skip_locked=True, key_share=True, of=table)
     leases = [Lease(table, id, attempt, seconds=0) for id, attempt in db.execute(query).all()]
     for lease in leases:
         record_loss(db, lease, cause)

@@ -34,8 +34,9 @@ class Settings(BaseSettings):
     max_upload_bytes: int = Field(default=16 * GIB, gt=0)
     max_iterate_bytes: int = Field(default=128 * MIB, gt=0)
     max_features: int = Field(default=10_000_000, gt=0)
-    # None leaves these four to `optserve.data.Limits`.
+    # None leaves these five to `optserve.data.Limits`.
     max_decompressed_bytes: int | None = Field(default=None, gt=0)
+    max_expansion: int | None = Field(default=None, gt=0)
     max_columns: int | None = Field(default=None, gt=0)
     max_table_columns: int | None = Field(default=None, gt=0)
     max_parse_bytes: int | None = Field(default=None, gt=0)

@@ -33,7 +33,7 @@ class Allowance(Limits):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        names = ("decompressed_bytes", "columns", "table_columns", "parse_bytes")
+        names = ("decompressed_bytes", "expansion", "columns", "table_columns", "parse_bytes")
         given = {name: value for name in names if (value := getattr(settings, f"max_{name}")) is not None}
         return cls(quota=settings.max_storage_bytes, **given)
 
