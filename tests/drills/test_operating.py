@@ -13,6 +13,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.drills.test_webhooks import SECRET, TOKEN, Receiver, receiver  # noqa: F401 (fixture)
 from tests.service.backing import PATIENCE_SECONDS, Postgres, eventually, free_port
 from tests.service.bucket import serving
 from tests.service.examples import FIT_B, TABLE_B, submit_slow
@@ -20,7 +21,6 @@ from tests.service.seaweed import Seaweed
 from tests.service.stack import KEY, Client, Stack, is_alive, run
 from tests.service.tenants import tenant
 from tests.service.test_monitoring import events, scrape
-from tests.service.test_webhooks import SECRET, TOKEN, Receiver, receiver  # noqa: F401 (fixture)
 
 METRICS_KEY = "the-key-of-prometheus"
 
