@@ -62,7 +62,7 @@ def stack(request: pytest.FixtureRequest) -> Stack:
 @pytest.fixture(scope="module", params=STACKS)
 def victim(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
     """A server to break. Each test leaves it working and idle."""
-    quick = {"lease_seconds": 3, "rescue_seconds": 0.1, "cancel_grace_seconds": 2}
+    quick = {"lease_seconds": 6, "rescue_seconds": 0.1, "cancel_grace_seconds": 2}
     postgres = request.getfixturevalue("postgres") if request.param == "deployed" else None
     with started(tmp_path_factory.mktemp("victim"), postgres, **quick) as stack:
         yield stack
