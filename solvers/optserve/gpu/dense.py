@@ -11,9 +11,9 @@ from optserve.arrays import Array, Indices
 from optserve.gpu import kernels
 from optserve.gpu.launching import Grid, lanes_for
 from optserve.gpu.matrix import GpuMatrix
-from optserve.gpu.rows import PANEL_BYTES
 from optserve.gpu.sums import added
 from optserve.gpu.transfers import OnDevice, download, upload
+from optserve.gpu.views import PANEL_BYTES
 from optserve.matrices import DenseMatrix, Matrix
 
 _IN_REGISTERS = 16  # The most entries of a row that one lane holds.

@@ -7,16 +7,16 @@ import cupy as cp
 from optserve.arrays import Array
 from optserve.gpu import kernels
 from optserve.gpu.launching import Grid, lanes_for
-from optserve.gpu.rows import GpuRows
 from optserve.gpu.sums import added, spread
 from optserve.gpu.transfers import OnDevice, download, upload
+from optserve.gpu.views import GpuView
 from optserve.jit import callbacks
 from optserve.matrices import Targets
 from optserve.matrices.passes import Kernel
 from optserve.pointwise import Loop
 
 
-class GpuPasses(GpuRows):
+class GpuPasses(GpuView):
     def sweep(self, loop: Loop, targets: Targets, w: Array, constant: float, curvatures: Array) -> Array:
         vectors = self._kept(targets.y, 0), self._kept(targets.weights, 1), self._kept(targets.offset, 0)
         kept = cp.empty(max(len(self), 1))

@@ -20,7 +20,7 @@ from optserve.matrices.passes import Kernel
 PANEL_BYTES = 2**29
 
 
-class GpuRows(Matrix):
+class GpuView(Matrix):
     """It keeps the same rows on the host, for the steps that copy a few of them out."""
 
     device = "gpu"
