@@ -50,8 +50,11 @@ def _lacking() -> str | None:
 def _runtime() -> Any:
     if cause := _lacking():
         raise DeviceError(f"cannot use a GPU: {cause}")
-    from optserve.gpu import runtime
-
+    try:
+        from optserve.gpu import runtime
+    except ImportError as error:  # CuPy can be installed without CUDA's libraries.
+        cause = str(error).partition("\n")[0]
+        raise DeviceError(f"cannot use a GPU: {cause}; install optserve with its gpu extra") from error
     return runtime
 
 
