@@ -83,4 +83,4 @@ class _SparseRows:
         return self
 
     def toarray(self) -> OnDevice:
-        return cp.concatenate([panel for _, panel in self._matrix.panels()])
+        return self._matrix.dense_columns(np.arange(self._matrix.width, dtype=np.uint32))

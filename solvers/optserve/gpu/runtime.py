@@ -28,8 +28,12 @@ def probe() -> list[Device]:
         devices = [Device(k, it["name"].decode(), it["totalGlobalMem"]) for k, it in enumerate(found)]
         GpuDense.of(DenseMatrix(np.ones((2, 2)))).product(np.ones(2))
     except Exception as error:
-        raise DeviceError(f"cannot use a GPU: {error}; check nvidia-smi and CUDA_VISIBLE_DEVICES") from error
+        raise _unusable(error) from error
     return devices
+
+
+def _unusable(cause: Exception) -> DeviceError:
+    return DeviceError(f"cannot use a GPU: {cause}; check nvidia-smi and CUDA_VISIBLE_DEVICES")
 
 
 @contextmanager
@@ -37,7 +41,7 @@ def guarded() -> Iterator[None]:
     try:
         cp.cuda.runtime.getDeviceCount()
     except cp.cuda.runtime.CUDARuntimeError as error:
-        raise DeviceError(f"cannot use a GPU: {error}; check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
+        raise _unusable(error) from None
     try:
         yield
     except cp.cuda.memory.OutOfMemoryError as error:
