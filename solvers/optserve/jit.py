@@ -10,7 +10,8 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+import numpy as np
+from numba.core import caching, ccallback, event
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,20 +24,29 @@ callbacks: dict[int, Callable[..., Any]] = {}  # By address, for a GPU to compil
 
 def kernel(function: F) -> F:
     """Compile on first call, with strict floating-point arithmetic."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(_stamped(function)))
+    return _cached(function)
 
 
 def vector_kernel(function: F) -> F:
     """Compile on first call, letting the compiler reorder sums."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": REORDER}
-    return cast(F, numba.njit(**options)(_stamped(function)))
+    return _cached(function, fastmath=REORDER)
+
+
+def _cached(function: F, **options: Any) -> F:
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(_stamped(function))
+    compiled._cache = _Cache(function)
+    return cast(F, compiled)
 
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile now to a C function, which kernels call by address and so need no copy of."""
     # A user's formula may have no source file, or depend on values that no digest would cover.
-    own = all(helper.__module__.startswith("optserve.") for helper in _helpers(function))
-    compiled = numba.cfunc(signature, cache=own, error_model="numpy")(_stamped(function) if own else function)
+    own = all(value.__module__.startswith("optserve.") for value in _enclosed(function) if callable(value))
+    types = signature.args, signature.return_type
+    compiled = ccallback.CFunc(_stamped(function) if own else function, types, {}, {"error_model": "numpy"})
+    if own:
+        compiled._cache = _Cache(function)
+    compiled.compile()
     callbacks[compiled.address] = function
     return compiled
 
@@ -69,19 +79,28 @@ def is_inlined(value: object) -> bool:
     return id(value) in _inlined
 
 
-def _helpers(function: Callable[..., Any]) -> list[Any]:
-    enclosed = (cell.cell_contents for cell in function.__closure__ or ())
-    return [value for value in enclosed if id(value) in _inlined]
+def _enclosed(function: Callable[..., Any]) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
 
 
 def _stamped(function: F) -> F:
     # Numba checks only a kernel's own file for changes, and names cache files by `__qualname__`.
     # With a digest of the inlined code in that name, a stale or a foreign kernel is never loaded.
-    helpers = _helpers(function)
-    modules = {function.__module__, *(helper.__module__ for helper in helpers)}
-    digests = sorted(map(digest, modules)) + [helper.__qualname__ for helper in helpers]
-    function.__qualname__ += "_" + hashlib.sha256(" ".join(digests).encode()).hexdigest()[:12]
+    function.__qualname__ += "_" + _hashed(_content(function))
     return function
+
+
+def _content(value: Any) -> str:
+    """What a kernel or a value that it encloses is made of, in words that are the same in every process."""
+    if callable(value) and inspect.isfunction(function := inspect.unwrap(value)):
+        return function.__qualname__ + digest(function.__module__) + _content(_enclosed(function))
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_content, value))})"
+    return f"{value.dtype} {value.tolist()}" if isinstance(value, np.ndarray) else repr(value)
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 @cache
@@ -89,6 +108,20 @@ def digest(name: str) -> str:
     module = sys.modules[name]
     used = {value.__module__ for value in vars(module).values() if id(value) in _inlined} - {name}
     return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(sorted(map(digest, used)))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's cache, with an index of its own for each signature.
+
+    Processes that add to one index at once may pair a signature with another's code. Numba's key also
+    holds a pickle of the closure, which differs between processes; `_stamped` has put that in the name.
+    """
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        key = signature, codegen.magic_tuple()
+        name = f"{self._impl.filename_base}.{_hashed(repr(key) + numba.__version__)}"
+        self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, None)
+        return key
 
 
 class _CompileClock(event.Listener):  # type: ignore[misc]
