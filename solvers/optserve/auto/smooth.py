@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
-from optserve.auto.kinked import BriefSdca
+from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
@@ -27,7 +27,6 @@ _CHEAP = 3  # Up to this price, Newton's method is about as quick as L-BFGS at i
 _COSTLY = 20  # Above it, L-BFGS is likely to finish first.
 _HESSIANS = 5  # About as many as a solve builds.
 _PLAIN_STEPS = 2000
-_ASCENT_PASSES = 1000
 _SAMPLED_STEPS = 100  # Five times what hard problems take.
 _PIECEWISE_STEPS = 25  # Where barrier-newton can take over.
 
@@ -82,17 +81,6 @@ class _Wary(SubsampledNewton):
 
 def plan(traits: Traits) -> Plan:
     return with_dual_ascent(traits, _by_hessian_price(traits))
-
-
-def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Plan:
-    """Put sdca first where it is likely to be several times quicker. It gives way by itself if it is not."""
-    shape = traits.shape
-    closed_form = traits.l2 and not traits.uneven and traits.loss in ("squared", "squared_hinge", "huber")
-    wide = shape.columns > shape.rows and shape.density < DENSE_FROM
-    if not (closed_form and wide and shape.nodes == 1 and shape.device == "cpu"):
-        return then
-    reason = "the data is wide and sparse, and with l2 above 0 each row's dual value has a closed form"
-    return Plan((Stage(BriefSdca(passes=min(passes, _ASCENT_PASSES))), *then.stages), reason)
 
 
 def _by_hessian_price(traits: Traits) -> Plan:
