@@ -17,6 +17,7 @@ Fit = Callable[[float], Any]
 LOSSES: dict[str, Callable[..., np.ndarray]] = {
     "squared": lambda y, z: (y - z) ** 2 / 2,
     "logistic": lambda y, z: np.logaddexp(0, -y * z),
+    "poisson": lambda y, z: np.exp(z) - y * z,
     "hinge": lambda y, z: np.maximum(0, 1 - y * z),
     "squared_hinge": lambda y, z: np.maximum(0, 1 - y * z) ** 2,
     "quantile": lambda y, z, quantile: np.maximum(quantile * (y - z), (quantile - 1) * (y - z)),
@@ -37,6 +38,11 @@ class Task:
     parameters: dict[str, Any] = field(default_factory=dict)  # The loss's own.
 
     ladder = np.geomspace(10, 1e-13, 57)  # The rungs, quickest first: four tolerances a decade.
+
+    @property
+    def cost(self) -> float:
+        """The penalty as liblinear's C, which multiplies the sum of the losses."""
+        return 1 / ((self.l1 or self.l2) * len(self.y))
 
     def objective(self, solution: Any) -> float:
         w, b = solution
@@ -63,4 +69,5 @@ class Task:
         result = self.solve(tolerance=ACCURACY / 100)
         if result.outcome != "optimal":
             raise RuntimeError(result.message)
-        return result.lower_bound, self.objective((result.coefficients, result.intercept)) * (1 + ACCURACY)
+        least = self.objective((result.coefficients, result.intercept))
+        return result.lower_bound - 1e-12 * abs(least), least + ACCURACY * abs(least)
