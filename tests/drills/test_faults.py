@@ -85,7 +85,7 @@ def test_a_batch_starts_again_when_its_worker_is_killed(victim: Stack) -> None:
 def test_a_stopped_worker_checkpoints_its_job_and_hands_it_back_without_blame(victim: Stack) -> None:
     job, child = victim.client.progressing(submit_slow(victim.client)), victim.solver()
 
-    reached = victim.client.job(job)["progress"]["iteration"]
+    reached = victim.client.progressing(job)["progress"]["iteration"]
     for process in (victim.worker, child):  # As a service manager does.
         process.terminate()
 
@@ -250,7 +250,7 @@ def test_a_database_outage_is_a_503_and_then_forgotten(victim: Stack) -> None:
         victim.postgres.start()
 
     assert all(reply.status_code == 503 and "Retry-After" in reply.headers for reply in replies)
-    client.progressing(job, past=client.progressing(job)["progress"]["iteration"])
+    client.going_on(job)
     assert client.cancel(job)["state"] == "cancelled"
 
 
@@ -280,7 +280,7 @@ def test_a_frozen_database_is_a_503_on_every_route_and_then_forgotten(victim: St
     assert all("Retry-After" in reply.headers for reply in replies)
     assert max(reply.elapsed.total_seconds() for reply in replies) < 15  # 4, on an idle machine.
     eventually(lambda: client.get("/healthz").is_success)
-    client.progressing(job, past=client.job(job)["progress"]["iteration"])
+    client.going_on(job)
     assert client.cancel(job)["state"] == "cancelled"
 
 
@@ -374,7 +374,7 @@ def test_a_full_database_is_a_507_and_a_running_job_waits_for_room(victim: Stack
     with full_database(victim):
         logged(victim, job, "waiting for room")
         refused = client.post("/v1/jobs", json={"dataset": table["id"], "problem": FIT_B})
-        reached = client.job(job)["progress"]["iteration"]
+        reached = client.progressing(job)["progress"]["iteration"]
 
     assert (refused.status_code, refused.json()["detail"]) == (507, room.FULL)
     client.progressing(job, past=reached)
@@ -387,7 +387,7 @@ def test_a_stopping_api_answers_those_who_wait(victim: Stack) -> None:
     job = victim.client.running(submit_slow(victim.client))
     with ThreadPoolExecutor(1) as pool, Client(victim.port) as patient:
         waiting = pool.submit(patient.job, job, wait=True)
-        victim.client.progressing(job, past=victim.client.progressing(job)["progress"]["iteration"])
+        victim.client.going_on(job)
 
         victim.api.terminate()
 

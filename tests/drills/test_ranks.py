@@ -21,7 +21,7 @@ def local(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
 def resumed(stack: Stack, job: Json, saved: int) -> Json:
     """The job, cancelled once its second attempt has got past the first."""
     stack.client.running(job, attempt=2)
-    stack.client.progressing(job, past=stack.client.job(job)["progress"]["iteration"])
+    stack.client.going_on(job)
     job = stack.client.cancel(job)
     assert (job["state"], job["attempt"], job["result"]["message"][:10]) == ("cancelled", 2, "Cancelled;")
     assert saved <= job["result"]["resumed_from"] < job["result"]["iterations"]
@@ -65,7 +65,7 @@ def test_a_stopped_server_checkpoints_its_ranks_and_one_damaged_part_means_start
         part.write_bytes(b"damaged")
     local.start_worker()
     local.client.running(job, attempt=2)
-    local.client.progressing(job, past=local.client.job(job)["progress"]["iteration"])
+    local.client.going_on(job)
     job = local.client.cancel(job)
     assert (job["attempt"], job["result"]["resumed_from"]) == (2, None)
     assert_one_trace(local.client, job)

@@ -24,7 +24,7 @@ def succeed(stack: Stack, *arguments: object) -> None:
 
 def assert_unfinished_work_goes_on(client: Client, account: Json) -> None:
     on_ranks = account["on_ranks"]
-    client.progressing(on_ranks, past=client.job(on_ranks)["progress"]["iteration"])
+    client.going_on(on_ranks)
     assert client.cancel(on_ranks)["result"]["resumed_from"] > 0
     client.progressing(account["running"])
     assert_one_trace(client, client.cancel(account["running"]))

@@ -90,6 +90,10 @@ class Client(httpx.Client):
             lambda: ((now := self.job(job))["progress"] or {}).get("iteration", 0) > past and now
         )
 
+    def going_on(self, job: Json) -> Json:
+        """The job once it has got further than it is now. Just after a rescue it shows no progress."""
+        return self.progressing(job, past=self.progressing(job)["progress"]["iteration"])
+
 
 class Stack:
     """`optserve serve`, or with PostgreSQL, `migrate`, `api` and `worker` with a Redis of their own."""

@@ -210,7 +210,7 @@ def test_more_requests_can_wait_than_there_are_threads_or_connections(client: Cl
 
     with ThreadPoolExecutor(60) as pool:
         waiting = [pool.submit(client.job, job, wait=True) for _ in range(60)]
-        client.progressing(job, past=client.progressing(job)["progress"]["iteration"])
+        client.going_on(job)
         client.cancel(job)
 
     assert {reply.result()["state"] for reply in waiting} == {"cancelled"}
