@@ -1,8 +1,7 @@
 """The one loop that runs every method. It owns stopping, the clock, the best iterate and checkpoints."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,8 +19,10 @@ from optserve.methods.base import State, Stuck
 from optserve.plans import Plan
 from optserve.problems.base import Point, Problem, Undecided
 from optserve.problems.brackets import Bracketed
+from optserve.records import changed
 from optserve.results import Metric, Outcome, Result
 from optserve.spec import Stop
+from optserve.work import Certifying
 
 _FINAL_BUDGET = 300.0
 _BLOWN_UP = 1e15  # Times the first objective.
@@ -63,10 +64,10 @@ class Driver:
     ) -> None:
         self.problem, self.plan, self.stop = problem, plan, stop
         self._bits = np.random.PCG64DXSM(seed)
-        self._origin = self._bits.state
+        self._rng, self._origin = Generator(self._bits), self._bits.state
         self._observer, self._cancelled, self._keep_metrics = observer, cancelled, keep_metrics
         self._clock = clock or Clock()
-        self._certifying = 0.0
+        self._proving = Certifying(problem.work)
         self._metrics: list[Metric] = []
         self._stride = 1
         self._start_given = False
@@ -75,7 +76,7 @@ class Driver:
         self._judge = judge_of(problem, stop)
         problem.seconds_left, problem.stop = partial(_seconds_left, stop, self._clock, cancelled), stop
         if isinstance(problem, Bracketed):
-            problem.verifying = self._proving
+            problem.verifying = lambda: self._proving
         self._link = problem.comm if isinstance(problem.comm, Link) else None
         if self._link:
             self._link.own_limits = self._own_limits
@@ -98,7 +99,7 @@ class Driver:
 
     def _resume(self, now: Checkpoint) -> None:
         self.now, self._earlier = now, now.earlier
-        self._rng = self._random(now.iteration)
+        self._random(now.iteration)
         self.problem.work.counts.update(now.counters)
         self._clock.add(now.seconds - self._clock())
         if self._link:
@@ -120,15 +121,15 @@ class Driver:
             point.objective
         ):
             best, state = Best(point.x, point.objective, now.iteration + 1), replace(now.state, iterate=point)
-            self._report(replace(now, iteration=best.iteration, state=state, best=best), point)
+            self._report(changed(now, iteration=best.iteration, state=state, best=best), point)
 
     def _random(self, iteration: int) -> Generator:
         """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
         self._bits.state = self._origin
-        return Generator(self._bits.advance((self._earlier + iteration) * _STRETCH))
+        self._bits.advance((self._earlier + iteration) * _STRETCH)
+        return self._rng
 
     def _begin(self, start: Array | None) -> None:
-        self._rng = self._random(0)
         x = self.problem.random_start(self._rng) if start is None else start
         state = self.plan.stages[0].method.init(self.problem, x, self._rng)
         point = self._evaluated(state)
@@ -143,7 +144,7 @@ class Driver:
 
     def _advance(self) -> None:
         now, stage = self.now, self.plan.stages[self.now.stage]
-        self._rng = self._random(now.iteration + 1)
+        self._random(now.iteration + 1)
         try:
             if stage.steps is not None and now.iteration - now.stage_start >= stage.steps:
                 raise Stuck(f"it had not finished in its {stage.steps:,} steps")
@@ -166,24 +167,24 @@ class Driver:
     def _evaluated(self, state: State) -> Point:
         if isinstance(state.iterate, Point):
             return state.iterate
-        with self._proving():
+        with self._proving:
             return self.problem.evaluate(state.iterate)
 
     def _accept(self, state: State, point: Point, iteration: int) -> None:
         now = self.now
         if point.objective < now.best.objective:
             best = Best(point.x, point.objective, iteration)
-            now = replace(now, iteration=iteration, state=state, best=best, last_gain=iteration)
+            now = changed(now, iteration=iteration, state=state, best=best, last_gain=iteration)
         else:
-            now = replace(now, iteration=iteration, state=state)
-        with self._proving():
+            now = changed(now, iteration=iteration, state=state)
+        with self._proving:
             now, self._ending = self._judge.step(now, point, state.hint, self._rng)
         self._report(now, point)
 
     def _report(self, now: Checkpoint, point: Point) -> None:
         seconds, counters = self._clock(), dict(self.problem.work.counts)
         communication = self._link.seconds if self._link else 0.0
-        self.now = replace(
+        self.now = changed(
             now, seconds=seconds, communication=communication, counters=tuple(counters.items())
         )
         base, scale = self.problem.baseline, self.problem.scale(point.objective)
@@ -213,7 +214,7 @@ class Driver:
         now, point = self.now, self.now.state.iterate
         if now.ends:  # Both were exact when they were accepted.
             return None
-        with self._proving():
+        with self._proving:
             if not isinstance(point, Point) or now.best.iteration != now.iteration:
                 point = self.problem.evaluate(now.best.x)
             self.now, ending = self._judge.best(now, point, budget, self._rng, final=final)
@@ -234,7 +235,7 @@ class Driver:
             return
         if self._judge.crawling(now):
             raise Stuck(f"its last {now.iteration - mark.iteration:,} steps brought next to nothing")
-        self.now = replace(now, mark=now.marked())
+        self.now = changed(now, mark=now.marked())
 
     def _give_up(self, cause: str, outcome: Outcome = "stalled") -> None:
         """Hand over to the next stage, or end after the certificate's best effort."""
@@ -248,7 +249,7 @@ class Driver:
             self._ending = self._judge_best(0.0 if brief else 2 * LEAST_BUDGET)
         if not self._ending:
             now, method = self.now, self.plan.stages[self.now.stage + 1].method
-            self.now = replace(
+            self.now = changed(
                 now,
                 stage=now.stage + 1,
                 stage_start=now.iteration,
@@ -266,7 +267,7 @@ class Driver:
     def _handover_point(self) -> Array:
         """The best iterate, unless a start was so poor that the default one is still better."""
         if self._start_given and self.problem.has_bound:
-            with self._proving():
+            with self._proving:
                 default = self.problem.evaluate(self.problem.start())
             if default.objective < self.now.best.objective:
                 return default.x
@@ -289,13 +290,6 @@ class Driver:
             return None
         self._end(ending)
         return self._ending
-
-    @contextmanager
-    def _proving(self) -> Iterator[None]:
-        began = self._clock()
-        with self.problem.work.certifying():
-            yield
-        self._certifying += self._clock() - began
 
     def _record(self, metric: Metric) -> None:
         """Keep every metric of a short run; of a long one, evenly spaced ones and the newest."""
@@ -340,7 +334,11 @@ class Driver:
         )
 
     def _timings(self) -> dict[str, float]:
-        timings = {"compile": self._clock.compiling, "solve": self._clock(), "certificate": self._certifying}
+        timings = {
+            "compile": self._clock.compiling,
+            "solve": self._clock(),
+            "certificate": self._proving.seconds,
+        }
         if self._link:
             timings |= {"compute": timings["solve"] - self._link.seconds, "communication": self._link.seconds}
         return timings

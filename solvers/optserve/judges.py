@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.random import Generator
@@ -12,6 +12,7 @@ from numpy.random import Generator
 from optserve.checkpoints import Best, Checkpoint
 from optserve.problems.base import Hint, Point, Problem, Undecided
 from optserve.problems.brackets import Bracket, Bracketed
+from optserve.records import changed
 from optserve.results import Outcome, relative_gap
 from optserve.spec import Stop
 from optserve.spectrum import Eigenpair
@@ -89,7 +90,7 @@ class ByBound(Judge):
             certificate = problem.certify(point, hint, tolerance * scale, budget, rng)
             settled |= certificate.settled
             if certificate.lower_bound > now.lower_bound:
-                now = replace(now, lower_bound=certificate.lower_bound, last_gain=now.iteration)
+                now = changed(now, lower_bound=certificate.lower_bound, last_gain=now.iteration)
         rounding = 1e-8 * scale + 1e-12 * (abs(now.first_objective) + abs(problem.baseline))
         if now.lower_bound > objective + rounding:
             cause = (
@@ -97,7 +98,7 @@ class ByBound(Judge):
                 "problem's formulas disagree; check that a loss of your own is convex and never negative, "
                 "and that its derivatives and conjugate are right"
             )
-            return replace(now, lower_bound=-math.inf), ("stalled", cause)
+            return changed(now, lower_bound=-math.inf), ("stalled", cause)
         proven = relative_gap(objective, now.lower_bound, scale) <= tolerance
         if not (proven or settled):
             return now, None
@@ -127,9 +128,9 @@ class ByBracket(ByBound):
         upper, lower = now.ends or (point, point)
         upper = point if point.objective < upper.objective else upper
         if point.lower_bound > now.lower_bound:
-            now = replace(now, ends=(upper, point), lower_bound=point.lower_bound, last_gain=now.iteration)
+            now = changed(now, ends=(upper, point), lower_bound=point.lower_bound, last_gain=now.iteration)
         else:
-            now = replace(now, ends=(upper, lower))
+            now = changed(now, ends=(upper, lower))
         gap = relative_gap(now.best.objective, now.lower_bound, self.problem.scale(now.best.objective))
         return now, ("optimal", "") if gap <= self.stop.tolerance else None
 
@@ -151,14 +152,14 @@ class ByStationarity(Judge):
             return now, None
         if (norm := problem.gradient_norm(point)) < now.least_gradient:
             best = Best(point.x, point.objective, now.iteration)
-            now = replace(now, best=best, least_gradient=norm, last_gain=now.iteration)
+            now = changed(now, best=best, least_gradient=norm, last_gain=now.iteration)
         if counts["passes"] < now.next_test or not problem.is_flat(point):
             return now, None
         spent = counts["certificate_passes"]
         if ending := self._test(point, rng):
-            return replace(now, best=Best(point.x, point.objective, now.iteration)), ending
+            return changed(now, best=Best(point.x, point.objective, now.iteration)), ending
         # A method that lingers at a saddle must not be slowed more than twofold by tests.
-        return replace(now, next_test=counts["passes"] + counts["certificate_passes"] - spent), None
+        return changed(now, next_test=counts["passes"] + counts["certificate_passes"] - spent), None
 
     def best(self, now: Checkpoint, point: Point, budget: float, rng: Generator, *, final: bool) -> Verdict:
         problem, seconds_left = self.problem, self.problem.seconds_left

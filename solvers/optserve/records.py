@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import fields
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, TypeVar
 
 import numpy as np
 
 FORMAT_VERSION = 1
+
+T = TypeVar("T")
 
 
 class Record:
@@ -19,6 +21,13 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         Record.kinds[_kind(cls)] = cls
+
+
+def changed(original: T, /, **changes: Any) -> T:
+    """`dataclasses.replace` in a tenth of its time, for a class that checks and caches nothing."""
+    copy = object.__new__(type(original))
+    copy.__dict__.update(original.__dict__, **changes)
+    return copy
 
 
 def _kind(cls: type) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
 from typing import Any, ClassVar
 
 from optserve import spec
@@ -15,14 +16,13 @@ class Settings:
     name: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for item in fields(self):
-            value, rule = getattr(self, item.name), item.metadata
-            if "type" in rule and value is not item.default:
-                object.__setattr__(self, item.name, _checked(item.name, value, rule))
+        for name, (default, rule) in _rules(type(self)).items():
+            if rule and (value := getattr(self, name)) is not default:
+                object.__setattr__(self, name, _checked(name, value, rule))
 
     @classmethod
     def keywords(cls) -> list[str]:
-        return [item.name for item in fields(cls)]
+        return list(_rules(cls))
 
     @classmethod
     def summary(cls) -> str:
@@ -60,6 +60,15 @@ def setting(default: Any, kind: str | None, description: str, **limits: Any) -> 
     """
     rule = {"description": description, **limits}
     return field(default=default, metadata=rule if kind is None else {"type": kind, **rule})
+
+
+@cache
+def _rules(cls: type[Settings]) -> dict[str, tuple[Any, dict[str, Any]]]:
+    """Each field's default, and its rule if it is checked here."""
+    return {
+        item.name: (item.default, dict(item.metadata) if "type" in item.metadata else {})
+        for item in fields(cls)
+    }
 
 
 def _checked(name: str, value: Any, rule: Any) -> object:

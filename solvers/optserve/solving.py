@@ -4,7 +4,6 @@ import inspect
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +21,7 @@ from optserve.matrices import Matrix
 from optserve.methods.base import Solver
 from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
+from optserve.records import changed
 from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
 from optserve.tuning.validation import Monitor
@@ -80,7 +80,7 @@ def solve(
         raise InputError(
             "a problem of your own runs wherever its functions do; remove device", field="device"
         )
-    if not isinstance(comm, Comm | None):
+    if not (comm is None or isinstance(comm, Comm)):
         raise InputError(f"comm must be an optserve.Comm, not {comm!r:.40}", field="comm")
     link = Link(comm) if comm and comm.size > 1 else None
     if is_own and (link or relatedness):
@@ -92,7 +92,7 @@ def solve(
     tolerance = chosen.default_tolerance if tolerance is None else tolerance
     stop = spec.Stop(tolerance, max_seconds, max_iterations, gradient_tolerance, curvature_tolerance)
     for name, value, wanted in (("names", names, spec.Names), ("resume", resume, Checkpoint)):
-        if not isinstance(value, wanted | None):
+        if not (value is None or isinstance(value, wanted)):
             raise InputError(f"{name} must be an optserve.{wanted.__name__}, not {value!r:.40}", field=name)
     for name, function in (("observer", observer), ("cancelled", cancelled)):
         if not (function is None or callable(function)):
@@ -112,7 +112,7 @@ def solve(
                 _shard(X, names, device, link, request) if link else whole_matrix(X, names, device)
             )
             problem = model.problem(matrix, y, weights=weights, offset=offset, names=names, comm=link)
-            traits = model.traits(replace(shape, classes=problem.classes))
+            traits = model.traits(changed(shape, classes=problem.classes))
             problem.device = device
         plan = catalog.plan(chosen, traits)
         monitor = (
@@ -129,14 +129,14 @@ def solve(
             clock=clock,
         )
         result = driver.run(resume, None if solution is None else problem.variables(solution))
-        result = replace(result, validation=monitor.scores(result.solution)) if monitor else result
+        result = changed(result, validation=monitor.scores(result.solution)) if monitor else result
         if model is not None:
-            result = replace(result, features=names.features if names else None, model=model)
+            result = changed(result, features=names.features if names else None, model=model)
             result = model.described(problem, result, driver.now.best.x, weights)
         if not (relatedness and isinstance(problem, FiniteSum)):
             return result
         delta = measure_relatedness(problem, driver.now.best.x, np.random.default_rng(seed))
-        return replace(result, relatedness=delta)
+        return changed(result, relatedness=delta)
 
 
 def whole_matrix(X: Any, names: spec.Names | None, device: str = "cpu") -> tuple[Matrix, spec.Shape]:

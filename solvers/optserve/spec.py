@@ -49,9 +49,10 @@ def number(
     below: bool = False,
 ) -> float:
     """Check that a setting is a number in this range; `above` and `below` leave its ends out."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    is_plain = type(value) is float  # The tests for other types are slow.
+    if is_plain or (isinstance(value, Real) and not isinstance(value, bool)):
         # A float32 would overflow when compared with the limits, and a huge int when converted.
-        real: float = value if isinstance(value, Rational) else float(value)  # type: ignore[assignment]
+        real: float = value if is_plain or isinstance(value, Rational) else float(value)  # type: ignore[assignment]
         if (real > least if above else real >= least) and (real < most if below else real <= most):
             return float(real)
     wanted = f"{'above' if above else 'of at least'} {least:g} and {'below' if below else 'at most'} {most:g}"
@@ -59,7 +60,7 @@ def number(
 
 
 def whole(name: str, value: object, *, least: int = 0, most: int = 2**63 - 1) -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+    if isinstance(value, (int, Integral)) and not isinstance(value, bool) and least <= int(value) <= most:
         return int(value)
     raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}", field=name)
 

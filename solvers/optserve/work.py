@@ -64,11 +64,21 @@ class Work:
         spent, self.counts["certificate_passes"] = self.counts["certificate_passes"] - before, before
         self.counts["monitor_passes"] = self.counts.get("monitor_passes", 0.0) + spent
 
-    @contextmanager
-    def certifying(self) -> Iterator[None]:
-        self.is_certifying, began = True, running()
-        try:
-            yield
-        finally:
-            self.is_certifying = False
-            self.certifying_seconds += running() - began
+    def certifying(self) -> "Certifying":
+        return Certifying(self)
+
+
+class Certifying:
+    """A block whose work is the certificate's. It may be entered again, and adds up its `seconds`."""
+
+    def __init__(self, work: Work) -> None:
+        self._work, self.seconds = work, 0.0
+
+    def __enter__(self) -> None:
+        self._work.is_certifying, self._began = True, running()
+
+    def __exit__(self, *_: object) -> None:
+        spent = running() - self._began
+        self._work.is_certifying = False
+        self._work.certifying_seconds += spent
+        self.seconds += spent

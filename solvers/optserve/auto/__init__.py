@@ -1,6 +1,6 @@
 """`auto`: chooses methods from the problem's shape, loss and penalty, and says why."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from optserve.auto import (
@@ -19,6 +19,7 @@ from optserve.models.geometry import SimplexTraits
 from optserve.plans import Plan
 from optserve.problems import refining
 from optserve.problems.neighbors import NeighborTraits
+from optserve.records import changed
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -55,7 +56,7 @@ class Auto(Solver):
             return nonconvex.plan(traits)
         if not traits.smooth:
             return kinked.plan(traits)
-        return replace(self._smooth(traits), refine=partial(refining.refined, self.refine))
+        return changed(self._smooth(traits), refine=partial(refining.refined, self.refine))
 
     def _smooth(self, traits: Traits) -> Plan:
         if not traits.scalar:

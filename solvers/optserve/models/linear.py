@@ -41,6 +41,11 @@ def losses() -> dict[str, type[Loss]]:
     return registry.discover("optserve.losses", Loss)
 
 
+@cache
+def _loss_keywords() -> tuple[str, ...]:
+    return tuple(name for loss in losses().values() for name in loss.keywords())
+
+
 @dataclass(frozen=True)
 class LinearModel(Model):
     """The weighted mean of loss(y, x.w + b + offset), plus l2/2 |w|^2 + l1 |w|_1."""
@@ -76,15 +81,10 @@ class LinearModel(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "loss", _loss(self.loss, {}))
-        named = {
-            key: _named(key, given) for key in BY_NAME if isinstance(given := getattr(self, key), Mapping)
-        }
-        bounds = box.checked(*(None if key in named else getattr(self, key) for key in ("lower", "upper")))
-        for name, value in (dict(zip(("lower", "upper"), bounds, strict=True)) | named).items():
-            object.__setattr__(self, name, value)
-        for name in (name for name in _FACTORS if name not in named):
-            object.__setattr__(self, name, _factors(name, getattr(self, name)))
+        if not isinstance(self.loss, Loss):
+            object.__setattr__(self, "loss", _loss(self.loss, {}))
+        if self._by_feature:
+            self._check_by_feature()
         is_held = self.l2 or self.l1 or self.lower is not None or self.upper is not None
         if self.standard_errors and (is_held or not self.loss.is_likelihood):
             able = ", ".join(name for name, loss in losses().items() if loss.is_likelihood)
@@ -99,13 +99,26 @@ class LinearModel(Model):
         if not (label is None or np.isscalar(label)):
             raise InputError(f"positive_label must be one label, not {label!r:.60}", field="positive_label")
 
+    @property
+    def _by_feature(self) -> dict[str, Any]:
+        """Those of the bounds and factors that are given."""
+        return {key: value for key in BY_NAME if (value := getattr(self, key)) is not None}
+
+    def _check_by_feature(self) -> None:
+        named = {key: _named(key, got) for key, got in self._by_feature.items() if isinstance(got, Mapping)}
+        bounds = box.checked(*(None if key in named else getattr(self, key) for key in ("lower", "upper")))
+        for name, value in (dict(zip(("lower", "upper"), bounds, strict=True)) | named).items():
+            object.__setattr__(self, name, value)
+        for name in (name for name in _FACTORS if name not in named):
+            object.__setattr__(self, name, _factors(name, getattr(self, name)))
+
     @classmethod
     def keywords(cls) -> list[str]:
-        return [*super().keywords(), *(name for loss in losses().values() for name in loss.keywords())]
+        return [*super().keywords(), *_loss_keywords()]
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        own = {name: value for name, value in keywords.items() if name in super(LinearModel, cls).keywords()}
+        own = {name: value for name, value in keywords.items() if name in cls.__dataclass_fields__}
         parameters = {name: value for name, value in keywords.items() if name not in own}
         return cls(**{**own, "loss": _loss(own.get("loss"), parameters)})
 
@@ -119,7 +132,7 @@ class LinearModel(Model):
 
     def on(self, features: Features) -> Self:
         """With the values that were given by name set out as lists."""
-        named = {key: given for key in BY_NAME if isinstance(given := getattr(self, key), dict)}
+        named = {key: given for key, given in self._by_feature.items() if isinstance(given, dict)}
         listed: dict[str, Any] = {key: features.spread(key, named[key], BY_NAME[key]) for key in named}
         return replace(self, **listed) if listed else self
 
@@ -147,12 +160,8 @@ class LinearModel(Model):
         return Penalty(self.l2, self.l1, box.spread(self.lower, self.upper, width), *factors)
 
     def _check_lengths(self, features: int) -> None:
-        for name in BY_NAME:
-            if (
-                isinstance(values := getattr(self, name), np.ndarray)
-                and values.ndim
-                and len(values) != features
-            ):
+        for name, values in self._by_feature.items():
+            if isinstance(values, np.ndarray) and values.ndim and len(values) != features:
                 raise InputError(
                     f"{name} has {len(values)} values, but there are {features} features", field=name
                 )
@@ -189,7 +198,7 @@ class LinearModel(Model):
         comm: Comm | None = None,
     ) -> Problem:
         build = softmax_problem if self.target == "classes" else linear_problem
-        model = self.on(Features.of(names.features if names else None, matrix.width))
+        model = self.on(Features.of(names and names.features, matrix.width)) if self._by_feature else self
         return build(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
 
     def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:

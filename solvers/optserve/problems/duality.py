@@ -12,10 +12,12 @@ So u is corrected by a Newton step p: s u += c * (X p), where (X' diag(c) X + l2
 That makes v what the penalty wants, for any row weights c >= 0, also ones that are zero outside a
 sample. With the true curvatures the bound is tight; with a method's own sampled Hessian it is
 looser by the sampling ratio, but needs no pass over the other rows. Nothing here trusts p or c:
-v and the slacks are computed afresh, in float64, from the corrected u.
+v and the slacks are computed afresh, in float64, from the corrected u. For the usual losses that
+takes one pass over the sample, and the intercept's repair takes none; see `gentle`.
 """
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +27,7 @@ from optserve import pointwise
 from optserve.arrays import Array, Indices, Operator, frozen
 from optserve.iterative import conjugate_gradients, scaling
 from optserve.matrices.algebra import Table
-from optserve.problems import bounds, rounding
+from optserve.problems import bounds, gentle, rounding
 from optserve.problems.base import Certificate, Curvature, Hint, NewtonModel
 from optserve.problems.penalties import absorbing, soft
 
@@ -34,26 +36,21 @@ if TYPE_CHECKING:
 
 _MOST_FACTORED = 4096
 _HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or two.
+_ROUNDS = 4
 
 
 def certify(
     problem: "LinearProblem", point: "LinearPoint", hint: Hint, target: float, budget: float, rng: Generator
 ) -> Certificate:
     proof = Proof(problem, point, target)
-    if isinstance(hint, NewtonModel):
-        if problem.quadratic:
-            proof.try_gradient()  # After an exact solve this is enough, and costs no pass.
-        proof.try_model(hint)
-    elif hint is not None:
-        if not problem.design.intercept:
-            proof.try_gradient()
-        if point.objective - proof.bound > target:
-            proof.try_dual(hint)
-    else:
-        proof.try_gradient()
-    if budget > 0 and point.objective - proof.bound > target:
+    is_promising = proof.try_gradient(always=budget > 0)
+    if hint is not None and proof.is_open:
+        proof.try_model(hint) if isinstance(hint, NewtonModel) else proof.try_dual(hint)
+    if is_promising and proof.is_open:
+        proof.try_repair()
+    if budget > 0 and proof.is_open:
         proof.try_all_rows(budget, rng)
-    vanishing = problem.may_be_unattained and point.objective < 1e-3 * problem.null_objective
+    vanishing = point.objective < 1e-3 * problem.null_objective and problem.may_be_unattained
     return Certificate(proof.bound, proof.settled or vanishing)
 
 
@@ -64,44 +61,84 @@ class Proof:
         self.problem, self.point, self.target = problem, point, target
         self.design, self.penalty = problem.design, problem.penalty
         self.w = point.x[: problem.width]
-        self._sizes = abs(self.w)  # Of the coefficients, here and at the minimum.
+        self._step: Array | None = None  # The last estimate of the way to the minimum.
+        self._growth = gentle.growth(problem.loss)
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
 
-    def try_gradient(self) -> None:
-        """Use u = loss'(z). It is free without an intercept, and worth repairing if it is nearly enough."""
-        point, penalty, w = self.point, self.penalty, self.w
-        if not self.design.intercept:
-            return self.prove(point.gradient, 0.0)
-        v, imbalance = penalty.ridge * w - point.gradient[:-1], abs(point.gradient[-1])
-        slack = penalty.slack(w, v, self._noise())
+    @property
+    def is_open(self) -> bool:
+        return self.point.objective - self.bound > self.target
+
+    def try_gradient(self, *, always: bool) -> bool:
+        """Use u = loss'(z), which costs no pass. Returns whether it is worth a pass to balance it."""
+        point = self.point
+        if not always and self._outlook() > self.target:
+            return False
+        self._prove_nearly(point.gradient, 0.0)
+        if not (self.is_open and self._is_unbalanced(point.gradient)):
+            return False
+        _, hope = self._proven(point.gradient, point.gradient[-1] ** 2 / (point.mean_curvature or 1.0))
+        return point.objective - hope <= self.target / 2
+
+    def _outlook(self) -> float:
+        """Quickly, about the least gap that u = loss'(z) could prove; 0 if there is no quick way to tell."""
+        point, penalty, gradient = self.point, self.penalty, self.point.gradient[: len(self.w)]
+        is_even = penalty.l2_factors is None and penalty.l1_factors is None
+        if penalty.box or not (is_even and len(gradient)) or (penalty.l1 and penalty.l2):
+            return 0.0
+        noise = self.problem.column_noise
         if penalty.l1:
-            share = penalty.free_fraction(v)
-            slack = min(slack, point.objective - share * (point.smooth - penalty.smooth(w) + float(v @ w)))
-        if not slack + imbalance**2 / (point.mean_curvature or 1.0) <= self.target / 2:
-            return None
-        if imbalance <= rounding.sum_error(self.problem.rows) * point.slope_size:
-            return self.prove(point.gradient, 0.0)  # A repair would leave as much.
-        room, change = (
-            Curvature(None, point.curvatures, 1.0),
-            self.design.matrix.algebra.zeros(len(self.design)),
-        )
-        return self._prove_changed(room, change)
+            if (steepest := max(gradient.max(), -gradient.min(), penalty.l1)) == penalty.l1:
+                return point.objective - point.smooth + float(gradient @ self.w)
+            excess = max(steepest - penalty.l1 - point.slope_size * float(noise.max()), 0.0)
+            return float(point.objective - (point.smooth - gradient @ self.w) * (1 - excess / steepest))
+        length = max(math.sqrt(gradient @ gradient) - point.slope_size * math.sqrt(noise @ noise), 0.0)
+        return length * length / (2 * penalty.l2 or 1e-300)
+
+    def try_repair(self) -> None:
+        """Balance u = loss'(z), and measure what that does to v."""
+        change = self.design.matrix.algebra.zeros(len(self.design))
+        self._prove_changed(Curvature(None, self.point.curvatures, 1.0), change)
 
     def try_model(self, model: NewtonModel) -> None:
         """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
+        problem, curvature = self.problem, model.curvature
         free = slice(None) if model.variables is None else model.variables
-        right = self._pull()
-        decrement = float(right[free] @ model.factor.solve(right[free])) / 2
-        if model.variables is not None:
+        step = model.factor.solve(self._pull[free])
+        # The l2 term's share of the decrement falls on no row, and so does not grow as they are thinned.
+        decrement, of_ridge = float(self._pull[free] @ step), float(step @ (problem.ridge[free] * step))
+        expected = max(decrement, of_ridge + (decrement - of_ridge) * curvature.thinning) / 2
+        if model.variables is not None and expected <= self.target:
             # The others count only as far as l1 and their bounds would let them move.
-            rest = self.problem.least_slope(self.point)
+            rest = problem.least_slope(self.point)
             rest[free] = 0.0
-            decrement += float(rest**2 @ (1 / self.problem.diagonal(self.point)))
-        if decrement * model.curvature.thinning <= self.target < self.point.objective - self.bound:
-            # A sample may lack the very rows on which the loss is still falling.
-            self.settled = model.curvature.rows is None
-            self._correct(model.curvature, model.variables, model.factor.solve, _HINT_PRODUCTS)
+            expected += float(rest**2 @ (1 / problem.diagonal(self.point))) * curvature.thinning
+        if not expected <= self.target:
+            return
+        # A sample may lack the very rows on which the loss is still falling.
+        self.settled = curvature.rows is None
+        if not self._try_gently(model, step):
+            self._correct(curvature, model.variables, model.factor.solve, _HINT_PRODUCTS)
+
+    def _try_gently(self, model: NewtonModel, first: Array) -> bool:
+        """Refine the step, with a proof from each round's one pass. False if conjugate gradients must."""
+        problem, free = self.problem, slice(None) if model.variables is None else model.variables
+        if self._growth is None or problem.device != "cpu":
+            return False
+        self._step = step = np.zeros(problem.size)
+        step[free], last = first, float(self._pull[free] @ first)
+        for _ in range(_ROUNDS):
+            change, slack = gentle.stepped(problem, self.point, model.curvature, step, self._growth)
+            self._prove_nearly(self.point.gradient + change, slack)
+            if not self.is_open or slack > self.target:
+                return True
+            residual = (self._pull - change - problem.ridge * step)[free]
+            more = model.factor.solve(residual)
+            if not (left := float(residual @ more)) < last / 20:
+                break
+            step[free], last = step[free] + more, left
+        return False
 
     def try_dual(self, dual: Array) -> None:
         """Use the method's own dual variables."""
@@ -135,9 +172,11 @@ class Proof:
         )
         self.settled |= decrement <= self.target
 
+    @cached_property
     def _pull(self) -> Array:
         """Minus the objective's gradient, taking the l1 term as flat where w is zero."""
-        return -self.point.gradient - self.problem.thresholds * np.sign(self.point.x)
+        pull = -self.point.gradient
+        return pull - self.problem.thresholds * np.sign(self.point.x) if self.penalty.l1 else pull
 
     def _correct(
         self, curvature: Curvature, variables: Indices | None, precondition: Operator, limit: int
@@ -152,10 +191,10 @@ class Proof:
             left = soft(residual, noise / 2)
             return float(left @ (left / ridge)) <= 0.2 * self.target
 
-        right, step = self._pull(), np.zeros(self.problem.size)
+        right, step = self._pull, np.zeros(self.problem.size)
         product = self.problem.restricted_product(curvature, variables)
         step[free] = conjugate_gradients(product, right[free], precondition, done, limit)
-        self._sizes = abs(self.w) + abs(step[: len(self.w)])
+        self._step = step
         change = self.design.take(curvature.rows).product_there(step)
         change *= self.design.matrix.kept(curvature.weights)
         self._prove_changed(curvature, change)
@@ -187,27 +226,57 @@ class Proof:
             moved = design.transposed_product(change) / problem.total_weight
             self.prove(self.point.gradient + moved, slack / problem.total_weight)
 
+    def _is_unbalanced(self, gradient: Array) -> bool:
+        """Whether u misses the intercept's constraint by more than a repair would leave."""
+        noise = rounding.sum_error(self.problem.rows) * self.point.slope_size
+        return self.design.intercept and not abs(gradient[-1]) <= noise
+
+    def _prove_nearly(self, gradient: Array, slack: float) -> None:
+        """Like `prove`, for a dual point that may be unbalanced, and with no pass."""
+        doubt = 0.0
+        if self._is_unbalanced(gradient):
+            if self._growth is None:
+                return
+            slack, doubt = gentle.balanced(self.problem, self.point, float(gradient[-1]), slack, self._growth)
+        if not math.isfinite(slack + doubt):
+            return
+        if not doubt:
+            self.prove(gradient, slack)
+        elif not self.penalty.box:  # At a bound, the sign of v must be beyond doubt.
+            if self.penalty.l1:  # Its bound takes v.w as it is given.
+                slack += doubt * float(self.design.columns.stored @ abs(self.w))
+            self.bound = max(self.bound, self._proven(gradient, slack, doubt=doubt)[0])
+
     def prove(self, gradient: Array, slack: float) -> None:
         """Record the bound of a feasible dual point, given X'(s u) + l2 w and the rows' total slack."""
+        bound, hope = self._proven(gradient, slack)
+        self.bound = max(self.bound, bound)
+        if not self.is_open:
+            return
+        # Measuring the typical entries may take a pass.
+        mixed = self.penalty.l1_factors is not None and self.penalty.least_l1 == 0 < self.penalty.l1
+        if mixed or hope > self.bound + 0.01 * (self.point.objective - self.bound):
+            self.bound = max(self.bound, self._proven(gradient, slack, self.problem.typical_entries())[0])
+
+    def _proven(
+        self, gradient: Array, slack: float, typical: Array | None = None, *, doubt: float = 0.0
+    ) -> tuple[float, float]:
+        """See `bounds.proven`. Each entry of v may be off by `doubt` times its column's size."""
         problem, point, columns, w = self.problem, self.point, self.design.columns, self.w
         own, sides = slice(len(w)), (problem.box.lower, problem.box.upper) if problem.box else (w[:0], w[:0])
         strengths = bounds.Strengths(problem.ridge, problem.thresholds, *sides)
-        constant = float(abs(point.x[len(w) :]).sum()) + problem.offset_size
+        constant = (abs(float(point.x[-1])) if self.design.intercept else 0.0) + problem.offset_size
         at = bounds.Evidence(point.objective, float(slack), point.slope_size, point.mean_curvature, constant)
-        v, error = problem.ridge[own] * w - gradient[own], rounding.sum_error(problem.rows)
-
-        def proven(typical: Array) -> float:
-            vectors = (problem.column_noise, columns.stored, columns.first_lift, columns.levels, typical)
-            scales = bounds.Scales(*vectors, error)
-            bound, hope = bounds.proven(w, self._sizes, v, strengths, scales, at, float(self.target))
-            self.bound = max(self.bound, bound)
-            return hope
-
-        # Measuring the typical entries may take a pass.
-        hope, gap = proven(w[:0]), point.objective - self.bound
-        mixed = problem.thresholds.any() and not problem.thresholds[own].all()
-        if gap > self.target and (mixed or hope > self.bound + 0.01 * gap):
-            proven(problem.typical_entries())
+        sizes = abs(w) if self._step is None else abs(w) + abs(self._step[own])
+        noise = problem.column_noise
+        if doubt:
+            noise = noise + np.divide(doubt, point.slope_size) * columns.stored
+        vectors = (noise, columns.stored, columns.first_lift, columns.levels)
+        scales = bounds.Scales(
+            *vectors, w[:0] if typical is None else typical, rounding.sum_error(problem.rows)
+        )
+        v = problem.ridge[own] * w - gradient[own]
+        return bounds.proven(w, sizes, v, strengths, scales, at, float(self.target))
 
     def _noise(self) -> Array:
         ridge = self.problem.ridge[: len(self.w)]

@@ -61,8 +61,12 @@ def loss_for(model: "LinearModel", y: Any, weighted: bool, comm: Comm) -> tuple[
     """The loss, and warnings. For logistic, numbers from 0 to 1 that are not all 0 or 1 are proportions."""
     if type(model.loss) is not Logistic or model.positive_label is not None:
         return model.loss, []
-    ends = (-float(y.min()), float(y.max())) if y.dtype.kind in "fiub" else (np.inf, np.inf)
-    low, high = comm.largest(ends) * [-1, 1]
+    if y.dtype.kind not in "fiub":
+        ends = np.inf, np.inf
+    else:  # One negative label rules proportions out.
+        ends = -(least := float(y.min())), float(y.max()) if least >= 0 else np.inf
+    below, high = comm.largest(ends).tolist()
+    low = 0.0 - below
     if not 0 <= low < high <= 1:
         return model.loss, []
     if comm.total(y.dtype.kind == "f" and ((y > low) & (y < high)).any())[0]:
@@ -121,6 +125,8 @@ def in_range(values: Any, count: int, loss: Loss, names: Names) -> Array:
 
 
 def _check_attained(y: Array, loss: Loss, names: Names, comm: Comm) -> None:
+    if comm.size == 1 and not loss.falling_side(y[[y.argmax()]]).any():
+        return
     sides = loss.falling_side(y)
     rows, *falling = comm.total(len(y), np.count_nonzero(sides > 0), np.count_nonzero(sides < 0))
     if rows in falling:
@@ -134,7 +140,8 @@ def _residuals(targets: Targets, intercept: bool, comm: Comm) -> tuple[Targets, 
     origin = 0.0
     if intercept and len(y):
         # Clipping makes the level of a constant target exact.
-        origin = float(np.clip(np.average(y, weights=targets.weights), y.min(), y.max()))
+        mean = y.sum() / len(y) if targets.weights is None else y @ targets.weights / targets.total_weight
+        origin = float(min(max(mean, y.min()), y.max()))
     if intercept and comm.size > 1:
         counts, levels = comm.stack([len(y), origin]).T
         origin = float(
@@ -149,10 +156,9 @@ def _residuals(targets: Targets, intercept: bool, comm: Comm) -> tuple[Targets, 
 
 
 def _check_columns(matrix: Matrix, columns: Columns, names: Names, comm: Comm) -> None:
-    usable = columns.stored <= LARGEST
-    if usable.all():
+    if columns.stored.max(initial=0.0) <= LARGEST:
         return
-    column = int(usable.argmin())
+    column = int((columns.stored <= LARGEST).argmin())
     values = matrix.export(np.array([column], np.uint32)).toarray()[:, 0]
     sizes = np.nan_to_num(abs(values), nan=np.inf)
     worst = comm.largest(sizes.max(initial=0.0))

@@ -64,10 +64,9 @@ def row_weights(values: Any, count: int, names: Names, comm: Comm) -> Array:
 def labels(values: Any, count: int, names: Names) -> Any:
     """A target of classes, none of them missing."""
     y = vector(values, count, "target", names)
-    if y.dtype.kind in "fO":
-        missing = ~np.isfinite(y) if y.dtype.kind == "f" else np.array([_is_missing(v) for v in y])
-        if missing.any():
-            row = int(missing.argmax())
+    if y.dtype.kind in "fO" and count:
+        usable = np.isfinite(y) if y.dtype.kind == "f" else np.array([not _is_missing(v) for v in y])
+        if not usable[row := int(usable.argmin())]:
             message = f"{names.role('target')} is {y[row]} in row {names.row(row)}"
             raise InputError(f"{message} (rows count from 0), not a label", field="target")
     return y
@@ -97,8 +96,9 @@ def signs(
 ) -> tuple[Array, list[Any]]:
     """The labels as -1 and +1, and which is which."""
     target, is_first = names.role("target"), y == y[0]
-    ends = y[[0, is_first.argmin()]]
-    own = list(dict.fromkeys((ends if (is_first | (y == ends[1])).all() else y).tolist()))
+    ends = y.take([0, is_first.argmin()])
+    are_two = np.count_nonzero(is_first) + np.count_nonzero(y == ends[1]) >= len(y)
+    own = list(dict.fromkeys((ends if are_two else y).tolist()))
     found = shared_labels(own, names, comm)
     if len(found) == 1:
         raise InputError(
