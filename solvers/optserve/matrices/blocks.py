@@ -20,6 +20,8 @@ from optserve.matrices.passes import Kernel
 from optserve.matrices.prefetch import prefetch
 from optserve.pointwise import LOOP, Loop, run
 
+SCRATCH = 4  # After its two sums, a loop has room for so many numbers a row.
+
 
 def _compile(load: Kernel, dots: Kernel, accumulate: Kernel, *, copies: bool) -> Kernel:
     # fmt: off
