@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from optserve.arrays import Array, Indices
 from optserve.jit import formula, vector_formula, vector_kernel
 from optserve.matrices.by_row import entry, span
+from optserve.matrices.integer_gram import compile_gram
 from optserve.matrices.passes import compile_passes
 
 
@@ -100,3 +101,4 @@ def gather(
 
 
 PASSES = compile_passes(_dots, _accumulate, span, entry)
+integer_gram = compile_gram(gather)

@@ -6,13 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.jit import formula, vector_formula, vector_kernel
+from optserve.jit import bare_formula, formula, vector_kernel
+from optserve.matrices.integer_gram import compile_gram
 from optserve.matrices.passes import compile_passes
-from optserve.matrices.prefetch import prefetch
+from optserve.matrices.prefetch import prefetch_far
+from optserve.simd import LANES, load, store, total, zeros
+
+_LEAD = 4096  # Bytes.
 
 
 def block_rows(row_bytes: int) -> int:
-    return 8 * min(max(4096 // max(row_bytes, 1), 1), 64)
+    return 8 * min(max(2048 // max(row_bytes, 1), 1), 32)
 
 
 @formula
@@ -50,56 +54,121 @@ def _look_ahead(X: NDArray[Any], rows: Indices, k: int) -> None:
     if k < len(rows):
         start = np.int64(rows[k]) * X.strides[0]
         for byte in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
-            prefetch(X, start + byte)
+            prefetch_far(X, start + byte)
 
 
-@vector_formula
+@formula
+def _next_block(X: NDArray[Any], rows: Indices, half: int) -> tuple[int, int]:
+    """Where to prefetch from, and the bytes to move on by for each pack of four rows.
+
+    Memory must stay busy through both products of a pass, so each asks for half of the next block.
+    """
+    count, size = len(rows), X.strides[0]
+    if count and rows[count - 1] - rows[0] == count - 1:
+        return (np.int64(rows[0]) + count) * size + half * count * size // 2 + _LEAD, size // 2
+    return 0, 0
+
+
+@formula
+def _ask(X: NDArray[Any], byte: int, j: int) -> None:
+    prefetch_far(X, byte + 2 * j * X.itemsize)
+    prefetch_far(X, byte + (2 * j + LANES) * X.itemsize)
+
+
+@formula
+def _entries(X: NDArray[Any], shift: Array, four: Any, j: int, count: int) -> tuple[Any, Any, Any, Any]:
+    (a, b, c, d), level = four, load(shift, j, count)
+    return (
+        load(X, (a, j), count) - level,
+        load(X, (b, j), count) - level,
+        load(X, (c, j), count) - level,
+        load(X, (d, j), count) - level,
+    )
+
+
+@formula
+def _plus_products(sums: Any, x: Any, w: Any) -> tuple[Any, Any, Any, Any]:
+    return sums[0] + x[0] * w, sums[1] + x[1] * w, sums[2] + x[2] * w, sums[3] + x[3] * w
+
+
+@formula
+def _add_mixture(out: Array, j: int, count: int, x: Any, u: Any) -> None:
+    store(out, j, count, load(out, j, count) + x[0] * u[0] + x[1] * u[1] + x[2] * u[2] + x[3] * u[3])
+
+
+@formula
+def _squared(x: Any) -> tuple[Any, Any, Any, Any]:
+    return x[0] * x[0], x[1] * x[1], x[2] * x[2], x[3] * x[3]
+
+
+@bare_formula
 def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
     X, shift = storage
-    last = len(rows) - 1
+    last, rest = len(rows) - 1, X.shape[1] % LANES
+    whole, (ahead, pace) = X.shape[1] - rest, _next_block(X, rows, 0)
     for k in range(0, len(rows), 4):
-        a, b, c, d = _four(rows, k)
-        if d - a > 3:
-            for ahead in range(4, 8):
-                _look_ahead(X, rows, k + ahead)
-        za = zb = zc = zd = 0.0
-        for j in range(X.shape[1]):
-            za += (X[a, j] - shift[j]) * w[j]
-            zb += (X[b, j] - shift[j]) * w[j]
-            zc += (X[c, j] - shift[j]) * w[j]
-            zd += (X[d, j] - shift[j]) * w[j]
-        out[k], out[min(k + 1, last)], out[min(k + 2, last)], out[min(k + 3, last)] = za, zb, zc, zd
+        four, z = _four(rows, k), (zeros(), zeros(), zeros(), zeros())
+        for later in range(k + 8, k + 8 if pace else k + 12):
+            _look_ahead(X, rows, later)
+        for j in range(0, whole, LANES):
+            _ask(X, ahead + k * pace, j)
+            z = _plus_products(z, _entries(X, shift, four, j, LANES), load(w, j, LANES))
+        if rest:
+            _ask(X, ahead + k * pace, whole)
+            z = _plus_products(z, _entries(X, shift, four, whole, rest), load(w, whole, rest))
+        for lane in range(4):
+            out[np.uint64(min(k + lane, last))] = total(z[lane])
 
 
-@vector_formula
+@bare_formula
 def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     X, shift = storage
+    rest = X.shape[1] % LANES
+    whole, (ahead, pace) = X.shape[1] - rest, _next_block(X, rows, 1)
     for k in range(0, len(rows), 4):
-        a, b, c, d = _four(rows, k)
-        ua, ub, uc, ud = _four_weights(u, k, len(rows))
-        for j in range(X.shape[1]):
-            m = shift[j]
-            out[j] += ua * (X[a, j] - m) + ub * (X[b, j] - m) + uc * (X[c, j] - m) + ud * (X[d, j] - m)
+        four, factors = _four(rows, k), _four_weights(u, k, len(rows))
+        for j in range(0, whole, LANES):
+            _ask(X, ahead + k * pace, j)
+            _add_mixture(out, j, LANES, _entries(X, shift, four, j, LANES), factors)
+        if rest:
+            _ask(X, ahead + k * pace, whole)
+            _add_mixture(out, whole, rest, _entries(X, shift, four, whole, rest), factors)
+
+
+@formula
+def _add_powers(out: Array, apart: int, j: int, x: Any, weights: Any) -> None:
+    squares = _squared(x)
+    _add_mixture(out, j, LANES, x, weights)
+    _add_mixture(out, apart + j, LANES, squares, weights)
+    _add_mixture(out, 2 * apart + j, LANES, _squared(squares), weights)
 
 
 @vector_kernel
 def power_sums(
-    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int, weights: Array
+    storage: Any, rows: Indices, start: int, stop: int, block: int, width: int, weights: Array
 ) -> Array:
     X, shift = storage
-    out = np.zeros((3, width))
-    first, second, fourth = out[0], out[1], out[2]
-    rows, weights = rows[start:stop], weights[start:stop]
+    rest, rows, weights = width % LANES, rows[start:stop], weights[start:stop]
+    whole, last = width - rest, len(rows) - 1
+    apart = whole + LANES
+    out = np.zeros(3 * apart)
     for k in range(0, len(rows), 4):
-        a, b, c, d = _four(rows, k)
-        sa, sb, sc, sd = _four_weights(weights, k, len(rows))
-        for j in range(width):
-            xa, xb, xc, xd = X[a, j] - shift[j], X[b, j] - shift[j], X[c, j] - shift[j], X[d, j] - shift[j]
-            first[j] += sa * xa + sb * xb + sc * xc + sd * xd
-            xa, xb, xc, xd = xa * xa, xb * xb, xc * xc, xd * xd
-            second[j] += sa * xa + sb * xb + sc * xc + sd * xd
-            fourth[j] += sa * xa * xa + sb * xb * xb + sc * xc * xc + sd * xd * xd
-    return out
+        four, factors = _four(rows, k), _four_weights(weights, k, len(rows))
+        ahead = np.int64(rows[min(k + block, last)]) * X.strides[0]
+        for j in range(0, whole, LANES):
+            _ask(X, ahead, j)
+            _ask(X, ahead + 2 * X.strides[0], j)
+            _add_powers(out, apart, j, _entries(X, shift, four, j, LANES), factors)
+        if rest:
+            _ask(X, ahead, whole)
+            _ask(X, ahead + 2 * X.strides[0], whole)
+            _add_powers(out, apart, whole, _entries(X, shift, four, whole, rest), factors)
+    return out.reshape(3, apart)[:, :width]
+
+
+@formula
+def _scaled(X: NDArray[Any], shift: Array, scales: Array, i: int, j: int, count: int) -> Any:
+    return (load(X, (i, j), count) - load(shift, j, count)) * load(scales, j, count)
 
 
 @vector_kernel
@@ -108,13 +177,14 @@ def gather(
 ) -> None:
     """Write the chosen entries, times their row's root and their column's scale, and then the roots."""
     X, shift = storage
-    count = len(columns)
+    count, rest = len(columns), len(columns) % LANES
     for k in range(len(rows)):
-        _look_ahead(X, rows, k + 4)
+        _look_ahead(X, rows, k + 8)
         i, root = rows[k], roots[k]
         if count == X.shape[1]:
-            for j in range(count):
-                out[k, j] = (X[i, j] - shift[j]) * scales[j] * root
+            for j in range(0, count - rest, LANES):
+                store(out, (k, j), LANES, _scaled(X, shift, scales, i, j, LANES) * root)
+            store(out, (k, count - rest), rest, _scaled(X, shift, scales, i, count - rest, rest) * root)
         else:
             for j in range(count):
                 out[k, j] = (X[i, columns[j]] - shift[columns[j]]) * scales[j] * root
@@ -122,3 +192,4 @@ def gather(
 
 
 PASSES = compile_passes(_dots, _accumulate, span, entry)
+integer_gram = compile_gram(gather)

@@ -9,11 +9,12 @@ from scipy import sparse
 
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
-from optserve.matrices import blocks, by_column, by_row
+from optserve.matrices import blocks, by_column, by_row, integer_gram
 from optserve.matrices.base import Matrix, added
 
 _GRAM_ROWS = 1024  # Enough for BLAS to run at full speed.
 _MOST_SHARED = 4096
+_SCATTERED_ENTRIES = 2**15
 _MOST_COPIED = 0.18  # Of the rows.
 
 
@@ -36,6 +37,8 @@ class DenseMatrix(Matrix):
     def take(self, rows: Indices) -> Self:
         view = super().take(rows)
         view._copied = None
+        if self._layout is by_row:  # Scattered rows are prefetched only within a block.
+            view._block = max(self._block, min(_SCATTERED_ENTRIES // (self.width + 1), 256))
         return view
 
     def sampled(self, rows: Indices) -> Matrix:
@@ -81,7 +84,12 @@ class DenseMatrix(Matrix):
         scales = np.ones(size) if units is None else np.append(1 / units[columns], 1.0)
         heaviest = float(weights.max(initial=0.0)) or 1.0
 
-        def part(start: int, stop: int) -> Array:
+        def in_integers(start: int, stop: int) -> Array:
+            these = slice(start, stop)
+            arguments = self._storage, self.rows[these], frozen(weights[these]), heaviest, columns, scales
+            return self._layout.integer_gram(*arguments)  # type: ignore[no-any-return]
+
+        def by_blas(start: int, stop: int) -> Array:
             block = np.empty(
                 (min(stop - start, _GRAM_ROWS), size), np.float64 if units is None else np.float32
             )
@@ -94,6 +102,7 @@ class DenseMatrix(Matrix):
                 total += np.matmul(filled.T, filled, out=term)
             return total
 
+        part = in_integers if units is not None and integer_gram.pays(len(self), size) else by_blas
         gram = added(threads.split(part, len(self), len(self) * size * (2 + size / 16)))
         gram *= heaviest / scales
         gram /= scales[:, None]
