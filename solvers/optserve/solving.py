@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from optserve import catalog, devices, spec, streams
 from optserve import threads as threading
@@ -103,6 +104,8 @@ def solve(
     limit = nullcontext() if is_own and threads is None else threading.limit(threads)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
     with limit, np.errstate(all="ignore"), devices.using(device):
+        if isinstance(X, np.ndarray) or sparse.issparse(X):
+            threading.rouse(2 * X.size)
         if model is None:
             problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)
         else:

@@ -21,8 +21,8 @@ from optserve import machine, spinning
 T = TypeVar("T")
 
 # Waking a thread takes about as long as this many multiply-adds, so smaller jobs stay on one.
-WORK_PER_THREAD = 300_000
-_LINGER = 40  # Turns, in which the thread that posted a task gets into its own part.
+WORK_PER_THREAD = 200_000
+_LINGER = 6  # Turns, in which the thread that posted a task gets into its own part.
 
 CORES = machine.cores()
 _limit: ContextVar[int] = ContextVar("threads", default=CORES)
@@ -36,8 +36,9 @@ class _Pool:
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any], spinning.Counter]] = SimpleQueue()
-        self._posted = spinning.counter()
-        spinning.watch(self._posted, -1, spinning.counter(), 0)  # Compiles it on the caller's thread.
+        self._posted, self._unread = spinning.counter(), spinning.counter()
+        self._asleep = 0
+        spinning.watch(self._posted, -1, self._unread, 0)  # Compiles it on the caller's thread.
         for _ in range(max(CORES - 1, 1)):
             threading.Thread(target=self._serve, name="optserve", daemon=True).start()
 
@@ -48,16 +49,23 @@ class _Pool:
 
         def result() -> Any:
             if reply.empty():
-                spinning.watch(done, 0, spinning.counter(), 0)
+                spinning.watch(done, 0, self._unread, 0)
             return reply.get()
 
         self._tasks.put((task, reply, done))
         self._posted[0] += 1
         return result
 
+    def rouse(self, count: int) -> None:
+        """Have so many threads awake, for tasks that will come in a moment."""
+        for _ in range(min(count, self._asleep)):
+            self._tasks.put((int, SimpleQueue(), self._unread))
+
     def _serve(self) -> None:
         while True:
+            self._asleep += 1
             task, reply, done = self._tasks.get()
+            self._asleep -= 1
             try:
                 reply.put(task())
             except BaseException as error:
@@ -118,6 +126,12 @@ def limit(threads: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
+def rouse(work: float) -> None:
+    """Wake the threads that a `split` of this much work will need, while the caller prepares it."""
+    if (parts := min(_limit.get(), machine.Share.cores, int(work / WORK_PER_THREAD))) > 1:
+        _pool().rouse(parts - 1)
+
+
 def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
     """Call `task(start, stop)` on equal parts of `range(size)` and return the results in order.
 
@@ -128,8 +142,8 @@ def split(task: Callable[[int, int], T], size: int, work: float) -> list[T]:
         return [task(0, size)]
     # The caller has a head start while the others wake, and loses least by being the last to finish.
     share = (1 - WORK_PER_THREAD / 2 / work) / parts
-    ends = {size - int(size * share * left) for left in range(parts)}
-    ranges = list(pairwise(sorted({0, *ends})))
+    ends = [size - int(size * share * left) for left in range(parts - 1, -1, -1)]
+    ranges = [(start, stop) for start, stop in pairwise([0, *ends]) if start < stop]
     # With fewer cores at hand the parts stay the same, and so does the rounding. A thread then takes several.
     each = -(-len(ranges) // machine.Share.cores)
 
