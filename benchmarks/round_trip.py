@@ -1,70 +1,139 @@
-"""Times requests against a running server, from sending to holding the result.
+"""A tiny job's round trip and throughput, beside those of an empty Celery task behind FastAPI.
 
-    OPTSERVE_URL=http://127.0.0.1:8000 OPTSERVE_API_KEY=... python benchmarks/round_trip.py [a9a.gz]
+    python -m benchmarks.round_trip [--rounds 5] [--embedded]
 
-The file, if given, is LIBSVM data with two classes; it is fitted by logistic regression with
-l2 = 1/n. The client keeps its connection open, and deletes what it creates.
+It starts PostgreSQL, Redis and both stacks. They are timed by turns, so that noise falls on both alike.
 """
 
 import argparse
-import os
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 
-import httpx
+import psutil
+from tests.service.backing import eventually, free_port
+from tests.service.stack import Stack, environment
 
-Json = dict[str, Any]
+from benchmarks.serving import Caller, server
 
 TINY_TABLE = b"x,y\n1,2\n2,3\n3,5\n4,9\n"
-WARM_UP = 3
+CLIENTS = 8
+ALONE, TOGETHER, UPLOADS = 40, 200, 5  # Requests in each round.
 
 
-def measure(label: str, request: Callable[[], httpx.Response], repeats: int) -> list[Json]:
-    seconds, replies = [], []
-    for _ in range(WARM_UP + repeats):
-        started = time.perf_counter()
-        replies.append(request().raise_for_status().json())
-        seconds.append(time.perf_counter() - started)
-    deciles = statistics.quantiles(seconds[WARM_UP:], n=10, method="inclusive")
-    line = f"{label:34} {deciles[4] * 1e3:8.1f} {deciles[8] * 1e3:8.1f}"
-    if "result" in replies[0]:
-        assert all(reply["result"]["outcome"] == "optimal" for reply in replies), replies[-1]
-        for part in ("queue", "load", "solve"):
-            line += f" {statistics.median(reply['result']['timings'][part] for reply in replies) * 1e3:7.1f}"
-    print(line, flush=True)
-    return replies
+@dataclass
+class Entrant:
+    name: str
+    port: int
+    ask: Callable[[Caller], object]
+    roots: dict[str, psutil.Process]
+    latencies: list[float] = field(default_factory=list)
+    rates: list[float] = field(default_factory=list)
+    used: Counter[str] = field(default_factory=Counter)
+
+    def round(self) -> None:
+        self.latencies += self._in_turn(ALONE)
+        before, began = self._seconds_used(), time.perf_counter()
+        self.crowd(TOGETHER)
+        self.rates.append(TOGETHER / (time.perf_counter() - began))
+        self.used += self._seconds_used() - before
+
+    def crowd(self, count: int) -> None:
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            list(clients.map(self._in_turn, [count // CLIENTS] * CLIENTS))
+
+    def _in_turn(self, count: int) -> list[float]:
+        with closing(Caller(self.port)) as caller:
+            return [_timed(self.ask, caller) for _ in range(count)]
+
+    def _seconds_used(self) -> Counter[str]:
+        used = Counter[str]()
+        for name, root in self.roots.items():
+            used[name] = sum(root.cpu_times()[:2])
+            used[f"{name}'s children"] = sum(root.cpu_times()[2:4]) + sum(
+                sum(child.cpu_times()[:2]) for child in root.children()
+            )
+        return used
+
+    def __str__(self) -> str:
+        deciles, jobs = statistics.quantiles(self.latencies, n=10), TOGETHER * len(self.rates)
+        used = ", ".join(f"{name} {1e3 * seconds / jobs:.1f}" for name, seconds in self.used.items())
+        figures = f"{1e3 * deciles[4]:10.1f} {1e3 * deciles[8]:8.1f} {statistics.median(self.rates):8.0f}"
+        return f"{self.name:12} {figures}   {used}"
 
 
-def upload_and_fit(client: httpx.Client, name: str, file: bytes, problem: Json, repeats: int) -> None:
-    datasets = measure(
-        f"{name}: upload to ready", lambda: client.post("/v1/datasets", content=file), max(2, repeats // 5)
-    )
-    assert datasets[0]["state"] == "ready", datasets[0]["error"]
-    spec = {"dataset": datasets[0]["id"], "problem": problem | {"l2": 1 / datasets[0]["rows"]}}
-    jobs = measure(f"{name}: submit to result", lambda: client.post("/v1/jobs", json=spec), repeats)
-    for kind, created in (("jobs", jobs), ("datasets", datasets)):
-        for item in created:
-            client.delete(f"/v1/{kind}/{item['id']}").raise_for_status()
+def _timed(ask: Callable[[Caller], object], caller: Caller) -> float:
+    began = time.perf_counter()
+    ask(caller)
+    return time.perf_counter() - began
+
+
+def _upload(caller: Caller) -> str:
+    dataset = caller.post("/v1/datasets", TINY_TABLE)
+    assert dataset["state"] == "ready", dataset["error"]
+    return dataset["id"]
+
+
+def ours(name: str, stack: Stack) -> Entrant:
+    with closing(Caller(stack.port)) as caller:
+        spec = {"dataset": _upload(caller), "problem": {"loss": "squared", "target": "y", "l2": 0.25}}
+    roots = {"serve": stack.api}
+    if stack.postgres:
+        roots = {"api": stack.api, "worker": stack.worker, "postgres": psutil.Process(stack.postgres.process.pid)}
+    return Entrant(name, stack.port, lambda caller: caller.solve(spec), roots)
+
+
+@contextmanager
+def empty_task(stack: Stack) -> Iterator[Entrant]:
+    """On the database and the broker of `stack`."""
+    port, module = free_port(), "benchmarks.empty_task"
+    commands = {
+        "api": f"uvicorn {module}:app --port {port} --no-access-log",
+        "worker": f"celery -A {module}:celery worker --without-mingle --without-gossip --without-heartbeat",
+    }
+    how = {"env": environment(**stack.settings), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    roots = {name: psutil.Popen([sys.executable, "-m", *line.split()], **how) for name, line in commands.items()}
+    try:
+        eventually(lambda: Caller(port).post("/jobs", b""), ConnectionError)
+        postgres = {"postgres": psutil.Process(stack.postgres.process.pid)}
+        yield Entrant("empty task", port, lambda caller: caller.post("/jobs", b""), roots | postgres)
+    finally:
+        for process in roots.values():
+            process.terminate()
+        psutil.wait_procs(list(roots.values()))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("file", nargs="?", type=Path)
-    parser.add_argument("--repeats", type=int, default=100)
-    arguments = parser.parse_args()
-    url = os.environ.get("OPTSERVE_URL", "http://127.0.0.1:8000")
-    headers = {"Authorization": f"Bearer {os.environ['OPTSERVE_API_KEY']}", "Prefer": "wait=600"}
-    print(f"{'milliseconds':34} {'median':>8} {'90%':>8} {'queue':>7} {'load':>7} {'solve':>7}")
-    with httpx.Client(base_url=url, headers=headers, timeout=None, trust_env=False) as client:
-        measure("health check", lambda: client.get("/healthz"), arguments.repeats)
-        upload_and_fit(client, "4 rows", TINY_TABLE, {"loss": "squared", "target": "y"}, arguments.repeats)
-        if path := arguments.file:
-            upload_and_fit(client, path.name, path.read_bytes(), {"loss": "logistic"}, arguments.repeats)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--embedded", action="store_true", help="also time `optserve serve`")
+    options = parser.parse_args()
+    with ExitStack() as held:
+        stacks = {"optserve": held.enter_context(server())}
+        if options.embedded:
+            stacks["embedded"] = held.enter_context(server(embedded=True))
+        empty = held.enter_context(empty_task(stacks["optserve"]))
+        entrants = [empty, *(ours(name, stack) for name, stack in stacks.items())]
+        for entrant in entrants:
+            entrant.crowd(TOGETHER // 2)
+        for _ in range(options.rounds):
+            for entrant in entrants:
+                entrant.round()
+        print(f"{'':12} median, ms  90%, ms   jobs/s   processor ms a job, with {CLIENTS} clients")
+        print(*entrants, sep="\n")
+        slower = statistics.median(entrants[1].latencies) / statistics.median(empty.latencies)
+        share = statistics.median(entrants[1].rates) / statistics.median(empty.rates)
+        print(f"The round trip is {slower:.2f}x that of the empty task, and the throughput {share:.2f}x.")
+        for name, stack in stacks.items():
+            with closing(Caller(stack.port)) as caller:
+                seconds = [_timed(_upload, caller) for _ in range(UPLOADS * options.rounds)]
+            print(f"{name}: a tiny upload is ready in {1e3 * statistics.median(seconds):.1f} ms")
 
 
 if __name__ == "__main__":
