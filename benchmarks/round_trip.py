@@ -85,7 +85,11 @@ def ours(name: str, stack: Stack) -> Entrant:
         spec = {"dataset": _upload(caller), "problem": {"loss": "squared", "target": "y", "l2": 0.25}}
     roots = {"serve": stack.api}
     if stack.postgres:
-        roots = {"api": stack.api, "worker": stack.worker, "postgres": psutil.Process(stack.postgres.process.pid)}
+        roots = {
+            "api": stack.api,
+            "worker": stack.worker,
+            "postgres": psutil.Process(stack.postgres.process.pid),
+        }
     return Entrant(name, stack.port, lambda caller: caller.solve(spec), roots)
 
 
@@ -98,7 +102,9 @@ def empty_task(stack: Stack) -> Iterator[Entrant]:
         "worker": f"celery -A {module}:celery worker --without-mingle --without-gossip --without-heartbeat",
     }
     how = {"env": environment(**stack.settings), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    roots = {name: psutil.Popen([sys.executable, "-m", *line.split()], **how) for name, line in commands.items()}
+    roots = {
+        name: psutil.Popen([sys.executable, "-m", *line.split()], **how) for name, line in commands.items()
+    }
     try:
         eventually(lambda: Caller(port).post("/jobs", b""), ConnectionError)
         postgres = {"postgres": psutil.Process(stack.postgres.process.pid)}

@@ -43,7 +43,9 @@ class Caller:
         return content
 
     def post(self, path: str, body: Any) -> Json:
-        return json.loads(self.send("POST", path, json.dumps(body).encode() if isinstance(body, dict) else body))
+        return json.loads(
+            self.send("POST", path, json.dumps(body).encode() if isinstance(body, dict) else body)
+        )
 
     def solve(self, spec: Json) -> tuple[float, Json]:
         """The seconds from sending a job to holding its proven result, and the job."""

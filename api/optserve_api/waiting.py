@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ W = TypeVar("W", bound=Ending)
 LONGEST_WAIT_SECONDS = 3600.0
 # Notices do the waking. This covers one that was lost, or that SQLite could not carry.
 RECHECK_SECONDS = 2.0
+# Enough to cover the moment between a request's own write and the start of its wait.
+_RECENT_NOTICES = 1024
 
 _PREFERENCE = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 
@@ -37,8 +39,13 @@ class Waiters:
     def __init__(self) -> None:
         self.closing = False
         self._events: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._recent: deque[str] = deque(maxlen=_RECENT_NOTICES)
+
+    def has_news_of(self, id: str) -> bool:
+        return self.closing or id in self._recent
 
     def notify(self, id: str) -> None:
+        self._recent.append(id)
         for event in self._events.get(id, ()):
             event.set()
 
@@ -66,10 +73,14 @@ class Patience:
     seconds: float
 
     async def settle(self, get: Callable[[Store, str], W], work: W) -> W:
-        """`work` as it is now, or with a wait, as it is once it ends."""
-        return await self.read(get, work.id) if self.seconds and not work.ended else work
+        """`work`, which was read just now; or with a wait, as it is once it ends."""
+        if work.ended or not self.seconds:
+            return work
+        waiters: Waiters = self.request.app.state.waiters
+        return await self.read(get, work.id, None if waiters.has_news_of(work.id) else work)
 
-    async def read(self, get: Callable[[Store, str], W], id: str) -> W:
+    async def read(self, get: Callable[[Store, str], W], id: str, known: W | None = None) -> W:
+        """What is `known` to be its present state spares the first look."""
         waiters: Waiters = self.request.app.state.waiters
         clock = asyncio.get_running_loop().time
         deadline = clock() + self.seconds
@@ -79,7 +90,7 @@ class Patience:
         try:
             while True:
                 changed.clear()
-                work = await run_in_threadpool(get, self.store, id)
+                work, known = known or await run_in_threadpool(get, self.store, id), None
                 if work.ended or waiters.closing or clock() >= deadline:
                     return work
                 with suppress(TimeoutError):

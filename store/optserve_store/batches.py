@@ -9,7 +9,6 @@ from sqlalchemy import Connection, RowMapping, Select, exists
 
 from optserve import InputError
 from optserve.batching.batches import check as check_model
-from optserve.data import Description
 from optserve_store import (
     admission,
     cancelling,
@@ -95,9 +94,8 @@ class Batch(Work):
 def check(store: Store, spec: BatchSpec) -> tuple[datasets.Dataset, Planned | None]:
     """Refuse a batch that cannot run. There is no plan yet while its dataset is being parsed."""
     dataset = datasets.usable(store, spec.dataset)
-    if dataset.description is None:
+    if (description := dataset.described) is None:
         return dataset, None
-    description = Description.from_json(dataset.description)
     job = spec.to_job()
     planned = planning.plan(job, None, description, store.settings.max_features, spec.group_by)
     if planned.columns > MOST_FEATURES:

@@ -5,11 +5,11 @@ A notice is only a hint to look again. One may be lost, so waiters also look now
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import psycopg
-from sqlalchemy import URL, Connection, func, select
+from psycopg import sql
+from sqlalchemy import URL, Connection
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,7 @@ RECONNECT_SECONDS = 1.0
 
 def announce(db: Connection, id: str) -> None:
     """Send a notice about this row when the transaction commits."""
-    if db.dialect.name == "postgresql":
-        db.execute(select(func.pg_notify(CHANNEL, id)))
-    else:
-        db.info[CHANNEL].append(id)
+    db.info[CHANNEL].append(id)
 
 
 class Changes:
@@ -32,13 +29,17 @@ class Changes:
         self._postgres = postgres
         self._listeners: list[Callable[[str], object]] = []
 
-    @contextmanager
-    def delivered_after(self, db: Connection) -> Iterator[None]:
-        """Hold back the notices of a block until it has ended well."""
-        pending: list[str] = []
-        db.info[CHANNEL] = pending
-        yield
-        for id in pending:
+    def begin(self, db: Connection) -> None:
+        db.info[CHANNEL] = []
+
+    def commit(self, db: Connection) -> None:
+        """Commit, and send the notices of the transaction."""
+        ids: list[str] = db.info[CHANNEL]
+        if self._postgres and ids:
+            notices = "".join(f"NOTIFY {CHANNEL}, {sql.quote(id)}; " for id in ids)
+            db.exec_driver_sql(f"{notices}COMMIT", execution_options={"no_parameters": True})
+        db.commit()
+        for id in ids:
             for listener in list(self._listeners):
                 listener(id)
 

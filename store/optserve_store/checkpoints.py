@@ -22,6 +22,8 @@ from optserve_store.leases import Lease
 from optserve_store.tables import UNFINISHED, checkpoints, jobs
 
 _c = checkpoints.c
+_IS_UNWANTED = ~exists().where(jobs.c.id == _c.job_id, jobs.c.state.in_(UNFINISHED))
+_AN_UNWANTED = select(_c.job_id).where(_IS_UNWANTED).limit(1)
 
 # A state of another release may read well and still mean something else, so it is never used.
 RELEASE = version("optserve")
@@ -119,10 +121,13 @@ def _pass_on(db: Connection, job: RowMapping, whole: Row[Any, Any]) -> bool:
     return bool(db.execute(chosen.values(attempt=job["attempt"])).rowcount == job["nodes"])
 
 
+def any_unwanted(db: Connection) -> bool:
+    return db.scalar(_AN_UNWANTED) is not None
+
+
 def drop_unwanted(db: Connection) -> set[str]:
     """Forget those of the jobs that have ended or are deleted. Returns the prefixes of their blobs."""
-    wanted = exists().where(jobs.c.id == _c.job_id, jobs.c.state.in_(UNFINISHED))
-    return set(map(prefix, db.scalars(delete(checkpoints).where(~wanted).returning(_c.job_id))))
+    return set(map(prefix, db.scalars(delete(checkpoints).where(_IS_UNWANTED).returning(_c.job_id))))
 
 
 def _newest_whole(db: Connection, job_id: str, nodes: int) -> Row[Any, Any] | None:

@@ -63,7 +63,10 @@ class Database:
             isolation_level="AUTOCOMMIT",
             json_serializer=to_json,
             hide_parameters=True,
-            pool_pre_ping=not self.is_sqlite,
+            # A connection beyond the pool's size is closed after each use, and a new one is slow to plan.
+            pool_size=10,
+            max_overflow=5,
+            pool_use_lifo=True,
             connect_args={"timeout": LOCK_SECONDS} if self.is_sqlite else postgres.OPTIONS,
         )
         self.changes = Changes(None if self.is_sqlite else self.url)
@@ -74,6 +77,7 @@ class Database:
             event.listen(self.engine, "connect", _configure_sqlite)
         else:
             event.listen(self.engine, "do_connect", postgres.Gate().open)
+            event.listen(self.engine, "checkout", postgres.check)
             # The estimated cost of a look at the queue can be enough to have it compiled each time.
             event.listen(self.engine, "connect", lambda connection, _: connection.execute("SET jit = off"))
 
@@ -82,15 +86,19 @@ class Database:
         return self.engine.connect()
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """One transaction, committed if the block ends normally."""
+    def write(self, *, single: bool = False) -> Iterator[Connection]:
+        """One transaction, committed if the block ends normally.
+
+        A `single` statement is a transaction as it is, which spares PostgreSQL two trips.
+        """
         afterwards: list[Callable[[], None]] = []
         with self._writer(), self.engine.connect() as db:
-            db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            if self.is_sqlite or not single:
+                db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             db.info["afterwards"] = afterwards
-            with self.changes.delivered_after(db):
-                yield db
-                db.commit()
+            self.changes.begin(db)
+            yield db
+            self.changes.commit(db)
         for act in afterwards:
             act()
 

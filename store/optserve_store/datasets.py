@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -51,6 +51,10 @@ class Dataset(Work):
     url: str | None
     like_id: str | None
     overview: dict[str, Any] | None
+
+    @cached_property
+    def described(self) -> data.Description | None:
+        return None if self.description is None else data.Description.from_json(self.description)
 
 
 def prefix(id: str) -> str:
@@ -209,6 +213,19 @@ def usable(store: Store, id: str, field: str = "dataset") -> Dataset:
     if dataset.state == State.FAILED:
         raise InputError(f"dataset {dataset.id} could not be read: {dataset.error}", field=field)
     return dataset
+
+
+def remembered(store: Store, id: str, field: str = "dataset") -> Dataset:
+    """`usable`, for work that holds the dataset. A ready one never changes, but it may have been deleted."""
+    memory = _memory_of(store, id) if rows.is_id(id) else []
+    if not memory or not memory[0].ended:
+        memory[:] = [usable(store, id, field)]
+    return memory[0]
+
+
+@lru_cache(maxsize=16)
+def _memory_of(store: Store, id: str) -> list[Dataset]:
+    return []
 
 
 def hold(db: Connection, **ids: str | None) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, RowMapping, Select, delete, exists, insert, s
 
 from optserve.comparing import given, grading
 from optserve.comparing.lineup import blaming
-from optserve.data import Description, FeatureNames, check_roles
+from optserve.data import FeatureNames, check_roles
 from optserve_store import jobs, leases, packing, rows, starts
 from optserve_store.changes import announce
 from optserve_store.rows import Idempotency, Page, Work
@@ -66,9 +66,8 @@ def _accept(store: Store, spec: GradeSpec, once: Idempotency | None) -> RowMappi
 def _check(store: Store, job: JobSpec, point: Start) -> None:
     """As far as the dataset's description tells. The worker checks the rest."""
     dataset, planned = jobs.check(store, job, point if job.problem.kind == "mlp" else None)
-    if planned is None or dataset.description is None:
+    if planned is None or (description := dataset.described) is None:
         return
-    description = Description.from_json(dataset.description)
     chosen = check_roles(description, planned.roles)
     features = FeatureNames(description, chosen)
     if not features.exact:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, insert, select
 
 from optserve import InputError
-from optserve.data import Description
 from optserve_store import (
     admission,
     cancelling,
@@ -68,15 +67,19 @@ class Glance(NamedTuple):
     progress: dict[str, Any] | None
 
 
-def check(store: Store, spec: JobSpec, start: Start | None) -> tuple[datasets.Dataset, Planned | None]:
+def check(
+    store: Store,
+    spec: JobSpec,
+    start: Start | None,
+    read: Callable[[Store, str, str], datasets.Dataset] = datasets.usable,
+) -> tuple[datasets.Dataset, Planned | None]:
     """Refuse a job that cannot run. There is no plan yet while its dataset is being parsed."""
-    dataset = datasets.usable(store, spec.dataset)
+    dataset = read(store, spec.dataset, "dataset")
     if spec.validation is not None:
-        datasets.usable(store, spec.validation, "validation")
-    if dataset.description is None:
+        read(store, spec.validation, "validation")
+    if dataset.described is None:
         return dataset, None
-    description = Description.from_json(dataset.description)
-    planned = planning.plan(spec, start, description, store.settings.max_features)
+    planned = planning.plan(spec, start, dataset.described, store.settings.max_features)
     return dataset, admission.granted(store, spec, planned)
 
 
@@ -133,9 +136,7 @@ def queue(
     quota.admit(store)
     admission.check_pool(store.settings, spec)
     webhooks.check(store.settings, spec.webhook)
-    _, planned = check(store, spec, start)
     id, values = rows.new_id("job"), _columns(spec) | columns
-    values["memory"] = planned and planned.memory
 
     def accompany(db: Connection) -> None:
         datasets.hold(db, dataset=spec.dataset, validation=spec.validation)
@@ -143,7 +144,13 @@ def queue(
         if along:
             along(db, id)
 
-    row = rows.create(store.database, jobs, once, accompany, id=id, **values)
+    try:
+        _, planned = check(store, spec, start, datasets.remembered)
+        values["memory"] = planned and planned.memory
+        row = rows.create(store.database, jobs, once, accompany, id=id, **values)
+    except InputError:
+        check(store, spec, start)  # If a dataset is gone, that is the fault, and nothing else is told of it.
+        raise
     if spec.pool != cluster.POOL:
         store.broker.wake(spec.pool)
     return row

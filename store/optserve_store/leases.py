@@ -6,14 +6,29 @@ the writes of the old one match no row.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import compress
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, RowMapping, Select, Table, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    RowMapping,
+    Select,
+    Table,
+    Update,
+    bindparam,
+    exists,
+    or_,
+    select,
+    update,
+)
 
 from optserve_store import happenings
 from optserve_store.changes import announce
 from optserve_store.database import Now, after_commit
+from optserve_store.quotas import in_state
 from optserve_store.tables import State
 
 # A solver that dies points at the work itself. A silent worker more often points at its host or its
@@ -71,11 +86,12 @@ def renew(db: Connection, lease: Lease, **values: Any) -> bool:
 
     This locks the row, so it also fences whatever else the transaction goes on to write.
     """
-    return bool(_fenced(db, lease, lease_expires_at=Now() + lease.seconds, **values)["cancel_requested"])
+    row = _fenced(db, lease, _renewing(lease.table), seconds=lease.seconds, **values)
+    return bool(row["cancel_requested"])
 
 
 def end(db: Connection, lease: Lease, state: State, **values: Any) -> None:
-    _fenced(db, lease, state=state, ended_at=Now(), lease_expires_at=None, **values)
+    _fenced(db, lease, _ending(lease.table), state=state, **values)
     announce(db, lease.id)
     after_commit(db, happenings.ended, lease.table.name, lease.id, lease.attempt, state, values.get("result"))
 
@@ -85,7 +101,8 @@ def hand_back(db: Connection, lease: Lease) -> None:
     if renew(db, lease):
         end(db, lease, State.CANCELLED)
     else:
-        _fenced(db, lease, state=State.QUEUED, attempt=lease.attempt + 1, lease_expires_at=None)
+        again = {"state": State.QUEUED, "attempt": lease.attempt + 1, "lease_expires_at": None}
+        _fenced(db, lease, _changing(lease.table), **again)
         after_commit(db, happenings.requeued, lease.table.name, lease.id, lease.attempt)
 
 
@@ -101,6 +118,21 @@ def record_loss(db: Connection, lease: Lease, cause: str) -> None:
 def expire(db: Connection, table: Table) -> None:
     """For when it is known that every worker is gone."""
     db.execute(update(table).where(table.c.state == State.RUNNING).values(lease_expires_at=0.0))
+
+
+def overdue(db: Connection, tables: tuple[Table, ...]) -> list[Table]:
+    """Those that have work whose lease has run out. It takes no lock."""
+    return list(compress(tables, db.execute(_overdue(tables)).one()))
+
+
+@cache
+def _overdue(tables: tuple[Table, ...]) -> Executable:
+    return select(
+        *(
+            exists().where(in_state(table, State.RUNNING), table.c.lease_expires_at < Now())
+            for table in tables
+        )
+    )
 
 
 def rescue(db: Connection, table: Table) -> list[str]:
@@ -135,7 +167,7 @@ def take_back(db: Connection, table: Table, cause: str, *conditions: ColumnEleme
 
 
 def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) -> None:
-    row = _fenced(db, lease, **{counter: lease.table.c[counter] + 1})
+    row = _fenced(db, lease, _changing(lease.table).values({counter: lease.table.c[counter] + 1}))
     after_commit(db, happenings.struck, lease.table.name, counter)
     if row[counter] < limit or row["cancel_requested"]:
         hand_back(db, lease)
@@ -143,14 +175,30 @@ def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) 
         end(db, lease, State.FAILED, error=f"gave up after {lease.attempt} attempts: {cause}")
 
 
-def _fenced(db: Connection, lease: Lease, **values: Any) -> RowMapping:
-    column = lease.table.c
-    statement = (
-        update(lease.table)
-        .where(column.id == lease.id, column.attempt == lease.attempt, column.state == State.RUNNING)
-        .values(values)
-        .returning(column.cancel_requested, column.crashes, column.expiries)
-    )
-    if (row := db.execute(statement).mappings().first()) is None:
+def _fenced(db: Connection, lease: Lease, change: Update, **values: Any) -> RowMapping:
+    """`change` comes from `_changing`, and `values` has its parameters and any further columns to set."""
+    row = db.execute(change, {"own_id": lease.id, "own_attempt": lease.attempt, **values}).mappings().first()
+    if row is None:
         raise LeaseLost(lease.id)
     return row
+
+
+@cache
+def _changing(table: Table) -> Update:
+    column = table.c
+    own = column.id == bindparam("own_id"), column.attempt == bindparam("own_attempt")
+    return (
+        update(table)
+        .where(*own, column.state == State.RUNNING)
+        .returning(column.cancel_requested, column.crashes, column.expiries)
+    )
+
+
+@cache
+def _renewing(table: Table) -> Update:
+    return _changing(table).values(lease_expires_at=Now() + bindparam("seconds"))
+
+
+@cache
+def _ending(table: Table) -> Update:
+    return _changing(table).values(ended_at=Now(), lease_expires_at=None)

@@ -4,6 +4,7 @@ A frozen server keeps its sockets open, so no network timeout fires. Its sign is
 """
 
 import math
+import select
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.abc import PQGen
 from psycopg.errors import ConnectionTimeout
+from sqlalchemy.exc import InvalidatePoolError
 
 T = TypeVar("T")
 
@@ -69,15 +71,32 @@ class Gate:
         return False
 
 
+def check(connection: "Watched", *_: object) -> None:
+    """For SQLAlchemy's event `checkout`. It replaces connections that have broken, as a rule with no trip."""
+    try:
+        if connection.is_in_doubt():
+            connection.execute("SELECT 1")
+    except psycopg.Error as error:
+        raise InvalidatePoolError(type(error).__name__) from error
+
+
 class Watched(psycopg.Connection[Any]):
     is_frozen: Callable[[], bool]
+    _used_at = -math.inf
+
+    def is_in_doubt(self) -> bool:
+        """A server that ends a connection says so. One that vanishes takes a while to be replaced."""
+        unasked = select.poll()
+        unasked.register(self.fileno(), select.POLLIN)
+        return time.monotonic() - self._used_at > SILENCE_SECONDS or bool(unasked.poll(0))
 
     def wait(self, gen: PQGen[T], *args: Any, **options: Any) -> T:
         return super().wait(self._watching(gen), *args, **options)
 
     def _watching(self, gen: PQGen[T]) -> PQGen[T]:
         """psycopg resumes a wait ten times a second, with nothing if the socket is not ready."""
-        due = time.monotonic() + SILENCE_SECONDS
+        self._used_at = time.monotonic()
+        due = self._used_at + SILENCE_SECONDS
         try:
             awaited = next(gen)
             while True:

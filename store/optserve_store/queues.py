@@ -72,6 +72,15 @@ class Head:
     contested: bool  # Another project is waiting too.
 
     @property
+    def is_capped(self) -> bool:
+        return self.line.lasts and self.quota is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its claim is a single statement."""
+        return not (self.is_capped or self.contested)
+
+    @property
     def place(self) -> tuple[object, ...]:
         """Within its project. Ids sort by age after their prefix."""
         return (self.line.lasts, self.niceness, self.id.partition("_")[2]) if self.line.lasts else (False,)
@@ -89,7 +98,8 @@ class Queue:
         """In the order to serve them. It takes no lock, and as a rule one statement,
         which steps once into an index for each project and line, however long that is.
         """
-        found = [row for row in db.exec_driver_sql(self._look) if any(row[2:])]
+        looked = db.exec_driver_sql(self._look, execution_options={"no_parameters": True})
+        found = [row for row in looked if any(row[2:])]
         contested, heads = len(found) > 1, []
         for project, own, *firsts in found:
             quota = self._quota if own is None else own
@@ -114,7 +124,7 @@ class Queue:
         self, db: Connection, head: Head, candidate: Select[str], seconds: float, **parameters: object
     ) -> RowMapping | None:
         """Take the head's turn, for the row that `candidate` selects from its project."""
-        if head.line.lasts and head.quota is not None and not quotas.reserve(db, head.project, head.quota):
+        if head.is_capped and not quotas.reserve(db, head.project, head.quota or 0):
             return None
         row = leases.claim(db, head.line.table, candidate, seconds, **parameters)
         if row is not None and head.contested:

@@ -214,6 +214,17 @@ def repeatable(
         return row
 
 
+_IF_OPEN = select(projects.c.name).filter_by(name=bindparam("whose"), closed_at=None)
+
+
+@cache
+def _creating(table: Table, may_close: bool) -> Executable:
+    statement = insert(table).values(created_at=Now()).returning(table)
+    # The insert fails once the project is closed, and closing it waits for this lock: nothing is left behind.
+    locked = _IF_OPEN.with_for_update(read=True, key_share=True)
+    return statement.values(project=locked.scalar_subquery()) if may_close else statement
+
+
 def create(
     database: Database,
     table: Table,
@@ -222,18 +233,14 @@ def create(
     **values: Any,
 ) -> RowMapping:
     """Insert a row, with what goes `along` with it, or return the one that this idempotency key made."""
-    statement = insert(table).values(created_at=Now()).returning(table)
     if once is not None:
         values |= vars(once) | {"idempotency_key": stored_key(database, once.idempotency_key)}
-    # The insert fails once the project is closed, and closing it waits for this lock: nothing is left behind.
-    is_open = None
-    if (project := project_of(database.engine)) not in (None, DEFAULT_PROJECT):
-        is_open = select(projects.c.name).filter_by(name=project, closed_at=None)
-        locked = is_open.with_for_update(read=True, key_share=True)
-        statement = statement.values(project=locked.scalar_subquery())
+    project = project_of(database.engine)
+    may_close = project not in (None, DEFAULT_PROJECT)
+    whose = {"whose": project} if may_close else {}
     try:
         with database.write() as db:
-            created = db.execute(statement, values).mappings().one()
+            created = db.execute(_creating(table, may_close), values | whose).mappings().one()
             if along:
                 along(db)
             return created
@@ -242,6 +249,6 @@ def create(
         if (row := replay(database, table, once)) is not None:
             return row
         with database.read() as db:
-            if is_open is not None and db.scalar(is_open) is None:
+            if may_close and db.scalar(_IF_OPEN, whose) is None:
                 raise Conflict(f"the project {project!r} is being deleted") from None
         raise

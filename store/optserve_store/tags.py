@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import Column, Connection, ForeignKey, Index, Select, Table, Text, insert, literal, select
+from sqlalchemy import Column, Connection, ForeignKey, Index, Select, Table, Text, literal, select
 
 from optserve import InputError
+from optserve_store import bulk
 from optserve_store.tables import jobs, metadata
 
 MOST_LABELS = 32
@@ -62,7 +63,7 @@ def of_spec(spec: Mapping[str, Any]) -> Iterator[str]:
 
 
 def add(db: Connection, job_id: str, added: Iterable[str]) -> None:
-    db.execute(insert(tags), [{"job_id": job_id, "tag": tag} for tag in set(added)])
+    bulk.add(db, tags, [{"job_id": job_id, "tag": tag} for tag in set(added)])
 
 
 def add_result(db: Connection, job: Mapping[Any, Any], result: Mapping[str, Any]) -> None:

@@ -4,14 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-import psycopg
 from pydantic_core import from_json
-from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, case, cast, delete, func, insert, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, case, cast, delete, func, select
 
 from optserve.results import relative_gap
-from optserve_store import packing
-from optserve_store.database import to_json
+from optserve_store import bulk, packing
 from optserve_store.rows import Page, among
 from optserve_store.tables import checkpoints, iterates, jobs, labels, metrics
 
@@ -21,8 +18,6 @@ MetricRow = tuple[int, float, float | None, float | None, dict[str, float]]
 # Every metric is stored up to here, and after it those whose numbers have no more significant bits than
 # this: 1,024 for each doubling.
 EVERY_METRIC_UP_TO, BITS = 2**18, 11
-
-_COLUMNS = ", ".join(metrics.columns.keys())
 
 
 class _Counters(TypeDecorator[Any]):
@@ -52,23 +47,21 @@ def add_metrics(
         _drop_passed(db, job_id, batch[0][0])
     wanted = {batch[-1][0], *with_iterates}
     rows = [
-        (job_id, *row[:4], to_json(row[4]), bound)
-        for row, bound in zip_longest(batch, bounds)
-        if row[0] == _kept_at_or_before(row[0]) or row[0] in wanted
+        {
+            "job_id": job_id,
+            "iteration": iteration,
+            "seconds": seconds,
+            "objective": objective,
+            "scale": scale,
+            "counters": counters,
+            "lower_bound": bound,
+        }
+        for (iteration, seconds, objective, scale, counters), bound in zip_longest(batch, bounds)
+        if iteration <= EVERY_METRIC_UP_TO
+        or iteration == _kept_at_or_before(iteration)
+        or iteration in wanted
     ]
-    if db.dialect.name == "sqlite":
-        db.exec_driver_sql(f"INSERT INTO metrics ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-        return
-    statement = f"COPY metrics ({_COLUMNS}) FROM STDIN"
-    try:
-        cursor: Any = db.connection.cursor()
-        with cursor, cursor.copy(statement) as copy:
-            for row in rows:
-                copy.write_row(row)
-    except psycopg.OperationalError as error:
-        # COPY goes around SQLAlchemy, and callers know an outage by its error. Any other counts as a crash.
-        db.invalidate(error)
-        raise OperationalError(statement, None, error) from error
+    bulk.add(db, metrics, rows)
 
 
 def _stride(iteration: int) -> int:
@@ -91,12 +84,11 @@ def _drop_passed(db: Connection, job_id: str, now: int) -> None:
 
 
 def add_iterates(db: Connection, job_id: str, packed: Mapping[int, bytes]) -> None:
-    if packed:
-        db.execute(insert(iterates), [{"job_id": job_id, "iteration": k, "data": packed[k]} for k in packed])
+    bulk.add(db, iterates, [{"job_id": job_id, "iteration": k, "data": packed[k]} for k in packed])
 
 
 def add_labels(db: Connection, job_id: str, packed: bytes, encoder: bytes | None = None) -> None:
-    db.execute(insert(labels), {"job_id": job_id, "data": packed, "encoder": encoder})
+    bulk.add(db, labels, [{"job_id": job_id, "data": packed, "encoder": encoder}])
 
 
 def drop_iterate(db: Connection, job_id: str, iteration: int) -> None:

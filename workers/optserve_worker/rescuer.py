@@ -32,16 +32,23 @@ def patrol(slots: Slots) -> None:
 
 
 def rescue(database: Database, *, overdue_only: bool = True) -> None:
-    for kind in TASKS:
+    tables = [kind.table for kind in TASKS]
+    if overdue_only:
+        with database.read() as db:
+            tables = leases.overdue(db, tuple(tables))
+    for table in tables:
         with database.write() as db:
             if not overdue_only:
-                leases.expire(db, kind.table)
-            rescued = leases.rescue(db, kind.table)
+                leases.expire(db, table)
+            rescued = leases.rescue(db, table)
         for id in rescued:
             log.warning("%s: taken back from a worker that stopped answering", id)
 
 
 def drop_checkpoints(store: Store) -> None:
+    with store.database.read() as db:
+        if not checkpoints.any_unwanted(db):
+            return
     with store.database.write() as db:
         unwanted = checkpoints.drop_unwanted(db)
     checkpoints.discard(store.blobs, unwanted)

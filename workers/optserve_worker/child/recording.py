@@ -10,9 +10,9 @@ from optserve import Checkpoint, Metric, Progress, Result
 from optserve.data import Encoder
 from optserve.jit import compile_clock
 from optserve_store import predictors
-from optserve_store.packing import pack
+from optserve_store.packing import pack, size
 from optserve_worker.child.saving import Saved, Saver
-from optserve_worker.child.thinning import Thinning
+from optserve_worker.child.thinning import Pacing, Thinning
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk
 
 # Few enough that writing one batch never keeps a worker from renewing its lease.
@@ -33,7 +33,7 @@ class Recorder:
             self._batch.labels = pack({"features": encoder.features.compact()}), predictors.pack(encoder)
         self._desk, self._saver = desk, saver
         self._budget = desk.setup.max_iterate_bytes
-        self._thinning: Thinning | None = None
+        self._keepers: tuple[Thinning, Pacing] | None = None
         self._latest: tuple[Metric, str] | None = None
         self._unstored_best: tuple[int, Callable[[], dict[str, Any]]] | None = None
         self._cancelled_ticks = 0
@@ -73,11 +73,23 @@ class Recorder:
         iteration, objective, scale = metric.iteration, strict(metric.objective), strict(metric.scale)
         self._batch.metrics.append((iteration, metric.seconds, objective, scale, metric.counters))
         self._batch.bounds.append(strict(metric.lower_bound))
-        self._thinning = self._thinning or Thinning(self._budget, len(pack(progress.solution())), iteration)
-        if is_kept := objective is not None and self._thinning.keeps(iteration):
-            self._batch.iterates[iteration] = pack(progress.solution())
+        is_kept = objective is not None and self._keeps(progress)
         if progress.checkpoint.best.iteration == iteration:
             self._unstored_best = None if is_kept else (iteration, progress.solution)
+
+    def _keeps(self, progress: Progress) -> bool:
+        """Add its iterate to the batch, if it is one to store."""
+        iteration, seconds = progress.metric.iteration, progress.metric.seconds
+        if self._keepers is None:
+            self._keepers = Thinning(self._budget, size(progress.solution()), iteration), Pacing(seconds)
+        thinning, pacing = self._keepers
+        if not (thinning.wants(iteration) and pacing.may_afford(seconds)):
+            return False
+        packed = pack(progress.solution())
+        if iteration and not pacing.affords(len(packed), seconds):
+            return False
+        self._batch.iterates[iteration] = packed
+        return thinning.keeps(iteration)
 
     def _send_if_due(self, saved: Saved | None) -> None:
         """A checkpoint is sent at once, together with the trace that leads up to it."""

@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 def solve(request: Solve, desk: Desk) -> Done:
     watch = Stopwatch(request)
-    dataset = desk.shelf.open(request.arrays)
-    return recorded(request, placed(dataset.design(request.roles), request, dataset), desk, watch)
+    dataset, design = desk.shelf.open(request.arrays), desk.shelf.design(request.arrays, request.roles)
+    return recorded(request, placed(design, request, dataset), desk, watch)
 
 
 def recorded(

@@ -6,6 +6,10 @@ EVERY_ITERATE_UP_TO = 500
 LEAST_GROWTH = 1.05
 LONGEST_RUN = 1_000_000
 
+# An iterate of up to the first size is stored whatever that costs. Larger ones share the second, and the
+# third for each second of solving: about 2% of what a database takes in that time.
+SMALL_BYTES, FREE_BYTES, BYTES_PER_SECOND = 2**15, 2**18, 2**21
+
 
 class Thinning:
     """Keeps every iterate at first, and then spaces them geometrically, within a budget of bytes.
@@ -24,10 +28,32 @@ class Thinning:
         while self._next < first and self._room:
             self.keeps(self._next)
 
+    def wants(self, iteration: int) -> bool:
+        return iteration >= self._next and self._room > 0
+
     def keeps(self, iteration: int) -> bool:
-        """Call this once for each iteration, in order."""
-        if iteration < self._next or self._room == 0:
+        """Call this at most once for each iteration, in order."""
+        if not self.wants(iteration):
             return False
         self._room -= 1
         self._next = iteration + 1 if iteration < self._dense else math.ceil(iteration * self._growth)
         return True
+
+
+class Pacing:
+    """Lets a large iterate be stored only once the solve has run for long enough to afford it."""
+
+    def __init__(self, seconds: float) -> None:
+        self._paid_until = seconds - FREE_BYTES / BYTES_PER_SECOND
+        self._price = 0.0  # Of the last one that was offered, in seconds of solving.
+
+    def may_afford(self, seconds: float) -> bool:
+        """Whether the next is worth packing, if it is like the last."""
+        return self._price == 0 or self._paid_until + self._price <= seconds
+
+    def affords(self, size: int, seconds: float) -> bool:
+        """If it does, the iterate is taken to be stored."""
+        self._price = size / BYTES_PER_SECOND if size > SMALL_BYTES else 0.0
+        if is_afforded := self.may_afford(seconds):
+            self._paid_until += self._price
+        return is_afforded

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, RowMapping, select
 
 from optserve_store import (
     accepted,
+    bulk,
     checkpoints,
     datasets,
     indexes,
@@ -59,9 +60,11 @@ class SolveJob(Task):
 
     def solve(self) -> Solve:
         spec = self._spec()
-        with self.store.database.read() as db:
-            start = starts.load(db, self.lease.id) if spec.solver.start else None
-        dataset, planned = jobs.check(self.store, spec, start)
+        start = None
+        if spec.solver.start:
+            with self.store.database.read() as db:
+                start = starts.load(db, self.lease.id)
+        dataset, planned = jobs.check(self.store, spec, start, datasets.remembered)
         assert planned is not None, "a job is claimed only once its dataset has ended"
         assert dataset.arrays is not None
         return Solve(
@@ -105,7 +108,8 @@ class SolveJob(Task):
         if batch.checkpoint and not self._is_repeating:
             values["expiries"] = 0  # A job that gets on will end, however many workers it loses.
         cancel_requested = leases.renew(db, self.lease, **values)
-        self._store_trace(db, batch)
+        with bulk.together(db):
+            self._store_trace(db, batch)
         self._store_checkpoint(db, batch)
         # A path has its parts to put together, and what is being compiled may be the proof of the gap.
         self.can_be_cut_short = bool(progress) and not (self._is_path or batch.is_compiling)
@@ -131,10 +135,11 @@ class SolveJob(Task):
         # A resumed solve may end before it has made an iteration of its own.
         progress = {"progress": done.batch.progress} if done.batch.progress else {}
         leases.end(db, self.lease, state, result=result, **progress)
-        tags.add_result(db, self.row, result)
-        # The last batch holds the returned iterate, which an earlier one may have stored already.
-        trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
-        self._store_trace(db, done.batch)
+        if self._has_trace:  # The last batch holds the returned iterate, which may be stored already.
+            trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
+        with bulk.together(db):
+            tags.add_result(db, self.row, result)
+            self._store_trace(db, done.batch)
         if done.batch.state:
             states.keep(db, self.lease.id, done.batch.state)
 
