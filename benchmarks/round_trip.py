@@ -17,10 +17,10 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 import psutil
-from tests.service.backing import eventually, free_port
-from tests.service.stack import Stack, environment
 
 from benchmarks.serving import Caller, server
+from tests.service.backing import eventually, free_port
+from tests.service.stack import Stack, environment
 
 TINY_TABLE = b"x,y\n1,2\n2,3\n3,5\n4,9\n"
 CLIENTS = 8

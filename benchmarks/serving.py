@@ -10,10 +10,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from optserve_store.settings import Settings
 from tests.service.backing import Postgres
 from tests.service.stack import KEY, Json, Stack
-
-from optserve_store.settings import Settings
 
 
 @contextmanager

@@ -10,15 +10,17 @@ import shutil
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
-from optserve.data.ranges import Ranges
 from optserve_store.errors import SetupError
+
+if TYPE_CHECKING:
+    from optserve.data.ranges import Ranges
 
 # Each part in flight is 5 MiB of memory.
 PARTS_IN_FLIGHT = 4
@@ -74,8 +76,10 @@ class Blobs:
         for item in obstore.list(self._store, prefix).collect():
             download(self._store, item, folder / Path(item["path"]).name)
 
-    def ranges(self, prefix: str) -> Ranges:
+    def ranges(self, prefix: str) -> "Ranges":
         """A dataset for a rank, which must neither map nor download the whole of it."""
+        from optserve.data.ranges import Ranges
+
         if not self.remote:
             return Ranges.of_folder(self.path(prefix))
         return Ranges(lambda name, start, stop: self.read(f"{prefix}/{name}", start, stop))

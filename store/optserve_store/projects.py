@@ -3,7 +3,7 @@
 import re
 import time
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 from sqlalchemy import ColumnElement, Connection, delete, select, update
@@ -16,8 +16,10 @@ from optserve_store.errors import Conflict, NotFound
 from optserve_store.rows import Idempotency, Page
 from optserve_store.sections import Section, Whole
 from optserve_store.settings import Settings
-from optserve_store.store import Store
 from optserve_store.tables import DEFAULT_PROJECT, keys, metadata, projects, sessions
+
+if TYPE_CHECKING:
+    from optserve_store.store import Store
 
 NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
 # How long another process may go on with a project's old limits.
@@ -93,7 +95,7 @@ def get(database: Database, name: str) -> Project:
         return find(db, name)
 
 
-def own(store: Store) -> Project:
+def own(store: "Store") -> Project:
     """The project that the store is confined to, as it was at most `STALE_SECONDS` ago."""
     engine, now = store.database.engine, time.monotonic()
     name = rows.project_of(engine) or DEFAULT_PROJECT
@@ -104,7 +106,7 @@ def own(store: Store) -> Project:
     return project
 
 
-def settings(store: Store) -> Settings:
+def settings(store: "Store") -> Settings:
     """The server's settings as they hold for the project that the store is confined to."""
     project = own(store)
     changed: dict[str, Any] = {name: getattr(project, name) for name in Limits.model_fields}

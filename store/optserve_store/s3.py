@@ -15,8 +15,6 @@ from obstore.exceptions import BaseError, PermissionDeniedError, PreconditionErr
 from obstore.store import S3Store
 
 from optserve import InputError
-from optserve.data import Limits
-from optserve.data.parts import data_files
 from optserve_store.blobs import PARTS_IN_FLIGHT, download
 from optserve_store.settings import Settings
 
@@ -120,6 +118,9 @@ def fetch(url: str, path: Path, most_bytes: int) -> Fetched:
 
 def _objects(bucket: S3Store, key: str, is_folder: bool) -> dict[str, Any]:
     """The objects by their names within the folder, or the one object under the name ""."""
+    from optserve.data import Limits  # Here, so that the commands for keys do not load the solvers.
+    from optserve.data.parts import data_files
+
     with suppress(FileNotFoundError):
         # Some tools mark a folder with an empty object.
         if not is_folder and (found := obstore.head(bucket, key))["size"]:

@@ -6,13 +6,16 @@ and `rows` finds and lists no others. Workers and the operator's commands use th
 
 from copy import copy
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from optserve_store.database import Database
-from optserve_store.store import Store
+
+if TYPE_CHECKING:
+    from optserve_store.store import Store
 
 
 @lru_cache(maxsize=1024)  # Caches that are keyed by the store need the same one each time.
-def within(store: Store, project: str) -> Store:
+def within(store: "Store", project: str) -> "Store":
     """A view of `store`, with the same pool of connections."""
     view = copy(store)
     view.database = confined(store.database, project)

@@ -259,7 +259,7 @@ def test_version_1_solutions_stay_readable() -> None:
     )
     assert packing.pack(packing.unpack(stored)) == stored
     with pytest.raises(ValueError, match="newer"):
-        packing.unpack(stored.replace(b"OSV1", b"OSV2"))
+        packing.unpack(stored.replace(b"OSV1", b"OSV3"))
 
 
 @pytest.mark.parametrize("room", [0, 1, 2, 16, 170, 100_000])
