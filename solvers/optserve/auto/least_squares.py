@@ -4,7 +4,9 @@ import math
 
 from optserve import costs
 from optserve.auto import smooth
+from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
+from optserve.methods.least_squares.brief import BriefNormalEquations
 from optserve.methods.least_squares.normal_equations import NormalEquations
 from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.methods.second_order.newton_cg import NewtonCg
@@ -19,7 +21,7 @@ _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
 
 
 def plan(traits: Traits, direct_width: int | None = None) -> Plan:
-    shape, direct = traits.shape, Stage(NormalEquations())
+    shape, direct = traits.shape, Stage(BriefNormalEquations())
     if traits.loss != "squared":  # A quadratic loss of the user's own.
         return smooth.plan(traits)
     side = traits.short_side
@@ -33,9 +35,7 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
         return Plan((direct,), f"{gram} is within direct_width")
     conjugate = NewtonCg(standardize=smooth.lbfgs(traits).standardize)
     if side > _LARGEST_SIDE or direct_width is not None:
-        return smooth.with_dual_ascent(
-            traits, Plan((Stage(conjugate), Stage(Lbfgs())), f"{gram} is too large")
-        )
+        return with_dual_ascent(traits, Plan((Stage(conjugate), Stage(Lbfgs())), f"{gram} is too large"))
     # Switching after the time that the normal equations would take wastes at most half of it.
     passes = round(time / one_pass)
     # L-BFGS can be proven after every pass, and conjugate gradients need fewer passes in a long run.
@@ -43,7 +43,7 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
         first = smooth.hopeful_lbfgs(traits, passes, None if traits.l2 else _EVERY_DIGIT)
     else:
         first = Stage(conjugate, math.isqrt(2 * passes))
-    return smooth.with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
+    return with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
 
 
 def _times(shape: Shape, side: int) -> tuple[float, float]:

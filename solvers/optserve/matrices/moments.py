@@ -11,6 +11,7 @@ from optserve.matrices import tiles
 from optserve.matrices.base import Matrix, added
 
 _DEPTH = 128  # Rows whose products are summed in the block's own precision.
+_ROW_BYTES = 3 * 2**10 - 64  # Eight such rows stay in the first cache, and in different sets of it.
 _DOUBLE, _SINGLE = np.empty(0), np.empty(0, np.float32)
 
 
@@ -27,13 +28,15 @@ def moments(matrix: Matrix, weights: Array | None, u: Array, units: Array | None
     return sums[:-1], sums[-1]
 
 
-@bare_formula
-def upcoming(X: Any, rows: Indices, first: int, count: int) -> tuple[int, int]:
-    """The addresses that so many rows span, if they are all that lies there; or else none."""
-    base, last = np.int64(X.ctypes.data), min(first + count, len(rows)) - 1
-    if last < first or X.strides[1] != X.itemsize or np.int64(rows[last]) - np.int64(rows[first]) > 2 * count:
-        return base, base
-    return base + np.int64(rows[first]) * X.strides[0], base + np.int64(rows[last]) * X.strides[0]
+def row_moments(matrix: Matrix, scales: Array, row: Array, *, rough: bool = False) -> Array:
+    """B B', where B is the matrix above one more row, with each column times its scale.
+
+    If `rough` it is summed in single precision, for which the scales must bring the entries near 1.
+    """
+    size, like = len(matrix) + 1, _SINGLE if rough else _DOUBLE
+    given = (frozen(matrix.source()), matrix.shift, matrix.rows, scales, row, like)
+    work = matrix.width * size * (2 + size / 16)
+    return added(threads.split(lambda start, stop: _row_moments(start, stop, *given), matrix.width, work))
 
 
 @bare_formula
@@ -82,9 +85,38 @@ def _moments(
             roots[i] = np.sqrt(weights[first + i] / heaviest)
             weighted[i] *= weights[first + i]
         _load(X, shift, rows[first : first + count], roots, weighted, scales, block, pull)
-        ahead, end = upcoming(X, rows, first + _DEPTH, _DEPTH)
+        ahead, end = tiles.upcoming(X, rows, first + _DEPTH, _DEPTH)
         tiles.add_gram(gram, block, size, count, ahead, end)
     for i in range(size):
         for j in range(i + 1):
             out[i, j] = out[j, i] = gram[i, j] * heaviest / scales[i] / scales[j]
+    return out
+
+
+@vector_kernel
+def _row_moments(
+    start: int, stop: int, X: Any, shift: Array, rows: Indices, scales: Array, row: Array, like: Any
+) -> Array:
+    size, span = len(rows) + 1, _ROW_BYTES // like.itemsize
+    block, gram = tiles.table(tiles.padded(size, tiles.LANES), span, like), tiles.table(size, size, shift)
+    loaded = tiles.table(tiles.LANES, span, shift)
+    for first in range(start, stop, span):
+        count, factors, last = min(span, stop - first), scales[first:], row[first:]
+        for top in range(0, len(rows), tiles.LANES):
+            these = rows[top : top + tiles.LANES]
+            tiles.load(X, shift, these, first, loaded)
+            for i in range(len(these)):
+                for j in range(count):
+                    block[np.uint64(top + i), j] = loaded[i, j] * factors[j]
+        for j in range(count):
+            block[size - 1, j] = last[j] * factors[j]
+        for i in range(size):
+            for j in range(count, span):
+                block[i, j] = 0.0
+        near = np.int64(loaded.ctypes.data)
+        tiles.add_inner_products(gram, block[:size], block, size, True, near, near)
+    out = np.empty((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            out[i, j] = out[j, i] = gram[i, j]
     return out

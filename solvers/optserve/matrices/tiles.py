@@ -14,7 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, formula, inlined
+from optserve.matrices.prefetch import prefetch
 
 # The sums of a tile fill three quarters of the registers. Any value is correct on any processor.
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
@@ -172,6 +174,36 @@ def table(rows: int, columns: int, like: Any) -> Any:
     flat = np.zeros(size + lanes, like.dtype)
     skipped = -np.int64(flat.ctypes.data) % (8 * LANES) // like.itemsize
     return flat[skipped : skipped + size].reshape(rows, padded(columns, lanes))
+
+
+@bare_formula
+def upcoming(X: Any, rows: Indices, first: int, count: int) -> tuple[int, int]:
+    """The addresses that so many rows span, if they are all that lies there; or else none."""
+    base, last = np.int64(X.ctypes.data), min(first + count, len(rows)) - 1
+    if last < first or X.strides[1] != X.itemsize or np.int64(rows[last]) - np.int64(rows[first]) > 2 * count:
+        return base, base
+    return base + np.int64(rows[first]) * X.strides[0], base + np.int64(rows[last]) * X.strides[0]
+
+
+@bare_formula
+def load(X: Any, shift: Array, rows: Indices, start: int, out: Any) -> None:
+    """Fill a table with these rows less the shift, from this column on, and with zeros up to a whole tile."""
+    count, first = min(X.shape[1] - start, out.shape[1]), np.uint64(start)
+    if abs(X.strides[1]) > abs(X.strides[0]):
+        for j in range(np.uint64(count)):
+            for i in range(len(rows)):
+                out[i, j] = X[rows[i], first + j] - shift[first + j]
+    else:
+        for i in range(len(rows)):
+            row, later = rows[i], rows[min(i + 4, len(rows) - 1)]
+            if later - row > 8:  # The processor cannot foresee such a row.
+                for byte in range(0, min(count * X.itemsize, 4096), _LINE):
+                    prefetch(X, np.int64(later) * X.strides[0] + start * X.itemsize + byte)
+            for j in range(np.uint64(count)):
+                out[i, j] = X[row, first + j] - shift[first + j]
+    for i in range(len(rows), padded(len(rows), LANES)):
+        for j in range(count):
+            out[i, j] = 0.0
 
 
 @bare_formula

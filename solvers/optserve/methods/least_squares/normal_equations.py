@@ -1,6 +1,7 @@
 """The normal equations, made as accurate as QR."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -8,14 +9,20 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.factors import Factor, PseudoInverse, cholesky, least_eigenvalue, pivoted, pseudo_inverse
 from optserve.methods import needs
-from optserve.methods.least_squares.refinement import Refinement
-from optserve.methods.least_squares.systems import System, Tall
+from optserve.methods.least_squares.refinement import RefinedState, Refinement
+from optserve.methods.least_squares.systems import System, Tall, system_of
 from optserve.methods.least_squares.triangles import by_triangle, householder
+from optserve.problems.linear import LinearProblem
 
 # Above these eigenvalues, with columns of size 1, a round of refinement gains two digits or more.
 _LEAST_DOUBLE = 1e-11
-_LEAST_SINGLE = 5e-5
-_SINGLE_FROM = 300  # Columns; on fewer, single precision saves less than its further rounds cost.
+_LEAST_SINGLE = 2e-5
+_SINGLE_WORK = 5e7  # Multiply-adds; a smaller Gram matrix is not worth the risk of building it twice.
+
+
+@dataclass(frozen=True)
+class _Unresolved(RefinedState):
+    gram: Array | None = None  # Too ill-conditioned for a Cholesky factor.
 
 
 @dataclass(frozen=True)
@@ -32,38 +39,64 @@ class NormalEquations(Refinement):
     largest_side = needs.MOST_VARIABLES
     exhausted = 1 / 16
 
+    # On a shorter side, single precision saves less than its further rounds cost.
+    single_from: ClassVar[tuple[int, int]] = (120, 300)  # For tall data, and for wide.
+
+    def init(self, problem: LinearProblem, x: Array, rng: Generator) -> RefinedState:
+        """On narrow, dense data, the pass that evaluates the start gives the factor too."""
+        system = system_of(problem)
+        if not (isinstance(system, Tall) and system.is_tiled and np.array_equal(x, problem.start())):
+            return super().init(problem, x, rng)
+        rough = self.tries_single(system)
+        point, gram = system.at_start(rough=rough)
+        factor = _trusted(system, gram, _LEAST_SINGLE if rough else _LEAST_DOUBLE)
+        if rough and not factor:
+            factor = _trusted(system, gram := system.gram(), _LEAST_DOUBLE)
+        return RefinedState(point, factor) if factor else _Unresolved(point, gram=gram)
+
     def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
         return guess
 
-    def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
-        if last:
-            return last
-        dense = system.problem.row_length >= system.problem.width
+    def factor(self, system: System, state: RefinedState, rng: Generator) -> Factor:
+        if state.factor:
+            return state.factor
+        if isinstance(state, _Unresolved) and state.gram is not None:
+            return _weak(system, state.gram, rng)
         if system.problem.device != "cpu":
             whole = system.factored_gram()
             if whole and whole.least_pivot and least_eigenvalue(whole, system.units) > _LEAST_DOUBLE:
                 return whole
-        elif isinstance(system, Tall) and dense and system.size >= _SINGLE_FROM:
-            rough = cholesky(system.gram(rough=True))
-            if rough.least_pivot and least_eigenvalue(rough, system.units) > _LEAST_SINGLE:
+        elif self.tries_single(system):
+            if rough := _trusted(system, system.gram(rough=True), _LEAST_SINGLE):
                 return rough
             system.check_time()
-        return _by_gram(system, rng) or by_triangle(system, householder(system))
+        return _trusted(system, gram := system.gram(), _LEAST_DOUBLE) or _weak(system, gram, rng)
+
+    def tries_single(self, system: System) -> bool:
+        problem, least = system.problem, self.single_from[not isinstance(system, Tall)]
+        work = problem.rows * problem.width * system.size
+        return problem.row_length >= problem.width and system.size >= least and work >= _SINGLE_WORK
 
 
-def _by_gram(system: System, rng: Generator) -> Factor | None:
-    gram = system.gram()
+def _trusted(system: System, gram: Array, least: float) -> Factor | None:
+    """The Cholesky factor, if the least eigenvalue is above this. Otherwise the lower triangle is kept."""
     diagonal = gram.diagonal().copy()
     plain = cholesky(gram)
-    if plain.least_pivot and diagonal.min() > 0 and least_eigenvalue(plain, system.units) > _LEAST_DOUBLE:
+    if plain.least_pivot and diagonal.min() > 0 and least_eigenvalue(plain, system.units) > least:
         return plain
     np.fill_diagonal(gram, diagonal)
+    return None
+
+
+def _weak(system: System, gram: Array, rng: Generator) -> Factor:
+    """For a Gram matrix that cannot resolve every direction."""
     system.check_time()
     strong = pivoted(gram, system.units)
-    if system.size - strong.rank > system.triangle_passes / 2:
-        return None
-    factor = replace(pseudo_inverse(strong, system.product), flat_step=0.0)
-    return factor if _flat_is_null(system, factor, rng) else None
+    if system.size - strong.rank <= system.triangle_passes / 2:
+        factor = replace(pseudo_inverse(strong, system.product), flat_step=0.0)
+        if _flat_is_null(system, factor, rng):
+            return factor
+    return by_triangle(system, householder(system))
 
 
 def _flat_is_null(system: System, factor: PseudoInverse, rng: Generator) -> bool:

@@ -59,8 +59,8 @@ class Refinement(Method[LinearProblem, RefinedState]):
         return f"stores a dense factor and takes at most {self.largest_side:,} rows or columns, not {side:,}"
 
     @abstractmethod
-    def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
-        """An approximate inverse of the system, given that of the last step."""
+    def factor(self, system: System, state: RefinedState, rng: Generator) -> Factor:
+        """An approximate inverse of the system, which may be that of the last step."""
 
     @abstractmethod
     def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
@@ -72,12 +72,15 @@ class Refinement(Method[LinearProblem, RefinedState]):
     def step(self, problem: LinearProblem, state: RefinedState, rng: Generator) -> RefinedState:
         if not state.iterate.gradient.any():
             raise Stuck("the gradient is zero")
-        system = system_of(problem, state.iterate)
+        system = system_of(problem)
         try:
-            factor = self.factor(system, state.factor, rng)
-            fit = self._refined(system, factor, state.fit or system.first(state.iterate))
+            factor = self.factor(system, state, rng)
+            return self.solved(system, factor, state.fit or system.first(state.iterate), rng)
         except OutOfTime:
             return state
+
+    def solved(self, system: System, factor: Factor, fit: Fit, rng: Generator) -> RefinedState:
+        problem, fit = system.problem, self._refined(system, factor, fit)
         point = fit.iterate if isinstance(fit.iterate, Point) else problem.evaluate(fit.iterate)
         if isinstance(system, Tall):
             return RefinedState(point, factor, None, NewtonModel(system.curvature, factor))

@@ -11,7 +11,7 @@ from scipy import fft
 from optserve.arrays import Array
 from optserve.factors import Factor, singular
 from optserve.iterative import conjugate_steps
-from optserve.methods.least_squares.refinement import Refinement
+from optserve.methods.least_squares.refinement import RefinedState, Refinement
 from optserve.methods.least_squares.systems import System
 from optserve.methods.least_squares.triangles import (
     by_singular_values,
@@ -76,7 +76,7 @@ class Blendenpik(Sketched):
 
     name = "blendenpik"
 
-    def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
+    def factor(self, system: System, state: RefinedState, rng: Generator) -> Factor:
         return by_triangle(system, self.triangle(system, rng))
 
     def sketch(self, system: System, rows: int, rng: Generator) -> Array:
@@ -102,7 +102,7 @@ class Lsrn(Sketched):
 
     name = "lsrn"
 
-    def factor(self, system: System, last: Factor | None, rng: Generator) -> Factor:
+    def factor(self, system: System, state: RefinedState, rng: Generator) -> Factor:
         return by_singular_values(system, self.triangle(system, rng))
 
     def sketch(self, system: System, rows: int, rng: Generator) -> Array:

@@ -4,6 +4,7 @@ T is the centred data with each row times the root of its weight; or, if the dat
 transpose, and then the coefficients are T v. So a method is written once for both shapes.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,15 +16,18 @@ import numpy as np
 from optserve import costs
 from optserve.arrays import Array, Operator
 from optserve.factors import Factor, InverseFactor, singular
+from optserve.matrices import DenseMatrix
 from optserve.matrices.algebra import Table, add_outer
+from optserve.matrices.moments import moments, row_moments
 from optserve.matrices.transposes import transpose
 from optserve.methods.parts.sketches import centring, count_sketch
 from optserve.problems.base import Curvature, Point
-from optserve.problems.linear import LinearProblem
+from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.records import Record
 
 _BLUR = 1e-14  # Of a column's size: what a factorisation cannot tell from zero.
 _LAST_DIGITS = 4e-16  # Of a column's level.
+_MOST_TILED = 400  # Columns; on more, BLAS builds the quicker Gram matrix.
 
 
 class OutOfTime(Exception):
@@ -58,11 +62,13 @@ class System(ABC):
         return len(self.ridge)
 
     @cached_property
-    def roots(self) -> Array:
+    def weights(self) -> Array:
         weights = self.problem.targets.weights
-        return np.sqrt(
-            (np.ones(len(self.design)) if weights is None else weights) / self.problem.total_weight
-        )
+        return np.ones(len(self.design)) if weights is None else weights
+
+    @cached_property
+    def roots(self) -> Array:
+        return np.sqrt(self.weights / self.problem.total_weight)
 
     @abstractmethod
     def first(self, point: Point) -> Fit:
@@ -71,6 +77,10 @@ class System(ABC):
     @abstractmethod
     def moved(self, fit: Fit, move: Array) -> Fit:
         """The residual is computed afresh, from the data."""
+
+    @abstractmethod
+    def reached(self, fit: Fit, move: Array) -> Point:
+        """Where the move leads, for when no residual is wanted."""
 
     @abstractmethod
     def gram(self, *, rough: bool = False) -> Array:
@@ -126,16 +136,45 @@ class System(ABC):
 class Tall(System):
     """The normal equations. The unknown is the iterate, and the residual is minus its gradient."""
 
-    def __init__(self, problem: LinearProblem, point: Any) -> None:
+    def __init__(self, problem: LinearProblem) -> None:
         super().__init__(problem)
         columns, size = self.design.columns, problem.size
         stored, levels = np.append(columns.stored, 1.0)[:size], np.append(columns.levels, 0.0)[:size]
-        self.curvature = Curvature(None, point.curvatures, 1.0)
         self.length, self.right = len(self.design), centring(self.design)
         # An empty column has no gradient, so a ridge keeps the system regular and changes nothing.
         self.ridge = np.where(stored**2 + problem.ridge > 0, problem.ridge, 1.0)
         self.units = np.sqrt(stored**2 + self.ridge)
         self.blur = _BLUR * self.units + _LAST_DIGITS * levels * (stored > 0)
+
+    @cached_property
+    def curvature(self) -> Curvature:
+        return Curvature(None, self.weights, 1.0)
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether `at_start` can read the data."""
+        is_alone = self.problem.comm.size == 1
+        return is_alone and isinstance(self.design.matrix, DenseMatrix) and self.size <= _MOST_TILED
+
+    def at_start(self, *, rough: bool = False) -> tuple[Point, Array]:
+        """The point with no coefficients and `gram`, from one pass."""
+        problem, design, x = self.problem, self.design, self.problem.start()
+        design.count_pass()
+        slopes, units = design.constant(x) - problem.targets.y, design.columns.stored if rough else None
+        gram, gradient = moments(design.matrix, problem.targets.weights, slopes, units)
+        gram, gradient = (
+            gram[: self.size, : self.size] / problem.total_weight,
+            gradient / problem.total_weight,
+        )
+        if design.intercept:
+            # The columns' means are known better than single precision would give them.
+            lift = np.append(design.columns.lift, 0.0)
+            gram[-1] = gram[:, -1] = 0.0
+            add_outer(gram, -lift, lift)[-1, -1] = 1.0
+            gradient += lift * gradient[-1]
+        gram.flat[:: self.size + 1] += self.ridge
+        loss = problem.null_objective
+        return LinearPoint(x, loss, loss, gradient[: self.size], self.weights, 1.0, math.sqrt(2 * loss)), gram
 
     @property
     def left(self) -> Array:  # type: ignore[override]
@@ -145,7 +184,10 @@ class Tall(System):
         return Fit(point.x, point, -point.gradient)
 
     def moved(self, fit: Fit, move: Array) -> Fit:
-        return self.first(self.problem.evaluate(fit.unknown + move))
+        return self.first(self.reached(fit, move))
+
+    def reached(self, fit: Fit, move: Array) -> Point:
+        return self.problem.evaluate(fit.unknown + move)
 
     def shortening(self, factor: Factor) -> Operator:
         if not singular(factor):
@@ -172,6 +214,8 @@ class Tall(System):
         return total / problem.total_weight - problem.ridge * fit.unknown
 
     def gram(self, *, rough: bool = False) -> Array:
+        if self.is_tiled:
+            return self.at_start(rough=rough)[1]
         gram = self.problem.hessian(self.curvature, rough=rough)
         gram.flat[:: self.size + 1] += self.ridge - self.problem.ridge
         return gram
@@ -209,6 +253,7 @@ class Wide(System):
         self.units = np.sqrt(unit**2 + self.ridge)
         levels = float(np.linalg.norm(columns.levels * scales * (sizes > 0))) / rows**0.5
         self.blur = _BLUR * self.units + _LAST_DIGITS * levels
+        self._unit = unit
         self._table = transpose(self.design.matrix, self.roots, self.scales)
 
     def first(self, point: Point) -> Fit:
@@ -223,12 +268,24 @@ class Wide(System):
 
     def gram(self, *, rough: bool = False) -> Array:
         self.design.count_pass()
-        gram, other = (
-            self._table.gram(),
-            self._table.combined(self.left) + self.left @ self.left / 2 * self.right,
-        )
-        add_outer(add_outer(gram, other, self.right), self.right, other).flat[:: self.size + 1] += self.ridge
+        matrix, roots = self.design.matrix, self.roots
+        if isinstance(matrix, DenseMatrix):
+            scales = self.scales[: matrix.width] / self._unit
+            both = row_moments(matrix, scales, self.design.columns.lift, rough=rough)
+            sized = roots * self._unit**2
+            gram, other = both[:-1, :-1] * roots, both[-1, :-1] * sized
+            gram *= sized[:, None]
+        else:
+            gram, other = self._table.gram(), self._table.combined(self.left)
+        if self.design.intercept:
+            other += self.left @ self.left / 2 * self.right
+            add_outer(add_outer(gram, other, self.right), self.right, other)
+        gram.flat[:: self.size + 1] += self.ridge
         return gram
+
+    def reached(self, fit: Fit, move: Array) -> Point:
+        assert not isinstance(fit.iterate, Point)
+        return self.problem.evaluate(fit.iterate + self._coefficients(move))
 
     def stored(self, start: int, stop: int) -> Table:
         return self._table.rows(start, stop)
@@ -240,7 +297,7 @@ class Wide(System):
         return self.roots * self.design.product(self._coefficients(vector))
 
 
-def system_of(problem: LinearProblem, point: Point) -> System:
+def system_of(problem: LinearProblem) -> System:
     is_gapped = problem.penalty.l2 and not problem.penalty.least_l2
     wide = problem.rows < problem.size and problem.comm.size == 1 and not is_gapped
-    return Wide(problem) if wide else Tall(problem, point)
+    return Wide(problem) if wide else Tall(problem)
