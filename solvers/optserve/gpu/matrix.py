@@ -20,6 +20,7 @@ from optserve.gpu.sums import added, spread
 from optserve.gpu.transfers import OnDevice, download, upload
 from optserve.jit import callbacks
 from optserve.matrices import Targets
+from optserve.matrices.blocks import SCRATCH
 from optserve.pointwise import Loop
 
 
@@ -82,7 +83,7 @@ class GpuMatrix(GpuPasses):
         if not len(self):
             return np.zeros((self.width * backward + 1, count)), np.zeros(2)
         given = upload(np.vstack([V, constant]))
-        Z, sums = self.block_product_there(given[:-1]), cp.empty((len(self), 2))
+        Z, sums = self.block_product_there(given[:-1]), cp.empty((len(self), 2 + SCRATCH))
         there = cp.empty(table.shape) if fills else self.twins.of(table)
         vectors = self._kept(targets.y, 0), self._kept(targets.weights, 1)
         function = callbacks[loop[0]]
@@ -92,7 +93,7 @@ class GpuMatrix(GpuPasses):
         if fills:
             there.get(out=table, blocking=False)
         image = [self.block_transposed_product_there(Z).ravel()] if backward else []
-        flat = download(cp.concatenate([*image, added(Z), added(sums)]))
+        flat = download(cp.concatenate([*image, added(Z), added(sums)[:2]]))
         return flat[:-2].reshape(-1, count), flat[-2:]
 
     # Products of the matrix with itself.
