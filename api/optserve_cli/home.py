@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from pydantic import SecretStr
 from sqlalchemy import URL
@@ -15,11 +15,12 @@ from optserve_client import local
 from optserve_migrations import require_current
 from optserve_store import keys
 from optserve_store.blobs import Blobs
-from optserve_store.broker import EMBEDDED_URL
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
 from optserve_store.settings import Settings
-from optserve_store.store import Store
+
+if TYPE_CHECKING:
+    from optserve_store.store import Store
 
 LOCK_TRIES = 10
 
@@ -58,6 +59,8 @@ class Home:
 
     def complete(self, given: Settings) -> Settings:
         """The settings, with embedded defaults for those that are not set."""
+        from optserve_store.broker import EMBEDDED_URL  # Celery is slow to load, and most commands need none.
+
         if given.database_url is None:
             self.database_file.touch(mode=0o600)  # SQLite gives its journal the same mode.
         defaults = {
@@ -123,8 +126,10 @@ def made_ready(path: Path | None) -> Iterator[None]:
         yield
 
 
-def open_store(path: Path | None) -> Store:
+def open_store(path: Path | None) -> "Store":
     """A deployment's blobs are never looked for in the home."""
+    from optserve_store.store import Store
+
     open_database(path)
     given = Settings.from_environment()
     return Store(given if given.database_url else Home(path).complete(given))
