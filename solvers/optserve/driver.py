@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -22,6 +22,7 @@ from optserve.problems.brackets import Bracketed
 from optserve.records import changed
 from optserve.results import Metric, Outcome, Result
 from optserve.spec import Stop
+from optserve.stretches import Stretches
 from optserve.work import Certifying
 
 _FINAL_BUDGET = 300.0
@@ -29,7 +30,6 @@ _BLOWN_UP = 1e15  # Times the first objective.
 _BOTTOMLESS = -1e30  # Likewise.
 _FIRST_REVIEW = 500  # Iterations; progress is judged again each time that their number doubles.
 _MOST_METRICS = 100_000
-_STRETCH = 3**50  # Not a power of two, which would give stretches the same low bits.
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,19 @@ class Progress:
     solution: Callable[[], dict[str, Any]]
     monitoring: float = 0.0  # Of the metric's seconds, those that went on grading iterates.
     is_last: bool = False  # The outcome is known. A run that resumed here would take one more step.
+
+
+class _Reading(NamedTuple):
+    """What a `Metric` is made of, once the bound is known."""
+
+    iteration: int
+    seconds: float
+    objective: float
+    scale: float
+    counters: dict[str, float]
+
+    def graded(self, bound: float | None) -> Metric:
+        return Metric(self.iteration, self.seconds, self.objective, bound, self.scale, self.counters)
 
 
 def _seconds_left(stop: Stop, clock: Clock, cancelled: Callable[[], bool] | None) -> float:
@@ -63,12 +76,12 @@ class Driver:
         clock: Clock | None = None,
     ) -> None:
         self.problem, self.plan, self.stop = problem, plan, stop
-        self._bits = np.random.PCG64DXSM(seed)
-        self._rng, self._origin = Generator(self._bits), self._bits.state
+        self._stretches = Stretches(seed)
+        self._rng = self._stretches.rng
         self._observer, self._cancelled, self._keep_metrics = observer, cancelled, keep_metrics
         self._clock = clock or Clock()
         self._proving = Certifying(problem.work)
-        self._metrics: list[Metric] = []
+        self._readings: list[_Reading] = []
         self._stride = 1
         self._start_given = False
         self._earlier = 0
@@ -124,12 +137,11 @@ class Driver:
             self._report(changed(now, iteration=best.iteration, state=state, best=best), point)
 
     def _random(self, iteration: int) -> Generator:
-        """Each iteration has its own stretch of one stream, so a resumed run draws the same numbers."""
-        self._bits.state = self._origin
-        self._bits.advance((self._earlier + iteration) * _STRETCH)
+        self._stretches.begin(self._earlier + iteration)
         return self._rng
 
     def _begin(self, start: Array | None) -> None:
+        self._random(0)
         x = self.problem.random_start(self._rng) if start is None else start
         state = self.plan.stages[0].method.init(self.problem, x, self._rng)
         point = self._evaluated(state)
@@ -182,30 +194,34 @@ class Driver:
         self._report(now, point)
 
     def _report(self, now: Checkpoint, point: Point) -> None:
-        seconds, counters = self._clock(), dict(self.problem.work.counts)
-        communication = self._link.seconds if self._link else 0.0
-        self.now = changed(
-            now, seconds=seconds, communication=communication, counters=tuple(counters.items())
-        )
-        base, scale = self.problem.baseline, self.problem.scale(point.objective)
-        bound = base + now.lower_bound if now.lower_bound > -math.inf else None
-        metric = Metric(now.iteration, seconds, base + point.objective, bound, scale, self._own(counters))
-        self._record(metric)
+        self.now, problem = now, self.problem
+        objective, scale = problem.baseline + point.objective, problem.scale(point.objective)
+        reading = _Reading(now.iteration, self._clock(), objective, scale, self._own_counters())
+        if self._keep_metrics:
+            self._record(reading)
         if self._observer:
             with self._clock.stopped():
+                checkpoint = changed(
+                    now,
+                    seconds=reading.seconds,
+                    communication=self._link.seconds if self._link else 0.0,
+                    counters=tuple(problem.work.counts.items()),
+                )
+                bound = problem.baseline + now.lower_bound if now.lower_bound > -math.inf else None
                 self._observer(
                     Progress(
-                        metric,
+                        reading.graded(bound),
                         self.plan.stages[now.stage].method.name,
-                        self.now,
+                        checkpoint,
                         lambda: self._judge.solution(point),
-                        self.problem.work.certifying_seconds,
+                        problem.work.certifying_seconds,
                         self._ending is not None,
                     )
                 )
 
-    def _own(self, counters: dict[str, float]) -> dict[str, float]:
+    def _own_counters(self) -> dict[str, float]:
         """Without the work of the runs that this one continues."""
+        counters = dict(self.problem.work.counts)
         for name, count in self.now.earlier_counters:
             counters[name] -= count
         return counters
@@ -291,16 +307,14 @@ class Driver:
         self._end(ending)
         return self._ending
 
-    def _record(self, metric: Metric) -> None:
-        """Keep every metric of a short run; of a long one, evenly spaced ones and the newest."""
-        if not self._keep_metrics:
-            return
-        if self._metrics and self._metrics[-1].iteration % self._stride:
-            self._metrics.pop()
-        if len(self._metrics) >= _MOST_METRICS:
+    def _record(self, reading: _Reading) -> None:
+        """Keep every reading of a short run; of a long one, evenly spaced ones and the newest."""
+        if self._readings and self._readings[-1].iteration % self._stride:
+            self._readings.pop()
+        if len(self._readings) >= _MOST_METRICS:
             self._stride *= 2
-            self._metrics = [kept for kept in self._metrics if kept.iteration % self._stride == 0]
-        self._metrics.append(metric)
+            self._readings = [kept for kept in self._readings if kept.iteration % self._stride == 0]
+        self._readings.append(reading)
 
     def _result(self, outcome: Outcome, cause: str) -> Result:
         now, best, found = self.now, self.now.best, self._judge.findings(self.now)
@@ -321,15 +335,10 @@ class Driver:
             reason=self.plan.reason and "; ".join([self.plan.reason, *now.handovers]),
             device=self.problem.device,
             nodes=self.problem.comm.size,
-            counters=self._own(dict(self.problem.work.counts)),
+            counters=self._own_counters(),
             solution=solution,
             # A bound holds for every iterate, so early ones are graded by the best that was found.
-            metrics=[
-                Metric(
-                    kept.iteration, kept.seconds, kept.objective, found.lower_bound, kept.scale, kept.counters
-                )
-                for kept in self._metrics
-            ],
+            metrics=[reading.graded(found.lower_bound) for reading in self._readings],
             timings=self._timings(),
         )
 

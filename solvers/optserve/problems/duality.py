@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
+from scipy.linalg import blas
 
 from optserve import pointwise
 from optserve.arrays import Array, Indices, Operator, frozen
@@ -89,11 +90,10 @@ class Proof:
             return 0.0
         noise = self.problem.column_noise
         if penalty.l1:
-            if (steepest := max(gradient.max(), -gradient.min(), penalty.l1)) == penalty.l1:
-                return point.objective - point.smooth + float(gradient @ self.w)
-            excess = max(steepest - penalty.l1 - point.slope_size * float(noise.max()), 0.0)
-            return float(point.objective - (point.smooth - gradient @ self.w) * (1 - excess / steepest))
-        length = max(math.sqrt(gradient @ gradient) - point.slope_size * math.sqrt(noise @ noise), 0.0)
+            at = blas.idamax(gradient)
+            steepest = max(abs(gradient.item(at)) - point.slope_size * noise.item(at), penalty.l1)
+            return point.objective - (point.smooth - float(gradient.dot(self.w))) * penalty.l1 / steepest
+        length = max(math.sqrt(gradient.dot(gradient)) - point.slope_size * math.sqrt(noise.dot(noise)), 0.0)
         return length * length / (2 * penalty.l2 or 1e-300)
 
     def try_repair(self) -> None:
@@ -105,9 +105,10 @@ class Proof:
         """Correct with the method's own Hessian, if its Newton decrement says that will be enough."""
         problem, curvature = self.problem, model.curvature
         free = slice(None) if model.variables is None else model.variables
-        step = model.factor.solve(self._pull[free])
+        right = self._pull[free]
+        step = model.factor.solve(right)
         # The l2 term's share of the decrement falls on no row, and so does not grow as they are thinned.
-        decrement, of_ridge = float(self._pull[free] @ step), float(step @ (problem.ridge[free] * step))
+        decrement, of_ridge = float(right.dot(step)), float(step.dot(problem.ridge[free] * step))
         expected = max(decrement, of_ridge + (decrement - of_ridge) * curvature.thinning) / 2
         if model.variables is not None and expected <= self.target:
             # The others count only as far as l1 and their bounds would let them move.
