@@ -7,11 +7,11 @@ import numpy as np
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.jit import bare_formula, vector_kernel
-from optserve.matrices import tiles
+from optserve.matrices import integer_gram, tiles
 from optserve.matrices.base import Matrix, added
 
 _DEPTH = 128  # Rows whose products are summed in the block's own precision.
-_ROW_BYTES = 3 * 2**10 - 64  # Eight such rows stay in the first cache, and in different sets of it.
+_SPAN = 376  # Columns: eight such rows stay in the first cache, and in different sets of it.
 _DOUBLE, _SINGLE = np.empty(0), np.empty(0, np.float32)
 
 
@@ -31,12 +31,18 @@ def moments(matrix: Matrix, weights: Array | None, u: Array, units: Array | None
 def row_moments(matrix: Matrix, scales: Array, row: Array, *, rough: bool = False) -> Array:
     """B B', where B is the matrix above one more row, with each column times its scale.
 
-    If `rough` it is summed in single precision, for which the scales must bring the entries near 1.
+    If `rough` it may be an `integer_gram`, for which the scales must bring the entries near 1.
     """
-    size, like = len(matrix) + 1, _SINGLE if rough else _DOUBLE
-    given = (frozen(matrix.source()), matrix.shift, matrix.rows, scales, row, like)
-    work = matrix.width * size * (2 + size / 16)
-    return added(threads.split(lambda start, stop: _row_moments(start, stop, *given), matrix.width, work))
+    size, X, row = len(matrix) + 1, frozen(matrix.source()), frozen(row)
+
+    def part(start: int, stop: int) -> Array:
+        if not (rough and integer_gram.pays(matrix.width, size)):
+            return _row_moments(start, stop, X, matrix.shift, matrix.rows, scales, row)
+        columns, squares = np.arange(start, stop, dtype=np.uint32), scales[start:stop] ** 2
+        gram: Array = _integer_rows((X, matrix.shift, row), columns, squares, 1.0, matrix.rows, np.ones(size))
+        return gram
+
+    return added(threads.split(part, matrix.width, matrix.width * size * (2 + size / 16)))
 
 
 @bare_formula
@@ -95,28 +101,39 @@ def _moments(
 
 @vector_kernel
 def _row_moments(
-    start: int, stop: int, X: Any, shift: Array, rows: Indices, scales: Array, row: Array, like: Any
+    start: int, stop: int, X: Any, shift: Array, rows: Indices, scales: Array, row: Array
 ) -> Array:
-    size, span = len(rows) + 1, _ROW_BYTES // like.itemsize
-    block, gram = tiles.table(tiles.padded(size, tiles.LANES), span, like), tiles.table(size, size, shift)
-    loaded = tiles.table(tiles.LANES, span, shift)
-    for first in range(start, stop, span):
-        count, factors, last = min(span, stop - first), scales[first:], row[first:]
-        for top in range(0, len(rows), tiles.LANES):
-            these = rows[top : top + tiles.LANES]
-            tiles.load(X, shift, these, first, loaded)
-            for i in range(len(these)):
-                for j in range(count):
-                    block[np.uint64(top + i), j] = loaded[i, j] * factors[j]
-        for j in range(count):
-            block[size - 1, j] = last[j] * factors[j]
+    size = len(rows) + 1
+    block, gram = tiles.table(tiles.padded(size, tiles.LANES), _SPAN, shift), tiles.table(size, size, shift)
+    factors, near = np.empty(_SPAN), np.int64(block.ctypes.data)
+    for first in range(start, stop, _SPAN):
+        tiles.load(X, shift, rows, first, block)
+        for j in range(_SPAN):
+            factors[j] = scales[first + j] if first + j < stop else 0.0
+            block[size - 1, j] = row[min(first + j, stop - 1)]
         for i in range(size):
-            for j in range(count, span):
-                block[i, j] = 0.0
-        near = np.int64(loaded.ctypes.data)
+            for j in range(_SPAN):
+                block[i, j] *= factors[j]
         tiles.add_inner_products(gram, block[:size], block, size, True, near, near)
     out = np.empty((size, size))
     for i in range(size):
         for j in range(i + 1):
             out[i, j] = out[j, i] = gram[i, j]
     return out
+
+
+@bare_formula
+def _gather_columns(storage: Any, columns: Indices, roots: Array, rows: Indices, _: Array, out: Any) -> None:
+    """Write neighbouring columns as rows, a cache line of each at a time."""
+    X, shift, last = storage
+    for top in range(0, len(rows), 16):
+        these, written = rows[top : top + 16], out[:, top:]
+        for k in range(len(columns)):
+            j, root = columns[k], roots[k]
+            for i in range(len(these)):
+                written[k, i] = (X[these[i], j] - shift[j]) * root
+    for k in range(len(columns)):
+        out[k, len(rows)] = last[columns[k]] * roots[k]
+
+
+_integer_rows = integer_gram.compile_gram(_gather_columns)

@@ -121,7 +121,7 @@ def _outer_tile(rows: int, vectors: int) -> Any:
 
 
 def _inner_tile(rows: int) -> Any:
-    """out[i:, j:] += A[i:] @ B[j:].T over `depth` vectors, on so many rows of A and LANES rows of B."""
+    """out[i:, j:] += A[i:] @ B[j:].T over `depth` vectors of doubles, on so many rows of A and LANES rows of B."""
 
     def emit(code: Emitter, lanes: int) -> None:
         out, A, B, i, j, depth, ahead = code.arguments
@@ -143,8 +143,6 @@ def _inner_tile(rows: int) -> Any:
             parts = totals[r::rows]
             while len(parts) > 1:
                 parts = [folded(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-            if lanes > LANES:
-                parts = [code.picked(folded(parts[0], parts[0]), parts[0], list(range(LANES)))]
             code.add_to(code.place(out, code.plus(i, r), j), parts[0])
 
     return _tile(emit)

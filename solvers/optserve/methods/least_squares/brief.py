@@ -1,5 +1,6 @@
 """The normal equations as `auto` runs them."""
 
+import math
 from dataclasses import dataclass
 
 from numpy.random import Generator
@@ -14,6 +15,7 @@ from optserve.problems.linear import LinearProblem
 _FREE_ENTRIES = 400_000  # On fewer, a round of refinement costs next to nothing.
 _WELL_CONDITIONED = 1e-5  # The least pivot.
 _COEFFICIENTS = 10  # Their relative error may be so many times the tolerance.
+_MOST_ROUNDS = 6
 _ROWS_PER_VARIABLE = 4  # In a sample for the proof.
 
 
@@ -21,7 +23,7 @@ _ROWS_PER_VARIABLE = 4  # In a sample for the proof.
 class BriefNormalEquations(NormalEquations):
     """On large, well-conditioned data it refines only if the coefficients or the proof need that."""
 
-    single_from = (24, 200)
+    single_from = (24, 150)
 
     def step(self, problem: LinearProblem, state: RefinedState, rng: Generator) -> RefinedState:
         is_first = state.model is None and state.fit is None
@@ -33,7 +35,7 @@ class BriefNormalEquations(NormalEquations):
         if not (is_large and factor.least_pivot > _WELL_CONDITIONED):
             return super().solved(system, factor, fit, rng)
         if not isinstance(system, Tall) and self.tries_single(system):
-            fit = system.moved(fit, factor.solve(fit.residual))
+            fit = _one_round_short(system, factor, fit)
         point = system.reached(fit, factor.solve(fit.residual))
         target = problem.stop.tolerance * problem.scale(point.objective) / 4
         is_proven = min(point.objective, _ridge_gap(problem, point)) <= target
@@ -48,10 +50,24 @@ class BriefNormalEquations(NormalEquations):
         return super().solved(system, factor, system.first(point), rng)
 
 
+def _one_round_short(system: System, factor: Factor, fit: Fit) -> Fit:
+    """Refine the dual equations until the next round looks set to leave a gradient that proves the fit."""
+    problem, l2 = system.problem, system.problem.penalty.l2
+    right = fit.residual
+    # The gradient's gap is the residual's square times the Gram matrix's eigenvalues, over l2.
+    stretch = float(system.units @ system.units) / math.sqrt(system.size) / l2 if l2 else 1.0
+    for _ in range(_MOST_ROUNDS):
+        last, fit = float(fit.residual @ fit.residual), system.moved(fit, factor.solve(fit.residual))
+        left, scale = float(fit.residual @ fit.residual), problem.scale(l2 * float(right @ fit.unknown) / 2)
+        if not 10 * stretch * left * left > problem.stop.tolerance * scale * last:
+            break
+    return fit
+
+
 def _ridge_gap(problem: LinearProblem, point: Point) -> float:
     """About the gap that the gradient alone can prove."""
     slopes, l2 = point.gradient[: problem.width], problem.penalty.least_l2
-    return float(slopes @ slopes) / (2 * l2) if l2 else float("inf")
+    return float(slopes @ slopes) / (2 * l2) if l2 else math.inf
 
 
 def _sampled_model(problem: LinearProblem, point: Point, target: float, rng: Generator) -> NewtonModel | None:

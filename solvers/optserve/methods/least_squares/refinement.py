@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from numpy.random import Generator
@@ -30,10 +31,11 @@ class RefinedState(State):
     factor: Factor | None = None
     fit: Fit | None = None
     model: NewtonModel | None = None
+    dual: Array | None = None
 
     @property
     def hint(self) -> Hint:
-        return self.model
+        return self.model or self.dual
 
 
 class Refinement(Method[LinearProblem, RefinedState]):
@@ -84,7 +86,16 @@ class Refinement(Method[LinearProblem, RefinedState]):
         point = fit.iterate if isinstance(fit.iterate, Point) else problem.evaluate(fit.iterate)
         if isinstance(system, Tall):
             return RefinedState(point, factor, None, NewtonModel(system.curvature, factor))
-        return RefinedState(point, factor, fit)
+        if not singular(factor) or problem.penalty.l2:
+            return RefinedState(point, factor, fit)
+        # What no fit can explain is the dual point. The rounding of z is cleaned from it, at its own size.
+        rest = fit.residual
+        for _ in range(2):
+            rest = rest - self._solve(system, factor, system.product(rest))
+        return RefinedState(point, factor, fit, dual=-rest / system.roots)
+
+    def _solve(self, system: System, factor: Factor, right: Array) -> Array:
+        return self.correction(system, factor, right, factor.solve(right))
 
     def _refined(self, system: System, factor: Factor, fit: Fit) -> Fit:
         # QR's own error grows with the size of the data, where a further round would cost the most.
@@ -99,10 +110,7 @@ class Refinement(Method[LinearProblem, RefinedState]):
             if min(left, 10 * expected) <= negligible * whole or not 0 < error < self.exhausted * last_error:
                 break
             expected = left * left / last_left
-
-        def solved(right: Array) -> Array:
-            return self.correction(system, factor, right, factor.solve(right))
-
+        solved = partial(self._solve, system, factor)
         if isinstance(system, Tall) and left > _DELICATE * whole:
             return system.moved(fit, shortened(solved(system.careful_residual(fit))))
         if not isinstance(system, Tall) and singular(factor):
