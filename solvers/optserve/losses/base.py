@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -68,10 +68,14 @@ class Loss(Settings, ABC):
         """If it `is_likelihood`: the second derivative's expected value, with a dispersion of 1."""
         return np.ones(len(z))
 
+    @property
+    def _parameters(self) -> tuple[float, ...]:
+        return tuple(getattr(self, name) for name in self.keywords())
+
     def loop(self) -> pointwise.Loop:
         """The compiled `derivatives`."""
         try:
-            return pointwise.bind(pointwise.derivatives_loop, self.derivatives, astuple(self))
+            return pointwise.bind(pointwise.derivatives_loop, self.derivatives, self._parameters)
         except TypingError as error:
             raise InputError(
                 f"Numba cannot compile {type(self).__name__}.derivatives; it must take y, z and the loss's "
@@ -81,5 +85,5 @@ class Loss(Settings, ABC):
 
     def slack_loop(self) -> pointwise.Loop:
         if self.conjugate is None:
-            return pointwise.bind(pointwise.numeric_slack_loop, self.derivatives, astuple(self))
-        return pointwise.bind(pointwise.slack_loop, self.derivatives, astuple(self), self.conjugate)
+            return pointwise.bind(pointwise.numeric_slack_loop, self.derivatives, self._parameters)
+        return pointwise.bind(pointwise.slack_loop, self.derivatives, self._parameters, self.conjugate)

@@ -16,7 +16,8 @@ _LEAD = 4096  # Bytes.
 
 
 def block_rows(row_bytes: int) -> int:
-    return 8 * min(max(2048 // max(row_bytes, 1), 1), 32)
+    """About 64 kB. The loops over a block's rows take 32 at a time, and go slowly over any that are left."""
+    return 32 * min(2048 // max(row_bytes, 1) + 1, 8) if row_bytes <= 8192 else 8
 
 
 @formula
@@ -150,11 +151,11 @@ def power_sums(
     X, shift = storage
     rest, rows, weights = width % LANES, rows[start:stop], weights[start:stop]
     whole, last = width - rest, len(rows) - 1
-    apart = whole + LANES
+    apart, distance = whole + LANES, max(block // 4, 8)
     out = np.zeros(3 * apart)
     for k in range(0, len(rows), 4):
         four, factors = _four(rows, k), _four_weights(weights, k, len(rows))
-        ahead = np.int64(rows[min(k + block, last)]) * X.strides[0]
+        ahead = np.int64(rows[min(k + distance, last)]) * X.strides[0]
         for j in range(0, whole, LANES):
             _ask(X, ahead, j)
             _ask(X, ahead + 2 * X.strides[0], j)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 
-from optserve import costs
+from optserve import costs, pointwise
 from optserve.arrays import Array, Indices
 from optserve.factors import TRUSTED_PIVOT
 from optserve.features import Features
@@ -70,8 +70,19 @@ class LinearProblem(FiniteSum):
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
         self._level = self._good_level()
-        at_zero = targets.total_loss(self.loop, self._level)
-        self.null_objective = design.total(at_zero) / self.total_weight
+        self.null_objective = self._mean_loss(self._level)
+
+    def _mean_loss(self, level: float) -> float:
+        """At z = level + offset. Rows that differ only in their weights count as one."""
+        targets = self.targets
+        if self.loss.target != "binary" or targets.offset is not None or targets.weights is not None:
+            return self.design.total(targets.total_loss(self.loop, level)) / self.total_weight
+        shares = np.array([1 - self._mean_target, 1 + self._mean_target]) / 2
+        return pointwise.total_loss(self.loop, *Targets(np.array([-1.0, 1.0]), shares).arguments(), level)
+
+    @cached_property
+    def _mean_target(self) -> float:
+        return self.mean(self.targets.y)
 
     def penalised(self, l2: float, l1: float) -> Self:
         """The same problem with other strengths."""
@@ -101,7 +112,8 @@ class LinearProblem(FiniteSum):
 
     def _on_coefficients(self, value: Array | float) -> Array:
         values = np.zeros(self.size)
-        values[: self.width] = value
+        if isinstance(value, np.ndarray) or value:
+            values[: self.width] = value
         return values
 
     def mean(self, values: Array) -> float:
@@ -124,10 +136,11 @@ class LinearProblem(FiniteSum):
         if not self.design.intercept:
             return 0.0
         offset = self.targets.offset
-        return self.loss.link(self.mean(self.targets.y)) - (0.0 if offset is None else self.mean(offset))
+        return self.loss.link(self._mean_target) - (0.0 if offset is None else self.mean(offset))
 
     def start(self) -> Array:
-        x = np.append(np.zeros(self.width), self._level)[: self.size]
+        x = np.zeros(self.size)
+        x[self.width :] = self._level
         return self.box.clip(x) if self.box else x
 
     def variables(self, solution: Mapping[str, Any]) -> Array:
