@@ -11,7 +11,7 @@ def glm(solver: str, task: Task) -> Fit | None:
     variables = task.X.shape[1] * (task.y.max() + 1 if task.loss == "softmax" else 1)
     if solver == "newton-cholesky" and variables > MOST_VARIABLES:
         return None
-    if task.loss == "poisson" and solver in ("lbfgs", "newton-cholesky", "newton-cg"):
+    if task.loss == "poisson" and solver in ("lbfgs", "newton-cholesky"):
         model = partial(linear_model.PoissonRegressor, alpha=task.l2)
     elif task.loss in ("logistic", "softmax") and solver != ("" if task.l1 else "liblinear"):
         if task.l1 and solver not in ("liblinear", "saga"):
