@@ -1,6 +1,7 @@
 """A lower bound is never above the minimum, however awkward the data or poor the iterate."""
 
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from optserve.factors import cholesky
 from optserve.matrices import DenseMatrix
 from optserve.models.linear import LinearModel
+from optserve.problems import gentle
 from optserve.problems.base import Curvature, NewtonModel
 from optserve.problems.inputs import linear_problem
 from tests.core.oracle import METHODS, Case, generated
@@ -123,3 +125,58 @@ def test_a_start_with_the_other_positive_label_is_turned_round():
     case = generated(0, 200, 3, "logistic", l2=0.01)
     first = case.solve(positive_label=0)
     assert case.solve(start=first, max_iterations=0).objective == pytest.approx(first.objective, rel=1e-12)
+
+
+SMOOTH = ["logistic", "squared", "poisson", "gamma", "tweedie", "squared_hinge", "huber"]
+
+
+def near_the_minimum(seed, loss, distance, **fields):
+    """A problem, a point at about this distance from its minimum, and that minimum."""
+    case, rng = generated(seed, 400, 4, loss, **fields), np.random.default_rng(seed)
+    model = LinearModel(case.loss, case.l2, case.l1, case.intercept)
+    problem = linear_problem(DenseMatrix(case.X), case.y, model, weights=case.weights, offset=case.offset)
+    x = problem.variables(case.solve(tolerance=1e-12).solution)
+    least = problem.evaluate(x).objective
+    return problem, problem.evaluate(x + distance * rng.standard_normal(len(x)) * (x != 0)), least
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(SMOOTH),
+    st.sampled_from([1e-6, 1e-3, 0.1]),
+    st.fixed_dictionaries(
+        {"l2": st.sampled_from([0, 1e-3, 10.0]), "l1": st.sampled_from([0, 0.02]), "weighted": st.booleans()}
+    ),
+)
+def test_a_bound_that_takes_no_pass_or_one_holds_near_the_minimum(seed, loss, distance, fields):
+    (problem, point, least), rng = (
+        near_the_minimum(seed, loss, distance, **fields),
+        np.random.default_rng(seed),
+    )
+    model = problem.newton_model(problem.curvature(problem.evaluate(0.9 * point.x), 100, "uniform", rng))
+    for hint, target in product((None, model), (1e-6, 1e-3, 0.1)):
+        with np.errstate(all="ignore"):
+            assert problem.certify(point, hint, target * least, 0, rng).lower_bound <= least * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("loss", SMOOTH)
+def test_the_slack_of_a_gentle_move_is_no_less_than_the_true_one(loss):
+    (problem, point, _), rng = near_the_minimum(0, loss, 0.1, l2=1e-3), np.random.default_rng(0)
+    for length in (1e-3, 0.3, 30.0):
+        step = length * rng.standard_normal(problem.size)
+        _, slack = gentle.Mover(problem, point, Curvature(None, point.curvatures + 1e-9, 1.0)).moved(step)
+        room = 0.9 * point.curvatures * gentle._room(problem, point, Curvature(None, point.curvatures, 1.0))
+        change = np.clip((point.curvatures + 1e-9) * problem.design.product(step), -abs(room), abs(room))
+        z = problem.predictors(point.x)
+        true = problem.design.matrix.total_slack(problem.loss.slack_loop(), problem.targets, z, change)
+        excess = 1 + 1e-6 if problem.loss.conjugate else 1.1  # Of a slack that is found numerically.
+        assert true / excess <= slack * problem.total_weight <= 3 * true
+
+
+@pytest.mark.parametrize("loss", SMOOTH[:-1])
+def test_a_small_gradient_is_proven_without_a_pass_though_there_is_an_intercept(loss):
+    problem, point, least = near_the_minimum(0, loss, 1e-5, l2=1e-2)
+    with problem.work.certifying():
+        bound = problem.certify(point, None, 1e-6 * least, 0, np.random.default_rng(0)).lower_bound
+    assert bound >= least * (1 - 1e-6)
+    assert problem.work.counts["certificate_passes"] == 0

@@ -63,8 +63,8 @@ class NewtonModel(Record):
 
     @property
     def tolerates_rough(self) -> bool:
-        """Whether single precision, with errors of 1e-7 times the largest eigenvalue, is good enough."""
-        return self.factor.least_pivot > 1e-4
+        """Whether a Hessian with errors of about 1e-7 of its diagonal is good enough."""
+        return self.factor.least_pivot > 1e-6
 
 
 Hint = NewtonModel | Array | None

@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 _MOST_FACTORED = 4096
 _HINT_PRODUCTS = 8  # A method's own factor solves its own system in a step or two.
-_ROUNDS = 4
 
 
 def certify(
@@ -63,7 +62,6 @@ class Proof:
         self.design, self.penalty = problem.design, problem.penalty
         self.w = point.x[: problem.width]
         self._step: Array | None = None  # The last estimate of the way to the minimum.
-        self._growth = gentle.growth(problem.loss)
         self.bound = 0.0  # No loss and no penalty is negative.
         self.settled = False
 
@@ -125,14 +123,15 @@ class Proof:
     def _try_gently(self, model: NewtonModel, first: Array) -> bool:
         """Refine the step, with a proof from each round's one pass. False if conjugate gradients must."""
         problem, free = self.problem, slice(None) if model.variables is None else model.variables
-        if self._growth is None or problem.device != "cpu":
+        if problem.device != "cpu" or not gentle.takes(problem.loss):
             return False
         self._step = step = np.zeros(problem.size)
-        step[free], last = first, float(self._pull[free] @ first)
-        for _ in range(_ROUNDS):
-            change, slack = gentle.stepped(problem, self.point, model.curvature, step, self._growth)
+        step[free], last = first, float(self._pull[free].dot(first))
+        mover = gentle.Mover(problem, self.point, model.curvature)
+        for _ in range(_HINT_PRODUCTS):
+            change, slack = mover.moved(step)
             self._prove_nearly(self.point.gradient + change, slack)
-            if not self.is_open or slack > self.target:
+            if not (self.is_open and slack <= self.target):
                 return True
             residual = (self._pull - change - problem.ridge * step)[free]
             more = model.factor.solve(residual)
@@ -236,9 +235,7 @@ class Proof:
         """Like `prove`, for a dual point that may be unbalanced, and with no pass."""
         doubt = 0.0
         if self._is_unbalanced(gradient):
-            if self._growth is None:
-                return
-            slack, doubt = gentle.balanced(self.problem, self.point, float(gradient[-1]), slack, self._growth)
+            slack, doubt = gentle.balanced(self.problem, self.point, float(gradient[-1]), slack)
         if not math.isfinite(slack + doubt):
             return
         if not doubt:

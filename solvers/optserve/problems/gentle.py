@@ -1,20 +1,24 @@
-"""Moves of the dual point whose slack follows from the rows' curvatures alone, with no look at z.
+"""Moves of the dual point whose slack follows from the rows' curvatures alone.
 
-Call a loss gentle if |loss'''| <= growth * loss''. As u = loss'(z) moves, its curvature h then changes
-by at most `growth` times as much, and the conjugate's curvature is 1 / h. So a move of h t with
-growth |t| <= 1 stays in the conjugate's domain, and its slack is at most h t^2 (1 + growth |t|) / 2.
+Let a row's u = loss'(z) move by h t, where h is its curvature. The conjugate's curvature is 1 / h, so
+while the loss is quadratic the slack is h t^2 / 2. That holds for a piecewise quadratic loss as long
+as z + t stays short of a kink. If instead |loss'''| <= loss'', h changes by no more than u does. Then a
+move with |t| <= 1 stays in the conjugate's domain, and its slack is at most h t^2 (1 + |t|) / 2.
 """
 
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from optserve import pointwise
 from optserve.arrays import Array
 from optserve.jit import formula
 from optserve.losses.base import Loss
-from optserve.losses.classification import Logistic
+from optserve.losses.classification import Logistic, SquaredHinge
 from optserve.losses.exponential import Gamma, Poisson, Tweedie
 from optserve.losses.proportions import Binomial
+from optserve.losses.regression import Huber, Squared
 from optserve.matrices import Targets
 from optserve.problems import rounding
 from optserve.problems.base import Curvature
@@ -22,57 +26,97 @@ from optserve.problems.base import Curvature
 if TYPE_CHECKING:
     from optserve.problems.linear import LinearPoint, LinearProblem
 
-# Of the room for growth |t|, a Newton step may take this much, and the intercept's repair the rest.
-_FOR_STEP = 0.9
+# These are tested by exact type, since a subclass may have other formulas.
+_CURVED = Logistic, Binomial, Poisson, Gamma, Tweedie
+_PIECEWISE = SquaredHinge, Huber
+_FOR_STEP = 0.9  # Of a row's room. The intercept's repair may take the rest.
+_TINY = 1e-300
 
 
-def growth(loss: Loss) -> float | None:
-    """None unless the loss is known to be gentle. A subclass may have other formulas."""
-    if loss.quadratic:
-        return 0.0
-    return 1.0 if type(loss) in (Logistic, Binomial, Poisson, Gamma, Tweedie) else None
+def takes(loss: Loss) -> bool:
+    return type(loss) in (Squared, *_CURVED, *_PIECEWISE)
 
 
-def stepped(
-    problem: "LinearProblem", point: "LinearPoint", curvature: Curvature, step: Array, growth: float
-) -> tuple[Array, float]:
-    """Add c * (X step) to s u, as far as each row has room: the change in X'(s u), and the slack.
+class Mover:
+    """Adds c * (X step) to s u on a curvature's rows, as far as each has room."""
 
-    It is one fused pass over the curvature's rows, in which `_move` stands for the loss.
-    """
-    design = problem.design.take(curvature.rows)
-    own = point.curvatures if curvature.rows is None else point.curvatures.take(curvature.rows)
-    loop = pointwise.bind(pointwise.derivatives_loop, _move, (growth,))
-    targets = Targets(own / curvature.weights, curvature.weights)
-    change, sums = design.sweep(loop, targets, step, design.matrix.row_buffer())
-    return change / problem.total_weight, float(sums[0]) / problem.total_weight
+    def __init__(self, problem: "LinearProblem", point: "LinearPoint", curvature: Curvature) -> None:
+        rows, self._problem = curvature.rows, problem
+        self._design = problem.design.take(rows)
+        own = point.curvatures if rows is None else point.curvatures.take(rows)
+        self._own = np.maximum(own, _TINY)
+        limits = own / curvature.weights
+        limits *= _FOR_STEP * _room(problem, point, curvature)
+        self._targets = Targets(limits, curvature.weights)
+
+    def moved(self, step: Array) -> tuple[Array, float]:
+        """The change in X'(s u), and the slack. It is one fused pass, with `_clipped` for the loss."""
+        problem, design = self._problem, self._design
+        loop, changes = pointwise.bind(pointwise.derivatives_loop, _clipped, ()), design.matrix.row_buffer()
+        change, _ = design.sweep(loop, self._targets, step, changes)
+        t = changes / self._own
+        slack = changes.dot(t)
+        if type(problem.loss) in _CURVED:
+            changes *= t
+            slack += changes.dot(np.abs(t, out=t))
+        return change / problem.total_weight, design.total(slack) / (2 * problem.total_weight)
+
+
+def _room(problem: "LinearProblem", point: "LinearPoint", curvature: Curvature) -> Array | float:
+    """The largest |t|, in the rows that have curvature."""
+    loss, rows = problem.loss, curvature.rows
+    if type(loss) not in _PIECEWISE:
+        return 1.0 if type(loss) in _CURVED else math.inf
+    y, z = (
+        problem.targets.y if rows is None else problem.targets.y.take(rows),
+        problem.predictors(point.x, rows),
+    )
+    return loss.delta - abs(y - z) if isinstance(loss, Huber) else 1 - y * z
 
 
 @formula
-def _move(room: float, wanted: float, growth: float) -> tuple[float, float, float]:
-    """The slack and the move, both for a unit of c, in a row whose s h is `room` times c."""
-    t = wanted / room if room > 0 else 0.0
-    cut = _FOR_STEP / max(growth * abs(t), _FOR_STEP)
-    move, t = wanted * cut if room > 0 else 0.0, t * cut
-    return move * t * (1 + growth * abs(t)) / 2, move, 0.0
+def _clipped(limit: float, wanted: float) -> tuple[float, float, float]:
+    """Times the row's c, the move is both added up and written out. A limit that is NaN allows none."""
+    move = min(max(wanted, -limit), limit) if limit > 0 else 0.0
+    return 0.0, move, move
 
 
 def balanced(
-    problem: "LinearProblem", point: "LinearPoint", imbalance: float, slack: float, growth: float
+    problem: "LinearProblem", point: "LinearPoint", imbalance: float, slack: float
 ) -> tuple[float, float]:
-    """Move every u by the same t, so that they sum to zero: the slack then, and how far v may have moved.
+    """Move each u by a share of its room, so that they sum to zero: the slack then, and the doubt in v.
 
-    The columns are centred, so only the spread of h moves v. By Cauchy and Schwarz, an entry moves by at
-    most the second result times its column's root mean square, and no pass need measure it.
+    The columns are centred, so only the spread of the moves changes v. By Cauchy and Schwarz, an entry
+    changes by at most the doubt times its column's root mean square, and no pass need measure it.
     """
-    mean = point.mean_curvature
-    t = abs(imbalance) / mean if mean > 0 else math.inf
-    if not growth * t <= 1 - _FOR_STEP:
+    if type(problem.loss) is Squared:
+        return _joined(slack, imbalance * imbalance / 2), 0.0
+    mean, squares = _rooms(problem, point)
+    if not (mean > 0 and (share := abs(imbalance) / mean) <= 1 - _FOR_STEP):
         return math.inf, 0.0
-    slack = (1 + growth * t) * (math.sqrt(slack) + t * math.sqrt(mean)) ** 2
-    if not growth:
-        return slack, 0.0
-    relative, weights = point.curvatures / mean, problem.targets.weights
-    squares = problem.design.total(relative @ (relative if weights is None else relative / weights))
-    spread = squares / problem.total_weight - 1 + 4 * rounding.sum_error(problem.rows)
-    return slack, abs(imbalance) * math.sqrt(abs(spread))
+    doubt = abs(imbalance) * math.sqrt(abs(squares - 1) + 8 * rounding.sum_error(problem.rows) * squares)
+    if type(problem.loss) in _CURVED:
+        return (1 + share) * _joined(slack, share**2 * mean), doubt
+    return _joined(slack, imbalance * imbalance * squares / 4), doubt
+
+
+def _rooms(problem: "LinearProblem", point: "LinearPoint") -> tuple[float, float]:
+    """The mean of how far each u may move, or 0 if that is unknown; and their mean square, in its units."""
+    weights, w = problem.targets.weights, point.x[: problem.width]
+    if type(problem.loss) in _CURVED and (mean := point.mean_curvature) > 1e-100:
+        own = point.curvatures
+        squares = problem.design.total(own.dot(own if weights is None else own / weights))
+        return mean, squares / problem.total_weight / (mean * mean)
+    if type(problem.loss) is SquaredHinge and problem.targets.offset is None:
+        # The room is |u|, which is u^2 / 2 - u z.
+        squares = point.slope_size * point.slope_size
+        mean = squares / 2 - float(point.gradient.dot(point.x)) + 2 * problem.penalty.smooth(w)
+        if mean > 1e-100:
+            return mean, squares / (mean * mean)
+    return 0.0, math.inf
+
+
+def _joined(first: float, second: float) -> float:
+    """The slack of two moves at once, by the triangle inequality."""
+    root = math.sqrt(first) + math.sqrt(second)
+    return root * root
