@@ -59,6 +59,8 @@ def configure(method: Any, settings: Mapping[str, Any]) -> Solver:
             type(method),
             {**{key: getattr(method, key) for key in method.keywords()}, **settings},
         )
+    elif isinstance(method, str) and method == Auto.name:
+        method = Auto  # The others need not be imported.
     elif not (isinstance(method, type) and issubclass(method, Solver)):
         method = methods()[spec.choice("method", method, methods())]
     for key in settings.keys() - set(method.keywords()):

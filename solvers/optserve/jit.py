@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, ccallback, event
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -116,6 +117,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     Processes that add to one index at once may pair a signature with another's code. Numba's key also
     holds a pickle of the closure, which differs between processes; `_stamped` has put that in the name.
     """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first set up its whole compiler, of which cached code needs only the allocator.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         key = signature, codegen.magic_tuple()

@@ -34,18 +34,12 @@ def linear_problem(
     names: Names | None = None,
     comm: Comm | None = None,
 ) -> LinearProblem:
-    names, comm, loss, count = names or Names(), comm or Alone(), model.loss, len(matrix)
+    names, comm, count = names or Names(), comm or Alone(), len(matrix)
     weights = None if weights is None else vectors.row_weights(weights, count, names, comm)
-    with comm.agreeing():
-        offset = None if offset is None else vectors.numeric(offset, count, "offset", names)
-        y = vectors.labels(y, count, names) if loss.target == "binary" else in_range(y, count, loss, names)
-    classes = None
-    loss, warnings = loss_for(model, y, weights is not None, comm)
-    y = np.ascontiguousarray(y, np.float64) if isinstance(loss, Binomial) else y
-    if loss.target == "binary":
-        y, classes = vectors.signs(y, weights, loss.name, model.positive_label, names, comm)
-    elif model.intercept and not loss.attained:
-        _check_attained(y if weights is None else y[weights > 0], loss, names, comm)
+    if offset is not None:
+        with comm.agreeing():
+            offset = vectors.numeric(offset, count, "offset", names)
+    y, classes, loss, warnings = _target(y, count, model, weights, names, comm)
     matrix, targets = counted_rows(matrix, Targets(y, weights, offset))
     origin = 0.0
     if loss.of_residual:
@@ -57,16 +51,31 @@ def linear_problem(
     )
 
 
+def _target(
+    y: Any, count: int, model: "LinearModel", weights: Array | None, names: Names, comm: Comm
+) -> tuple[Array, list[Any] | None, Loss, list[str]]:
+    """The target as the loss reads it, its classes if it has any, that loss, and warnings."""
+    loss = model.loss
+    is_plain = loss.target == "binary" and weights is None and model.positive_label is None and comm.size == 1
+    if is_plain and (usual := vectors.usual_signs(vectors.vector(y, count, "target", names))):
+        return *usual, loss, []
+    with comm.agreeing():
+        y = vectors.labels(y, count, names) if loss.target == "binary" else in_range(y, count, loss, names)
+    loss, warnings = loss_for(model, y, weights is not None, comm)
+    if loss.target == "binary":
+        return *vectors.signs(y, weights, loss.name, model.positive_label, names, comm), loss, warnings
+    y = np.ascontiguousarray(y, np.float64)
+    if model.intercept and not loss.attained:
+        _check_attained(y if weights is None else y[weights > 0], loss, names, comm)
+    return y, None, loss, warnings
+
+
 def loss_for(model: "LinearModel", y: Any, weighted: bool, comm: Comm) -> tuple[Loss, list[str]]:
     """The loss, and warnings. For logistic, numbers from 0 to 1 that are not all 0 or 1 are proportions."""
     if type(model.loss) is not Logistic or model.positive_label is not None:
         return model.loss, []
-    if y.dtype.kind not in "fiub":
-        ends = np.inf, np.inf
-    else:  # One negative label rules proportions out.
-        ends = -(least := float(y.min())), float(y.max()) if least >= 0 else np.inf
-    below, high = comm.largest(ends).tolist()
-    low = 0.0 - below
+    ends = (-float(y.min()), float(y.max())) if y.dtype.kind in "fiub" else (np.inf, np.inf)
+    low, high = comm.largest(ends) * [-1, 1]
     if not 0 <= low < high <= 1:
         return model.loss, []
     if comm.total(y.dtype.kind == "f" and ((y > low) & (y < high)).any())[0]:
@@ -139,9 +148,9 @@ def _residuals(targets: Targets, intercept: bool, comm: Comm) -> tuple[Targets, 
     y = targets.y if targets.offset is None else targets.y - targets.offset
     origin = 0.0
     if intercept and len(y):
-        # Clipping makes the level of a constant target exact.
         mean = y.sum() / len(y) if targets.weights is None else y @ targets.weights / targets.total_weight
-        origin = float(min(max(mean, y.min()), y.max()))
+        # The level of a constant target must be exact.
+        origin = float(y[0] if abs(mean - y[0]) <= 1e-12 * abs(mean) else mean)
     if intercept and comm.size > 1:
         counts, levels = comm.stack([len(y), origin]).T
         origin = float(

@@ -6,10 +6,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
-from optserve.arrays import Array
+from optserve.arrays import Array, frozen
 from optserve.comm import Comm
 from optserve.errors import InputError
+from optserve.jit import vector_kernel
 from optserve.matrices import numbers
 from optserve.spec import Names
 
@@ -37,7 +39,7 @@ def numeric(values: Any, count: int, role: str, names: Names) -> Array:
     given = vector(values, count, role, names)
     given = given.astype(object) if given.dtype.kind in "US" else given  # For plain words in an error.
     array = np.ascontiguousarray(numbers(given, names.role(role), role), np.float64)
-    if not max(array.max(), -array.min()) <= LARGEST:
+    if not (blas.dasum(array) <= LARGEST or max(array.max(), -array.min()) <= LARGEST):
         row = int(np.argmin(abs(array) <= LARGEST))
         raise InputError(
             f"{names.role(role)} is {array[row]} in row {names.row(row)}; {MUST_BE_FINITE}", field=role
@@ -89,6 +91,29 @@ def shared_labels(found: list[Any], names: Names, comm: Comm) -> list[Any]:
 def how_many(found: list[Any], comm: Comm) -> str:
     """Of the `shared_labels`."""
     return f"over {MOST_CLASSES:,}" if comm.size > 1 and len(found) > MOST_CLASSES else f"{len(found):,}"
+
+
+def usual_signs(y: Any) -> tuple[Array, list[Any]] | None:
+    """`signs` in one pass, if the labels are 0 and 1, or -1 and 1, which leaves nothing else to check."""
+    if y.dtype.kind not in "fiub" or y.itemsize > 8:
+        return None
+    values = np.ascontiguousarray(y, np.float64)
+    below, zeros, ones = _count_usual(frozen(values))
+    if not 0 < ones < len(y) or max(below, zeros) + ones < len(y):
+        return None
+    classes = np.array([-1 if below else 0, 1], y.dtype).tolist()
+    if zeros:
+        values = np.add(values, values, out=None if y.dtype == np.float64 else values)
+        values -= 1
+    return values, classes
+
+
+@vector_kernel
+def _count_usual(y: Array) -> tuple[int, int, int]:
+    below = zeros = ones = 0
+    for i in range(len(y)):
+        below, zeros, ones = below + (y[i] == -1), zeros + (y[i] == 0), ones + (y[i] == 1)
+    return below, zeros, ones
 
 
 def signs(
