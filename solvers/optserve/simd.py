@@ -37,7 +37,7 @@ class _PackModel(models.PrimitiveModel):  # type: ignore[misc]
         )
 
 
-DOUBLES = Pack(types.float64, LANES)
+DOUBLES, SINGLES = Pack(types.float64, LANES), Pack(types.float32, 2 * LANES)
 
 
 def shuffled(builder: Any, vector: Any, chosen: Any) -> Any:
@@ -86,24 +86,27 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}"), arguments)
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any, str]:
-    """For (array, position, count): a pointer, a mask, the last axis's stride and the name of the type."""
+def _pointer(context: Any, builder: Any, signature: Any, values: Any, lanes: int) -> Any:
+    """To a vector, given an array and a position as the first two arguments."""
     kind, position = signature.args[:2]
     array = context.make_array(kind)(context, builder, values[0])
-    several = isinstance(position, types.BaseTuple)
-    given = (
-        zip(cgutils.unpack_tuple(builder, values[1]), position, strict=True)
-        if several
-        else [(values[1], position)]
-    )
+    given: Any = [(values[1], position)]
+    if isinstance(position, types.BaseTuple):
+        given = zip(cgutils.unpack_tuple(builder, values[1]), position, strict=True)
     indices = [context.cast(builder, index, its, types.intp) for index, its in given]
     pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-    vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    return builder.bitcast(pointer, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
+
+
+def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any, Any, str]:
+    """For (array, position, count): a pointer, a mask, the last axis's stride and the name of the type."""
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, values[0])
     lanes = ir.Constant(ir.VectorType(cgutils.intp_t, LANES), list(range(LANES)))
     mask = builder.icmp_signed("<", lanes, repeated(builder, values[2], LANES))
     name = f"v{LANES}{'f' if isinstance(kind.dtype, types.Float) else 'i'}{kind.dtype.bitwidth}.p0"
     stride = builder.extract_value(array.strides, kind.ndim - 1)
-    return builder.bitcast(pointer, vector.as_pointer()), mask, stride, name
+    return _pointer(context, builder, signature, values, LANES), mask, stride, name
 
 
 def _load(_: Any, array: Any, position: Any, count: Any) -> Any:
@@ -144,6 +147,24 @@ def _store(_: Any, array: Any, position: Any, count: Any, pack: Any) -> Any:
     return (types.void(array, position, types.intp, DOUBLES), emit) if array.layout == "C" else None
 
 
+def _load_singles(_: Any, array: Any, position: Any) -> Any:
+    """A whole pack from a contiguous array of float32, in its own precision."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, values, SINGLES.lanes), align=4)
+
+    return (SINGLES(array, position), emit) if (array.dtype, array.layout) == (types.float32, "C") else None
+
+
+def _store_singles(_: Any, array: Any, position: Any, pack: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _pointer(context, builder, signature, values, SINGLES.lanes), align=4)
+        return context.get_dummy_value()
+
+    fits = (array.dtype, array.layout) == (types.float32, "C")
+    return (types.void(array, position, SINGLES), emit) if fits else None
+
+
 def _zeros(_: Any) -> Any:
     return DOUBLES(), lambda context, *_: ir.Constant(context.get_value_type(DOUBLES), None)
 
@@ -157,7 +178,8 @@ def _total(_: Any, pack: Any) -> Any:
             vector = builder.fadd(*(shuffled(builder, vector, range(at, at + half)) for at in (0, half)))
         return builder.extract_element(vector, _INT(0))
 
-    return types.float64(DOUBLES), emit
+    return pack.dtype(pack), emit
 
 
 load, store, zeros, total = (inlined(intrinsic(each)) for each in (_load, _store, _zeros, _total))
+load_singles, store_singles = inlined(intrinsic(_load_singles)), inlined(intrinsic(_store_singles))

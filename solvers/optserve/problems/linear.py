@@ -183,11 +183,16 @@ class LinearProblem(FiniteSum):
         return Curvature(chosen, weights, thinned / total if total else 1.0)
 
     @cached_property
+    def has_even_columns(self) -> bool:
+        """Whether each column is spread over so many rows that any sample stands for them all."""
+        return bool(self.design.columns.peaks.max(initial=0.0) <= _EVEN_COLUMNS)
+
+    @cached_property
     def _importance(self) -> Array | None:
         """Squared row norms with the columns standardised, unless they are bound to be much alike."""
-        columns = self.design.columns
-        if columns.peaks.max(initial=0.0) <= _EVEN_COLUMNS:
+        if self.has_even_columns:
             return None
+        columns = self.design.columns
         scales = np.divide(1.0, columns.stored**2, out=np.zeros(self.width), where=columns.stored**2 > 1e-300)
         norms = self.design.row_norms(scales)
         norms += 1.0

@@ -22,6 +22,13 @@ def draw(count: int, wanted: float, rng: Generator, *factors: Array | None) -> t
     sums = sum(threads.split(lambda *ends: _sums(first, second, *ends), count, count), np.zeros(3))
     floor = _FLOOR * sums[0] / max(count, 1) or 1.0
     rate = wanted / (sums[2] + floor * sums[1] or 1.0)
+    return keep(count, rng, first, second, floor, rate)
+
+
+def keep(
+    count: int, rng: Generator, first: Array, second: Array, floor: float, rate: float
+) -> tuple[Indices, Array]:
+    """Like `draw`, with a probability of rate * (first + floor) * second. An empty factor is all ones."""
     seed = rng.integers(2**63, dtype=np.uint64)
     parts = threads.split(lambda *ends: _keep(first, second, floor, rate, seed, *ends), count, 4 * count)
     return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
@@ -43,7 +50,7 @@ def _sums(first: Array, second: Array, start: int, stop: int) -> Array:
 
 
 @formula
-def _uniform(seed: np.uint64, i: int) -> float:
+def uniform(seed: np.uint64, i: int) -> float:
     """The i-th number of a SplitMix64 stream, so that a draw does not depend on the thread count."""
     bits = seed + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -63,7 +70,7 @@ def _keep(
 ) -> tuple[Indices, Array]:
     kept, count = np.empty(stop - start, np.bool_), 0
     for k in range(stop - start):
-        kept[k] = _uniform(seed, start + k) < _probability(first, second, floor, rate, start + k)
+        kept[k] = uniform(seed, start + k) < _probability(first, second, floor, rate, start + k)
         count += kept[k]
     rows, weights, place = np.empty(count + 1, np.uint32), np.empty(count), np.uint64(0)
     for k in range(stop - start):
