@@ -99,7 +99,7 @@ def test_files_with_no_features_are_refused() -> None:
 
 @pytest.mark.parametrize("zero_based", [False, True])
 @pytest.mark.parametrize(
-    ("density", "storage"), [(0.1, "sparse"), (0.6, "sparse"), (0.7, "dense"), (1, "dense")]
+    ("density", "storage"), [(0.1, "sparse"), (0.3, "sparse"), (0.4, "dense"), (1, "dense")]
 )
 def test_storage_follows_density_and_keeps_the_values(density: float, storage: str, zero_based: bool) -> None:
     rng = np.random.default_rng(0)

@@ -76,7 +76,7 @@ def test_a_feature_seen_only_in_rows_without_a_target_is_refused() -> None:
 
 
 def test_sparse_columns_are_named_by_index_and_counted_by_position() -> None:
-    fit = design(SPARSE, features=("4", 0), weights="2")
+    fit = design(SPARSE.replace("2:3", "2:3 9:1"), features=("4", 0), weights="2")
     assert not isinstance(fit.X, np.ndarray)
     assert (fit.X.toarray().tolist(), list(fit.features)) == ([[0, 1], [0, 0], [5, 4]], ["4", "1"])
     assert (fit.X.indices.tolist(), fit.X.indices.dtype, fit.X.indptr.dtype) == (

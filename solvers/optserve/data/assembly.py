@@ -88,7 +88,7 @@ class Assembly:
     def complete(self, blocks: Iterable[Any]) -> tuple[NDArray[np.bool_] | None, Counts]:
         """Which rows to keep (None for all), given their required columns, and the counts of the others."""
         kept, without_target = [], 0
-        for gaps in map(np.isnan, blocks):
+        for gaps in (np.isnan(dense(block)) for block in blocks):
             kept.append(~gaps.any(axis=1))
             without_target += int(gaps[:, self.required == self._selection.target].sum())
         if not kept:
@@ -123,9 +123,9 @@ class Assembly:
             encoder: Encoder = MatrixEncoder(*self._names, *columns, selection.listed, selection.left_out)
             own = Counts(len(rows))
         else:
-            assert isinstance(X, np.ndarray)
+            values: Any = X if selection.is_plain and selection.storage == "sparse" else dense(X)
             cells = self._texts.cells(
-                X, selection.listed or (), rows, whole=isinstance(self.positions, range)
+                values, selection.listed or (), rows, whole=isinstance(self.positions, range)
             )
             encoder = learnt = self._learnt(_weighty(cells, weights, comm), comm, some, warnings)
             with comm.agreeing():
@@ -160,6 +160,10 @@ def _weighty(cells: Cells, weights: Array | None, comm: Comm) -> Cells:
     return cells.take(np.flatnonzero(weights))
 
 
+def dense(matrix: Matrix) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
 def as_index(rows: Rows) -> Any:
     return slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
@@ -183,4 +187,4 @@ def features(matrix: Matrix, positions: Rows, rows: Rows | None = None) -> Matri
 def column(matrix: Matrix, position: int, rows: Rows | None = None) -> Array:
     if isinstance(matrix, np.ndarray):
         return matrix[slice(None) if rows is None else as_index(rows), position].copy()
-    return features(matrix, np.array([position]), rows).toarray().ravel()  # type: ignore[union-attr]
+    return dense(features(matrix, np.array([position]), rows)).ravel()

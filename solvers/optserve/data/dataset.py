@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from optserve.arrays import Array
 from optserve.comm import Alone
 from optserve.data import layout
-from optserve.data.assembly import Assembly, Texts, as_index, column, features
+from optserve.data.assembly import Assembly, Texts, as_index, column, dense, features
 from optserve.data.description import Description
 from optserve.data.design import Design, Matrix, Rows
 from optserve.data.encoding.cells import Cells
@@ -93,8 +93,7 @@ class Dataset:
 
     def cells(self, names: Sequence[str], rows: Rows) -> Cells:
         positions: Any = [self.source(name) for name in names]
-        X = self.matrix(rows, np.array(positions, np.intp))
-        return self.texts.cells(X if isinstance(X, np.ndarray) else X.toarray(), positions, rows)
+        return self.texts.cells(dense(self.matrix(rows, np.array(positions, np.intp))), positions, rows)
 
     def numbers(self, name: str, rows: Rows) -> Array:
         source = self.source(name)

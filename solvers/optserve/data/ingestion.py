@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from optserve.data import formats, layout
+from optserve.data import formats, layout, sparse
 from optserve.data.dataset import Dataset, Design
 from optserve.data.description import Description
 from optserve.data.options import Limits, ReadOptions
@@ -48,6 +48,8 @@ def ingest(
         with _as_path(source, folder) as path:
             parts = Parts(path, folder, options.like(like) if like else options, limits, like)
             description = _parse(parts, folder, name or path.name)
+        if description.storage == "dense":
+            description = sparse.thinned(description, folder, limits)
         if y is not None:
             description = _with_target(description, y, folder)
         if "y" in description.vectors:

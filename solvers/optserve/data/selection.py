@@ -11,7 +11,7 @@ from optserve.data.description import Column, Description, Storage
 from optserve.data.encoding import expressions, formulas
 from optserve.data.encoding.asking import Asked, Table
 from optserve.data.encoding.formulas import Piece
-from optserve.data.options import Limits
+from optserve.data.options import LARGEST_INDEX, Limits
 from optserve.data.roles import ROW_ROLES, ColumnKey, Roles
 from optserve.errors import InputError
 from optserve.features import Features, Numbers, listing
@@ -149,7 +149,7 @@ def _of_table(claims: Claims, roles: Roles, chosen: Selection) -> Selection:
     features, slots = table.size(terms)
     classes = columns[chosen.target].levels or None if isinstance(chosen.target, int) else chosen.classes
     is_sparse = any(piece.is_categorical for term in terms for piece in term)
-    return replace(
+    encoded = replace(
         chosen,
         rows=rows,
         columns=features,
@@ -161,6 +161,10 @@ def _of_table(claims: Claims, roles: Roles, chosen: Selection) -> Selection:
         required=required,
         warnings=warnings,
     )
+    # Sparse columns that are features as they stand, with no gaps to fill, stay sparse.
+    if description.storage == "sparse" and listed and encoded.is_plain and set(gappy) <= set(required):
+        return replace(encoded, entries=min(encoded.entries, description.entries), storage="sparse")
+    return encoded
 
 
 def _terms(claims: Claims, roles: Roles, table: Table, names: list[str]) -> tuple[Asked, tuple[str, ...]]:
@@ -196,10 +200,10 @@ def _columns(terms: Sequence[Sequence[Piece]]) -> list[str]:
 
 
 def _as_table(description: Description, field: str) -> tuple[Column, ...]:
-    if description.storage == "sparse" or description.columns > Limits.table_columns:
-        raise InputError(
-            f"{field} needs a table, and this dataset is a sparse or very wide matrix", field=field
-        )
+    if description.columns > Limits.table_columns or description.rows * description.columns > max(
+        description.entries, LARGEST_INDEX
+    ):
+        raise InputError(f"{field} needs a table, and this matrix is too large to be one", field=field)
     return tuple(Column(description.name(position)) for position in range(description.columns))
 
 

@@ -1,6 +1,7 @@
-"""Writes a matrix that arrives as sparse rows, in the storage that suits its density."""
+"""Gives a matrix the storage that suits its density, whether it arrives as sparse rows or as dense ones."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,10 +11,12 @@ from scipy.sparse import csr_array
 
 from optserve.data import layout
 from optserve.data.description import Description
-from optserve.data.options import Limits
+from optserve.data.options import LARGEST_INDEX, Limits
 
-# A sparse entry takes 12 bytes and a dense one 8, so past this share dense storage is the smaller.
-DENSE_FROM = 2 / 3
+# Past this share of the cells, dense storage is the quicker to solve on, and at most twice as large.
+DENSE_FROM = 1 / 3
+_FEWEST_CELLS = 10_000  # A smaller dense matrix has nothing to gain.
+_SAMPLE_ROWS = 256
 
 
 class SparseWriter:
@@ -53,6 +56,7 @@ class SparseWriter:
         where = f"a matrix with {columns:,} columns and {entries:,} entries"
         self._limits.check("empty_columns", columns - entries, where, "number the features consecutively")
         if entries > DENSE_FROM * rows * columns:
+            self._limits.check_arrays(8 * rows * columns, "the matrix")
             self._densify(rows, columns, shift)
             return Description(rows, columns, rows * columns, "dense")
         if shift:
@@ -79,3 +83,27 @@ class SparseWriter:
         shape = (len(indptr) - 1, columns)
         dense: NDArray[np.float64] = csr_array((data, indices + shift, indptr - indptr[0]), shape).toarray()
         return dense
+
+
+def thinned(dense: Description, folder: Path, limits: Limits) -> Description:
+    """Store a dense matrix or table again as sparse rows, if it is mostly zeros. A gap is an entry."""
+    rows, columns = dense.rows, dense.columns
+
+    def cells(which: slice) -> NDArray[np.float64]:
+        return layout.load(folder, "X")[which]  # A new map each time, so that pages do not pile up.
+
+    if rows * columns < _FEWEST_CELLS:
+        return dense
+    sample = cells(slice(None, None, -(-rows // _SAMPLE_ROWS)))
+    if np.count_nonzero(sample) > 2 * DENSE_FROM * sample.size:
+        return dense
+    entries = sum(int(np.count_nonzero(cells(block) != 0)) for block in layout.blocks(rows, columns))
+    if entries > min(DENSE_FROM * rows * columns, limits.entries, LARGEST_INDEX):
+        return dense
+    with SparseWriter(folder, limits) as writer:
+        for block in map(cells, layout.blocks(rows, columns)):
+            places = np.flatnonzero(block != 0)
+            ends = places.searchsorted(columns * np.arange(1, len(block) + 1))
+            writer.append(ends, places % columns, block.take(places))
+    layout.array_path(folder, "X").unlink()
+    return replace(dense, entries=entries, storage="sparse")

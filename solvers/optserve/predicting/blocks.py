@@ -30,8 +30,10 @@ def designs(encoder: Encoder, given: Any, outputs: int, unseen: Unseen) -> Itera
         dataset = (
             given if isinstance(given, Dataset) else load(_needed(encoder, given), **encoder.read_options())
         )
-        rows = dataset.description.rows
-        length = max(1, BLOCK_CELLS // (dataset.description.entries // rows + outputs + 1))
+        rows, entries = dataset.description.rows, dataset.description.entries
+        is_filled_in = isinstance(encoder, TableEncoder) or dataset.description.table
+        width = max(entries // rows, len(encoder.inputs) if is_filled_in else 0)
+        length = max(1, BLOCK_CELLS // (width + outputs + 1))
         for first in range(0, rows, length):
             yield encoder.design(dataset, slice(first, min(first + length, rows)), unseen)
 

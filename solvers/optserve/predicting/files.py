@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import compute, csv, parquet
 
 from optserve.data import Counts, Dataset
+from optserve.data.assembly import dense
 from optserve.data.encoding.encoder import Unseen
 from optserve.data.encoding.factors import label
 from optserve.errors import InputError
@@ -74,7 +75,7 @@ def _copier(dataset: Dataset, name: str, shown: Shown) -> Callable[[range], Any]
         kind = pa.int64()
 
     def copy(rows: range) -> Any:
-        cells = pa.array(dataset.matrix(rows, np.array([position]))[:, 0], from_pandas=True).cast(kind)
+        cells = pa.array(dense(dataset.matrix(rows, np.array([position])))[:, 0], from_pandas=True).cast(kind)
         return cells if levels is None else _shown(levels.take(cells), shown)
 
     return copy

@@ -26,12 +26,15 @@ def as_number(cell: object, gaps: Sequence[str] = MISSING_WORDS) -> float | None
 
 def column_sums(values: Array) -> Array:
     """NaN for a column with a gap. A product with ones would leave BLAS's threads spinning into the solve."""
-    return np.asarray(np.einsum("ij->j", values))
+    return np.asarray(np.einsum("ij->j", values) if isinstance(values, np.ndarray) else values.sum(axis=0))
 
 
 @dataclass(frozen=True)
 class Cells:
-    """NaN is a gap. A column that has `levels` holds their positions."""
+    """NaN is a gap. A column that has `levels` holds their positions.
+
+    `values` may be sparse rows, if each of its columns is a feature as it stands and has no gap.
+    """
 
     values: Array
     places: Mapping[str, int]
@@ -67,7 +70,7 @@ class Cells:
         return [float(word) for word in gaps if _NUMERAL.fullmatch(word) and math.isfinite(float(word))]
 
     def __len__(self) -> int:
-        return len(self.values)
+        return int(self.values.shape[0])
 
     def take(self, rows: slice | NDArray[np.intp]) -> Self:
         numbers = self.rows[rows] if isinstance(rows, slice) else np.asarray(self.rows)[rows]
