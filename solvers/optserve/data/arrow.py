@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +15,7 @@ from optserve.data import arrow_cells, arrow_sizes, layout, sparse_lists, table
 from optserve.data.cells import Block, Notation, Part
 from optserve.data.description import Description
 from optserve.data.parts import Parts
-from optserve.data.source import Source
+from optserve.data.source import Source, ahead
 from optserve.data.words import PADDING
 from optserve.errors import InputError
 from optserve.features import listing
@@ -31,7 +32,7 @@ class Batches:
     source: Source
 
     def empty_columns(self) -> list[tuple[str, pa.Array]]:
-        return self._columns([pa.nulls(0, field.type) for field in self.schema])
+        return self._columns([pa.nulls(0, kind) for kind in self.schema.types])
 
     def columns(self) -> Iterator[list[tuple[str, pa.Array]]]:
         """The named columns of some rows at a time."""
@@ -43,14 +44,20 @@ class Batches:
                 _check_held(sum(arrow_sizes.spelt_bytes(column) for _, column in columns), self.source)
                 yield columns
 
+    @cached_property
+    def _names(self) -> list[str]:
+        return [name.strip(PADDING) for name in self.schema.names]
+
     def _columns(self, columns: list[pa.Array]) -> list[tuple[str, pa.Array]]:
-        found = arrow_cells.leaves([name.strip(PADDING) for name in self.schema.names], columns)
+        found = arrow_cells.leaves(self._names, columns)
         # pandas saves under such a name the row numbers of a frame that was filtered or shuffled.
         return [(name, column) for name, column in found if not name.startswith("__index_level_")]
 
 
 def rows_at_a_time(schema: pa.Schema) -> int:
-    return int(np.clip(layout.BLOCK_CELLS // max(1, len(schema)), 256, 2**16))
+    """A column of a batch costs as much as a thousand cells, so a wide table has larger batches."""
+    rows = layout.BLOCK_CELLS // max(1, len(schema))
+    return int(np.clip(max(rows, min(2 * rows, 2048)), 256, 2**16))
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -143,7 +150,14 @@ def _part(file: Batches, source: Source) -> Part:
             declared[position] = "category"
         elif arrow_cells.is_string(kind):
             declared[position] = "string"
-    return Part([types[at][0] for at in kept], blocks(), "row", {}, warnings, declared)
+    return Part(
+        [types[at][0] for at in kept],
+        blocks() if source.is_small else ahead(blocks()),
+        "row",
+        {},
+        warnings,
+        declared,
+    )
 
 
 def _categories(schema: pa.Schema) -> set[str]:

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 
 from optserve.data.cell_kernels import (
     CELL_END,
-    EMPTY,
     EXACT_BELOW,
-    FRACTION,
-    INFINITE,
     TRUTH,
     WHOLE,
     Kinds,
     Values,
+    classify_numbers,
 )
 from optserve.data.cells import Block, Notation, Spans
 
 _EMPTY_TEXT, _CELL_END = pa.scalar("", pa.large_string()), pa.scalar(CELL_END, pa.large_string())
+_NUMERIC = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null
+_CACHED_CELLS = 2**15
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -50,34 +50,47 @@ def is_cell(kind: pa.DataType) -> bool:
 def block(columns: Sequence[pa.Array], notations: Sequence[Notation], lines: NDArray[np.int64]) -> Block:
     values, kinds = np.empty((len(columns), len(lines))), np.empty((len(columns), len(lines)), np.uint8)
     spelt: dict[int, Spans] = {}
-    for at, (column, notation) in enumerate(zip(columns, notations, strict=True)):
-        numbers = numbers_of(column)
-        if numbers is None:
-            spelt[at], values[at], kinds[at] = _classified(column, notation)
+
+    def fill(places: list[int]) -> None:
+        """These columns have one type. Numbers are converted all at once, since a call costs 500 cells."""
+        first, notation = columns[places[0]], notations[places[0]]
+        if _is_numeric(first.type):
+            joined = first if len(places) == 1 else pa.concat_arrays([columns[at] for at in places])
+            if (numbers := numbers_of(joined)) is not None:
+                numbers, found = np.array(numbers), np.empty(len(numbers), np.uint8)
+                classify_numbers(numbers, TRUTH if pa.types.is_boolean(first.type) else WHOLE, found)
+                notation.mark_gaps(numbers, found)
+                values[places], kinds[places] = (
+                    numbers.reshape(len(places), -1),
+                    found.reshape(len(places), -1),
+                )
+                return
+        if len(places) > 1:
+            for at in places:
+                fill([at])
         else:
-            values[at], kinds[at] = numbers, _kinds(numbers, column.type)
-            notation.mark_gaps(values[at], kinds[at])
+            spelt[places[0]], values[places[0]], kinds[places[0]] = _classified(first, notation)
+
+    alike: dict[int, list[int]] = {}
+    for at, column in enumerate(columns):
+        alike.setdefault(column.type.id, []).append(at)
+    step = max(1, _CACHED_CELLS // len(lines))
+    for places in alike.values():
+        for start in range(0, len(places), step):
+            fill(places[start : start + step])
     return Block(values, kinds, lambda at: spelt[at] if at in spelt else _spans(columns[at]), lines)
 
 
 def numbers_of(column: pa.Array) -> Values | None:
     """The column as float64, if it holds numbers that lose nothing by that."""
-    kind = column.type
-    is_whole = pa.types.is_integer(kind)
-    if not (is_whole or pa.types.is_floating(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind)):
+    if not _is_numeric(column.type):
         return None
     numbers: Values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return None if is_whole and (np.abs(numbers) >= EXACT_BELOW).any() else numbers
+    return None if pa.types.is_integer(column.type) and (np.abs(numbers) >= EXACT_BELOW).any() else numbers
 
 
-def _kinds(numbers: Values, kind: pa.DataType) -> Kinds:
-    kinds = np.full(len(numbers), TRUTH if pa.types.is_boolean(kind) else WHOLE, np.uint8)
-    if pa.types.is_floating(kind):
-        with np.errstate(invalid="ignore"):
-            kinds[:] = (numbers != np.floor(numbers)) * np.uint8(FRACTION)
-        kinds[np.isinf(numbers)] = INFINITE
-    kinds[np.isnan(numbers)] = EMPTY
-    return kinds
+def _is_numeric(kind: pa.DataType) -> bool:
+    return any(test(kind) for test in _NUMERIC)
 
 
 def _classified(column: pa.Array, notation: Notation) -> tuple[Spans, Values, Kinds]:

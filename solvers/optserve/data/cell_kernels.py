@@ -197,6 +197,15 @@ def classify(
 
 
 @kernel
+def classify_numbers(values: Values, whole: int, kinds: Kinds) -> None:
+    """For cells that came as numbers. Those with no fraction get the kind `whole`."""
+    for cell in range(len(values)):
+        value = values[cell]
+        finite = whole if value == np.floor(value) else FRACTION
+        kinds[cell] = EMPTY if np.isnan(value) else INFINITE if abs(value) == np.inf else finite
+
+
+@kernel
 def count_kinds(kinds: Kinds) -> NDArray[np.int64]:
     """For each kind, how many cells of each column have it."""
     counts = np.zeros((KINDS, len(kinds)), np.int64)
@@ -303,13 +312,14 @@ def summarize(values: Values, columns: NDArray[np.intp], states: Values, samples
                 if 2 * sampled > len(sample):
                     bound >>= U(1)
                     state[HALVINGS] += 1
-                    sampled = _thin(sample, bound)
+                    sampled = thin(sample, bound)
         state[LEAST], state[GREATEST], state[TOTAL] = least, greatest, total
         state[FALLS], state[SAMPLED] = falls, sampled
 
 
 @kernel
-def _thin(sample: Keys, bound: Any) -> int:
+def thin(sample: Keys, bound: Any) -> int:
+    """Keep the keys up to the bound, each moved to its own slot. Gives their number."""
     old, kept = np.empty(len(sample), np.uint64), 0
     for slot in range(len(sample)):
         old[U(kept)], sample[slot] = sample[slot], 0

@@ -1,6 +1,7 @@
 """The stored folder: flat .npy files and one JSON document. docs/data.md specifies it."""
 
 import json
+import mmap
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -44,7 +45,18 @@ def array_path(folder: Path, name: str) -> Path:
 
 def load(folder: Path, name: str) -> NDArray[Any]:
     """Map an array, read-only. Its pages stop counting as this process's memory once it is dropped."""
-    return np.asarray(np.load(array_path(folder, name), mmap_mode="r", allow_pickle=False))
+    with array_path(folder, name).open("rb") as file:
+        offset, dtype, shape = read_header(file)
+        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), offset)
+
+
+def read_header(file: BinaryIO) -> tuple[int, np.dtype[Any], tuple[int, ...]]:
+    """Where a stored array's data starts, and its type and shape."""
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError("a stored array cannot hold objects")
+    return file.tell(), dtype, shape
 
 
 def blocks(rows: int, width: int = 1) -> Iterator[slice]:

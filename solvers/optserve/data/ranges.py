@@ -87,10 +87,7 @@ def _runs(starts: Rows, stops: Rows, span: int) -> Iterator[slice]:
 
 
 def _header(read: Read, name: str) -> tuple[int, np.dtype[Any], tuple[int, ...]]:
-    head = io.BytesIO(read(f"{name}.npy", 0, _HEADER_BYTES))
-    np.lib.format.read_magic(head)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(head)
-    return head.tell(), dtype, shape
+    return layout.read_header(io.BytesIO(read(f"{name}.npy", 0, _HEADER_BYTES)))
 
 
 def _window(folder: Path, name: str, start: int, stop: int | None) -> memoryview:

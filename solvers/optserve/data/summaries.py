@@ -23,7 +23,7 @@ from optserve.data.cell_kernels import (
 from optserve.data.cells import Block
 
 # Slots for counting distinct values: for one column at most and at least, and for all of them together.
-MOST_SLOTS, LEAST_SLOTS, ALL_SLOTS = 2**14, 2**8, 2**23
+MOST_SLOTS, LEAST_SLOTS, ALL_SLOTS = 2**14, 2**8, 2**21
 
 
 class Sighting(NamedTuple):
@@ -66,10 +66,18 @@ class Summaries:
         self._places = {position: at for at, position in enumerate(positions)}
         self._states = np.zeros((len(positions), cell_kernels.FIELDS))
         self._states[:, LEAST], self._states[:, GREATEST] = np.inf, -np.inf
-        slots = np.clip(ALL_SLOTS >> len(positions).bit_length(), LEAST_SLOTS, MOST_SLOTS)
-        self._samples = np.zeros((len(positions), slots), np.uint64)
+        self._most_slots = int(np.clip(ALL_SLOTS >> len(positions).bit_length(), LEAST_SLOTS, MOST_SLOTS))
+        self._samples, self._rows = np.zeros((len(positions), 0), np.uint64), 0
 
     def add(self, values: Values) -> None:
+        self._rows += values.shape[1]
+        # Clearing the full tables would take longer than reading a short file.
+        if (held := self._samples.shape[1]) < min(2 * self._rows, self._most_slots):
+            slots = min(1 << ((8 if held else 2) * self._rows).bit_length(), self._most_slots)
+            old, self._samples = self._samples, np.zeros((len(self._samples), slots), np.uint64)
+            self._samples[:, :held] = old
+            for sample in self._samples if held else ():
+                cell_kernels.thin(sample, ~np.uint64(0))
         cell_kernels.summarize(values, self._positions, self._states, self._samples)
 
     def is_sum_of_others(self, position: int, value: float) -> bool:
