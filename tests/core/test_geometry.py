@@ -213,8 +213,10 @@ def test_the_svm_agrees_with_the_squared_hinge_fit(rows, method, intercept):
     assert all(row % 16 for row in result.solution["core_set"])
 
 
-@pytest.mark.parametrize(("l2", "most_whole", "steps"), [(1e-3, 5000, 4), (1e-6, 5000, 6), (1e-2, 300, 40)])
-def test_a_kernel_svm_with_many_supporting_rows_takes_few_steps(l2, most_whole, steps, monkeypatch):
+@pytest.mark.parametrize("few_rows", [1024, 100])
+@pytest.mark.parametrize(("l2", "most_whole", "steps"), [(1e-3, 5000, 1), (1e-6, 5000, 4), (1e-2, 300, 40)])
+def test_a_kernel_svm_with_many_supporting_rows_takes_few_steps(l2, most_whole, steps, few_rows, monkeypatch):
+    monkeypatch.setattr(core_set, "_FEW_ROWS", few_rows)
     monkeypatch.setattr(core_set, "_MOST_WHOLE", most_whole)
     monkeypatch.setattr(core_set, "_PART", 256)
     rng = np.random.default_rng(0)
@@ -229,6 +231,24 @@ def test_a_kernel_svm_with_many_supporting_rows_takes_few_steps(l2, most_whole, 
     loss = (np.maximum(1 - y * (K[:, rows] @ c + result.intercept), 0) ** 2).mean()
     assert len(rows) > 600
     assert result.objective == pytest.approx(loss + l2 / 2 * c @ K[np.ix_(rows, rows)] @ c, rel=1e-6)
+
+
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_kernel_of_low_rank_is_solved_by_the_fit_of_its_features(storage, intercept):
+    rng = np.random.default_rng(0)
+    data, weights = rng.standard_normal((1200, 3)) * (rng.random((1200, 3)) < 0.6), rng.integers(3, size=1200)
+    weights[:1100] += 1
+    y = np.sign(data[:, 0] * data[:, 1] + rng.standard_normal(1200))
+    lifted = np.column_stack([data, np.ones(1200)])
+    features = (lifted[:, :, None] * lifted[:, None]).reshape(1200, -1)
+    fields = {"weights": weights, "l2": 0.01, "intercept": intercept}
+
+    result = optserve.solve(storage(data), y, kind="l2_svm", kernel="polynomial", **fields)
+
+    assert (result.outcome, result.iterations) == ("optimal", 0)
+    expected = optserve.solve(features, y, loss="squared_hinge", **fields)
+    assert result.objective == pytest.approx(expected.objective, rel=2e-6)
 
 
 def test_a_ball_holds_its_own_rows_when_they_are_full_but_stored_as_sparse():

@@ -10,6 +10,6 @@ def plan(traits: SimplexTraits) -> Plan:
     if traits.streamed:
         return Plan((Stage(FrankWolfe()),), "a stream allows one pass a step, and memory for a few rows")
     reason = "exact solves on the rows that matter take the fewest passes"
-    if traits.kind == "l2_svm" and not traits.lifted:
-        reason += ", and among many rows the squared_hinge fit shows which they are"
+    if traits.kind == "l2_svm":
+        reason += ", and among many rows a squared_hinge fit shows which they are"
     return Plan((Stage(CoreSet(head_start=True)),), reason)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods.base import Method, Stuck
 from optserve.methods.geometry.base import Surveyed
-from optserve.methods.geometry.head_starts import from_primal, likely_rows
+from optserve.methods.geometry.head_starts import from_low_rank, from_primal, likely_rows
 from optserve.methods.geometry.subsets import improved
 from optserve.models.geometry import KINDS
 from optserve.problems.simplex.classifiers import Svm
@@ -20,7 +20,7 @@ from optserve.settings import setting
 
 _MOST_WHOLE = 5000  # Supporting rows, whose Gram matrix with the candidates' takes 350 MB.
 _PART = 2048  # Of more, a step draws so many.
-_MANY_ROWS = 1536
+_FEW_ROWS, _MANY_ROWS = 1024, 1536
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,19 @@ class CoreSet(Method[SimplexProblem, CoreSetState]):
     head_start: bool = setting(
         False,
         "boolean",
-        "Begin by solving on a sample of the rows; for a large linear l2_svm, from its squared_hinge fit.",
+        "Begin by solving on a sample of the rows; for a large l2_svm, from a squared_hinge fit.",
     )
 
     def init(self, problem: SimplexProblem, x: Array, rng: Generator) -> CoreSetState:
         mix, reserve = problem.unpacked(x), np.empty(0, np.intp)
         if self.head_start and x.tobytes() == problem.start().tobytes():
-            if isinstance(problem, Svm) and isinstance(problem.space, Flat) and problem.rows > _MANY_ROWS:
+            is_flat = isinstance(problem.space, Flat)
+            if isinstance(problem, Svm) and is_flat and problem.rows > _MANY_ROWS:
                 mix = from_primal(problem) or mix
+            elif isinstance(problem, Svm) and not is_flat and problem.rows <= _FEW_ROWS:
+                mix, reserve = improved(problem, mix, np.arange(problem.rows))
+            elif isinstance(problem, Svm) and not is_flat and problem.comm.size == 1:
+                mix = from_low_rank(problem, mix, _MOST_WHOLE, rng) or mix
             else:
                 rows = likely_rows(problem, self._batch(problem, 0))
                 mix, reserve = improved(problem, mix, merged(mix.rows, *rows))

@@ -1,5 +1,7 @@
 """Solves the program on some rows, with the solver that suits their number and their conditioning."""
 
+import math
+
 import numpy as np
 
 from optserve.arrays import EPSILON, Array
@@ -16,27 +18,41 @@ _MOST_PIVOTED = 1536  # Pivots on more would take seconds, with no way to stop t
 _MOST_FACTORED = 4096  # Likewise.
 
 _MOST_RESERVED = 512
+_CUBE_PER_SQUARE = 400  # A few factors of k rows take as long as exchanges among n, if k^3 is so many n^2.
 _REDUCTION = 1e-5  # Of the scores' spread: what is asked of exchanges in one step.
 
 
-def improved(problem: SimplexProblem, mix: Mix, rows: Rows) -> tuple[Mix, Rows]:
-    """With these rows' weights optimised and the others' fixed, and the idle rows nearest to entering."""
+def improved(problem: SimplexProblem, mix: Mix, rows: Rows, guess: Array | None = None) -> tuple[Mix, Rows]:
+    """With these rows' weights optimised and the others' fixed, and the idle rows nearest to entering.
+
+    The search starts from `guess`, which has the same sums as their weights.
+    """
     space, part = problem.space, problem.subproblem(rows, mix)
     gram, groups, scores, before = part.gram, part.groups, part.scores, part.weights
-    weights, supported = before.copy(), int(np.count_nonzero(before))
+    weights = before.copy() if guess is None else guess.copy()
+    if guess is not None:
+        scores += 2 * (gram @ (guess - before))
+    is_part, supported = np.count_nonzero(before) < len(mix.rows), int(np.count_nonzero(weights))
     # On a sphere all rows tie, and pivots among differences that the certificate cannot see would not end.
     noise = space.error(mix, space.square(mix)) + space.rounding * problem.setting.linear
     tolerance, spread = subset_kernels.normalise(
         gram, part.linear, weights, scores, EPSILON * problem.unit, noise
     )
-    settled = is_part = supported < len(mix.rows)
+    settled = is_part
     # Exchanges would spread the weight over dependent rows, which pivots must then take out again.
     dependent = isinstance(space, Flat) and not problem.setting.ridge and len(rows) > problem.points.width
-    if is_part or supported > (_MOST_PIVOTED if dependent else _FEW):
-        goal = max(tolerance, _REDUCTION * spread)
-        reached = subset_kernels.exchange(
-            gram, groups, weights, scores, goal, (3 if is_part else 6) * len(rows)
-        )
+    # A kernel and a ridge give most rows some weight.
+    expected = len(rows) // 2 if problem.setting.ridge and not isinstance(space, Flat) else 0
+    if is_part or max(supported, expected) > (_MOST_PIVOTED if dependent else _FEW):
+        goal, rounds = max(tolerance, _REDUCTION * spread), 3 if is_part else 6
+        if guess is not None:
+            # An l2_svm's gap is at most about the mean square of the scores' relative errors.
+            goal = max(tolerance, math.sqrt(problem.stop.tolerance) * float(weights @ scores))
+        for _ in range(rounds):
+            reached = subset_kernels.exchange(gram, groups, weights, scores, goal, len(rows))
+            is_factored_sooner = int(np.count_nonzero(weights)) ** 3 < _CUBE_PER_SQUARE * len(rows) ** 2
+            if reached or (expected and is_factored_sooner and not is_part):
+                break
         if not is_part and (supported := int(np.count_nonzero(weights))) > _MANY:
             reached = reached and not np.array_equal(weights, before)
             settled = reached or _newton(problem, gram, groups, weights, scores, tolerance)

@@ -36,6 +36,19 @@ class Kernel(ABC):
     @abstractmethod
     def diagonal(self, squares: Array) -> Array: ...
 
+    def table(self, rows: Callable[[slice], Any], count: int, centers: Any) -> Array:
+        """The kernel between each of `count` rows and each centre."""
+        squares, centers = squared_norms(centers), compact(centers)
+        out, height = np.empty((count, len(squares))), max(_TILE_ENTRIES // len(squares), _TILE_CENTERS // 2)
+
+        def part(start: int, stop: int) -> None:
+            for first in range(start, stop, height):
+                X = compact(rows(these := slice(first, min(first + height, stop))))
+                out[these] = self(inner_products(X, centers), squared_norms(X), squares)
+
+        threads.split(part, count, count * (centers.size / 8 + 20 * len(squares)))
+        return out
+
     def expansion(self, rows: Callable[[slice], Any], count: int, centers: Any, coefficients: Array) -> Array:
         """For each of `count` rows, the sum over the centres of coefficient times kernel."""
         out, squares, centers = np.zeros(count), squared_norms(centers), compact(centers)

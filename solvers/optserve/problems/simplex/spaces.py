@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +20,7 @@ from optserve.problems.simplex.points import (
     Points,
     Rows,
     Subset,
-    inner_products,
+    compact,
     merged,
     squared_norms,
     translated,
@@ -149,14 +150,17 @@ class Lifted(Space):
     def _columns(self, subset: Subset, coefficients: Array) -> Array:
         block = self.points.block
         if len(coefficients) > _FEW:
-            return self.kernel.expansion(
-                lambda these: translated(block.data(these), block.origin),
-                len(block),
-                subset.data,
-                coefficients,
-            )
+            return self.kernel.expansion(self._rows, len(block), subset.data, coefficients)
         products = np.array([block.matrix.product(a) for a in _vectors(subset)])
         return coefficients @ self.kernel(products, squared_norms(subset.data), block.squares)
+
+    def columns(self, rows: Rows) -> Array:
+        """Those of K, without the signs."""
+        self.points.read(len(rows) * self.points.entries)
+        return self.kernel.table(self._rows, len(self.points.block), self.points.fetch(rows).data)
+
+    def _rows(self, these: slice) -> Any:
+        return translated(self.points.block.data(these), self.points.block.origin)
 
     def sampled_mix(self, rows: Rows, weights: Array, rng: Generator) -> Mix:
         """Its image is only an unbiased estimate, for which a few columns of the data are read."""
@@ -181,10 +185,10 @@ class Lifted(Space):
         return square + self._entry_error + 4 * noise * self.reach**2
 
     def restricted(self, subset: Subset, mix: Mix) -> tuple[Array, Array]:
-        squares, products = squared_norms(subset.data), np.zeros(len(subset.rows))
+        data, products = compact(subset.data), np.zeros(len(subset.rows))
         which, places = self.points.block.own(subset.rows)
         products[which] = mix.image[places]
-        gram = self.kernel(inner_products(subset.data, subset.data), squares, squares)
+        gram = self.kernel.table(data.__getitem__, len(products), data)
         return gram, self.points.comm.all_reduce(products)
 
 
