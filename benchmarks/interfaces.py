@@ -61,10 +61,11 @@ LISTS = [
 
 
 @contextmanager
-def served() -> Iterator[tuple[Client, Home]]:
+def served(**settings: str) -> Iterator[tuple[Client, Home]]:
+    environment = ENVIRONMENT | {f"OPTSERVE_{name.upper()}": value for name, value in settings.items()}
     with tempfile.TemporaryDirectory() as folder:
         home, command = Home(Path(folder)), [OPTSERVE, "serve", "--port", "0", "--home", folder]
-        with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE) as server:
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as server:
             try:
                 server.stdout.readline()
                 with Client(local.address(home.path), local.key(home.path), home=folder) as client:

@@ -1,0 +1,1 @@
+"""How processor time and peak memory grow when one side of a job is made ten times as large."""
