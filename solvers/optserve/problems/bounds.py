@@ -49,8 +49,26 @@ def noise_in_v(slope_size: float, column_noise: Any, l2: Any, size: Any) -> Any:
 
 
 @formula
-def _sides(penalty: Strengths, j: int) -> tuple[float, float]:
-    return (penalty.lower[j], penalty.upper[j]) if len(penalty.lower) else (-math.inf, math.inf)
+def _within(value: float, low: float, high: float) -> float:
+    value = low if value < low else value
+    return high if value > high else value
+
+
+@formula
+def _slack(
+    l2: float, l1: float, low: float, high: float, w: float, v: float, room: float, reach: float
+) -> float:
+    inside = _within(v, -l1, l1)
+    excess = v - inside - l2 * w
+    forgiven = _within(excess, -room, room)
+    excess -= forgiven
+    # With the l1 term's share of v fixed, the rest is a parabola or a line in the move from w.
+    move = _within(excess / l2 if excess else 0.0, low - w, high - w)
+    gain = move * (excess - (l2 * move / 2 if l2 else 0.0))
+    # That share is the best one unless a bound keeps the coefficient from zero or from crossing it.
+    best = w + move if (l2 != 0) | (excess != 0) else _within(0.0, low, high)
+    held = l1 * abs(best) - inside * best if (low > 0) | (high < 0) else 0.0
+    return gain + l1 * abs(w) - inside * w - held + abs(forgiven * reach)
 
 
 @inlined
@@ -61,21 +79,10 @@ def slack(penalty: Strengths, w: Array, v: Array, noise: Array, reach: Array) ->
     Without l2 the conjugate may be finite only at a single point, which no computed v would hit.
     The forgiven part is charged at its first-order cost, for coefficients as large as `reach`.
     """
-    total = 0.0
+    total, (l2, l1, lower, upper) = 0.0, penalty
     for j in range(len(w)):
-        l2, l1, (low, high) = penalty.l2[j], penalty.l1[j], _sides(penalty, j)
-        inside, room = min(max(v[j], -l1), l1), noise[j] if len(noise) else 0.0
-        excess = v[j] - inside - l2 * w[j]
-        forgiven = min(max(excess, -room), room)
-        excess -= forgiven
-        # With the l1 term's share of v fixed, the rest is a parabola or a line in the move from w.
-        free = excess / l2 if l2 else math.copysign(math.inf, excess) if excess else 0.0
-        move = min(max(free, low - w[j]), high - w[j])
-        gain = move * (excess - l2 * move / 2) if l2 else move * excess
-        # That share is the best one unless a bound keeps the coefficient from zero or from crossing it.
-        best = w[j] + move if l2 or excess else min(max(0.0, low), high)
-        held = l1 * abs(best) - inside * best if low > 0 or high < 0 else 0.0
-        total += gain + l1 * abs(w[j]) - inside * w[j] - held + abs(forgiven * reach[j])
+        low, high = (lower[j], upper[j]) if len(lower) else (-math.inf, math.inf)
+        total += _slack(l2[j], l1[j], low, high, w[j], v[j], noise[j] if len(noise) else 0.0, reach[j])
     return total
 
 
@@ -90,26 +97,28 @@ def proven(
     """
     noise, reach = np.empty(len(w)), np.empty(len(w))
     spread = level = linear = squares = unpenalised = lost = unheld = 0.0
-    fraction, move = 1.0, at.objective / (at.slope_size or 1.0)
+    (ridge, thresholds, lower, upper), (noises, stored, lifts, levels, typicals, _) = penalty, scales
+    # The loop has no jumps, and finds its largest ratio by their bits, so that it runs in vectors.
+    steepest, move = np.float64(1.0).view(np.int64), at.objective / (at.slope_size or 1.0)
     for j in range(len(w)):
-        size, l2, l1, reach[j] = abs(w[j]), penalty.l2[j], penalty.l1[j], 0.0
-        noise[j] = noise_in_v(at.slope_size, scales.noise[j], l2, size)
-        if not sizes[j] and abs(v[j]) + noise[j] < l1:
-            continue  # Held at zero with room to spare, it adds nothing to any of the sums.
-        low, high = _sides(penalty, j)
-        typical = scales.typical[j] if len(scales.typical) else 0.0
-        reach[j] = max(sizes[j], move / typical if typical > 0 else 0.0)
-        spread += (scales.stored[j] + abs(scales.lift[j])) * sizes[j]
-        level += scales.levels[j] * size
-        lost += abs(scales.lift[j]) * reach[j]
-        linear += noise[j] * size if l1 or low > -math.inf or high < math.inf else 0.0
-        squares += noise[j] * noise[j] / (2 * l2) if noise[j] else 0.0
+        size, l2, l1, lift = abs(w[j]), ridge[j], thresholds[j], abs(lifts[j])
+        low, high = (lower[j], upper[j]) if len(lower) else (-math.inf, math.inf)
+        typical = typicals[j] if len(typicals) else 0.0
+        error = noise_in_v(at.slope_size, noises[j], l2, size)
+        is_held = (sizes[j] == 0) & (abs(v[j]) + error < l1)  # At zero, with room to spare.
+        far = 0.0 if is_held else _within(move / typical if typical > 0 else 0.0, sizes[j], math.inf)
+        spread += (stored[j] + lift) * sizes[j]
+        level += levels[j] * size
+        lost += lift * far
+        linear += error * size if (l1 != 0) | (low > -math.inf) | (high < math.inf) else 0.0
+        squares += 0.0 if is_held | (error == 0) else error * error / (2 * l2)
         unpenalised += v[j] * w[j] - (l2 / 2 * size + l1) * size
-        pull = abs(v[j]) + noise[j] if (high > 0 if v[j] > 0 else low < 0) else 0.0
-        if not l1 and abs(v[j]) <= noise[j] and len(scales.typical):
-            unheld += abs(v[j]) * reach[j]
-        elif not pull * fraction <= l1:
-            fraction = l1 / pull
+        pull = abs(v[j]) + error if (high > 0 if v[j] > 0 else low < 0) else 0.0
+        is_noise = (l1 == 0) & (abs(v[j]) <= error) & (len(typicals) > 0)
+        unheld += abs(v[j]) * far if is_noise else 0.0
+        steepest = max(steepest, np.float64(0.0 if is_noise | (pull == 0) else abs(pull / l1)).view(np.int64))
+        noise[j], reach[j] = error, far
+    fraction = 1 / np.int64(steepest).view(np.float64)
     # The objective's rounding error: from the sum, each z and the user's intercept.
     reached = at.objective - max(at.slack, 0.0) - scales.sum_error * at.objective
     reached -= (
