@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.jit import formula, kernel
+from optserve.jit import bare_formula, formula, kernel
 from optserve.matrices.passes import compile_passes
-from optserve.matrices.prefetch import prefetch
+from optserve.matrices.prefetch import prefetch, prefetch_far
 
 ONE, TWO = np.uint64(1), np.uint64(2)  # Mixing signed and unsigned would give floats.
 SOUND, UNSORTED, BROKEN = range(3)
+_INSPECTED = 256  # Rows at a time, so that their columns stay in cache.
 
 
 @formula
@@ -29,12 +30,12 @@ def _entry(storage: Any, i: int, position: int) -> tuple[int, float]:
 
 
 @formula
-def _scattered(rows: Indices) -> bool:
+def scattered(rows: Indices) -> bool:
     return np.int64(rows[-1]) - np.int64(rows[0]) > 2 * len(rows)  # type: ignore[return-value]
 
 
 @formula
-def _look_ahead(storage: Any, rows: Indices, k: int) -> None:
+def look_ahead(storage: Any, rows: Indices, k: int) -> None:
     """Ask for a later row's place, and for the entries of a nearer row whose place has arrived."""
     starts, columns, values = storage
     prefetch(starts, 8 * np.int64(rows[min(k + 24, len(rows) - 1)]))
@@ -49,10 +50,10 @@ def _look_ahead(storage: Any, rows: Indices, k: int) -> None:
 @formula
 def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
     starts, columns, values = storage
-    scattered = _scattered(rows)
+    apart = scattered(rows)
     for k in range(len(rows)):
-        if scattered:
-            _look_ahead(storage, rows, k)
+        if apart:
+            look_ahead(storage, rows, k)
         total, start, stop = 0.0, starts[rows[k]], starts[rows[k] + ONE]
         if len(values):
             for position in range(start, stop):
@@ -66,7 +67,15 @@ def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
 @formula
 def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     starts, columns, values = storage
+    # These rows are in cache by now, which leaves memory free to bring those that are likely to be next.
+    ahead, length = np.int64(starts[rows[-1]]), 0
+    if len(values) and not scattered(rows):
+        length = (ahead - np.int64(starts[rows[0]])) // len(rows) + 1
     for k in range(len(rows)):
+        for position in range(ahead + k * length, ahead + k * length + length, 16):
+            prefetch_far(columns, 4 * position)
+            prefetch_far(values, 8 * position)
+            prefetch_far(values, 8 * position + 64)
         factor, start = u[k], starts[rows[k]]
         stop = starts[rows[k] + ONE] if factor else start  # Hinges leave most rows no slope.
         if len(values):
@@ -94,66 +103,49 @@ def power_sums(
 
 
 @kernel
-def gram(storage: Any, rows: Indices, weights: Array, places: NDArray[np.int32], size: int) -> Array:
-    """Column j goes to `places[j]`, or is left out if that is -1; the column of ones comes last."""
-    starts, columns, values = storage
-    out = np.zeros((size, size))
-    kept, x = np.zeros(size + 4, np.uint32), np.zeros(size + 4)
-    for k in range(len(rows)):
-        _look_ahead(storage, rows, k)
-        count = np.uint64(0)
-        for position in range(starts[rows[k]], starts[rows[k] + ONE]):
-            place = places[columns[position]]
-            kept[count], x[count] = place, values[position] if len(values) else 1.0
-            count += np.uint64(place >= 0)
-        # Three of the row's entries go at a time, padded with zeros. What that spills below the
-        # diagonal is overwritten at the end.
-        for extra in (np.uint64(0), ONE, TWO):
-            kept[count + extra], x[count + extra] = size - 1, 0.0 if extra else 1.0
-        for a in range(np.uint64(0), count + ONE, ONE + TWO):
-            i0, i1, i2 = kept[a], kept[a + ONE], kept[a + TWO]
-            f0, f1, f2 = weights[k] * x[a], weights[k] * x[a + ONE], weights[k] * x[a + TWO]
-            for b in range(a, count + ONE):
-                j, value = kept[b], x[b]
-                out[i0, j] += f0 * value
-                out[i1, j] += f1 * value
-                out[i2, j] += f2 * value
-    for i in range(size):
-        for j in range(i):
-            out[i, j] = out[j, i]
-    return out
-
-
-@kernel
 def inspect(storage: Any, width: int, start: int, stop: int) -> tuple[int, bool]:
     """Whether these rows are SOUND, UNSORTED (or repeat a column) or BROKEN, and whether they hold only ones.
 
     Kernels do not check bounds, so nothing else may read the arrays first.
     """
     starts, columns, values = storage
-    for i in range(start, stop):
-        if not starts[i] <= starts[i + 1] <= len(columns):
+    descents, ones = 0, True
+    for first in range(start, stop, _INSPECTED):
+        ends, broken = starts[first : min(first + _INSPECTED, stop) + 1], False
+        for i in range(len(ends) - 1):
+            broken |= ends[i] > ends[i + 1]
+        if broken or ends[-1] > len(columns):
             return BROKEN, False
-    own, descents, largest = columns[starts[start] : starts[stop]], 0, np.uint32(0)
-    for position in range(len(own)):
-        largest = max(largest, own[position])
-    if len(own) and largest >= width:
-        return BROKEN, False
-    # Counting every descent, less those between rows, takes no branch for each entry.
-    later = own[1:]
+        own = columns[ends[0] : ends[-1]]
+        if len(own):
+            largest, more = _largest_and_descents(own)
+            if largest >= width:
+                return BROKEN, False
+            # Counting every descent, less those between rows, takes no branch for each entry.
+            for i in range(1, len(ends) - 1):
+                at = ends[i]
+                if ends[0] < at < ends[i + 1]:
+                    more -= columns[at] <= columns[at - ONE]
+            descents += more
+            ones = ones and _all_ones(values[ends[0] : ends[-1]])
+    return UNSORTED if descents else SOUND, ones
+
+
+@bare_formula
+def _largest_and_descents(columns: Indices) -> tuple[int, int]:
+    largest, descents, later = columns[0], 0, columns[1:]
     for position in range(len(later)):
-        descents += later[position] <= own[position]
-    for i in range(start, stop):
-        if starts[start] < starts[i] < starts[i + 1]:
-            descents -= columns[starts[i]] <= columns[starts[i] - ONE]
-    others = 0
-    for first in range(starts[start], starts[stop], np.uint64(4096)):
-        chunk = values[first : min(first + np.uint64(4096), starts[stop])]
-        for position in range(len(chunk)):
-            others += chunk[position] != 1.0
-        if others:
-            break
-    return UNSORTED if descents else SOUND, others == 0
+        largest = max(largest, later[position])
+        descents += later[position] <= columns[position]
+    return largest, descents
+
+
+@bare_formula
+def _all_ones(values: Array) -> bool:
+    others = False
+    for position in range(len(values)):
+        others |= values[position] != 1.0
+    return not others
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from scipy import sparse
 from optserve import threads
 from optserve.arrays import Array, Indices, frozen, optional
 from optserve.errors import InputError
-from optserve.matrices import blocks, compressed, subset_kernels
+from optserve.matrices import blocks, compressed, sparse_gram, subset_kernels
 from optserve.matrices.base import Matrix, added
 
 _CACHE_BYTES = 16 * 2**20
@@ -76,9 +76,15 @@ class SparseMatrix(Matrix):
         lengths, kept, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
         starts = np.zeros(len(lengths) + 1, np.uint64)
         np.cumsum(lengths, out=starts[1:])
-        view = copy.copy(self)
-        view._storage, view._source = (starts, frozen(kept), frozen(values)), None
+        view = self._holding((starts, frozen(kept), frozen(values)))
+        view._source = None
         view.width, view.shift, view.row_length = len(columns), self.shift[columns], len(kept) / len(lengths)
+        return view
+
+    def _holding(self, storage: tuple[Any, ...]) -> "SparseMatrix":
+        """The same rows of another storage."""
+        view = copy.copy(self)
+        view._storage = storage
         return view
 
     def places(self, columns: Indices) -> NDArray[np.int32]:
@@ -101,9 +107,9 @@ class SparseMatrix(Matrix):
             return None
         return compressed.by_length(starts, self.rows, self._block)
 
-    def centered(self, weights: Array | None) -> tuple[Self, Array]:
-        (starts, columns, values), sums, view = self._storage, self.power_sums(weights), copy.copy(self)
-        view._storage = (starts, columns, optional(None))
+    def centered(self, weights: Array | None) -> tuple[Any, Array]:
+        (starts, columns, values), sums = self._storage, self.power_sums(weights)
+        view = self._holding((starts, columns, optional(None)))
         view.shift = sparse_shift(self, view, weights, sums)
         if view.shift is self.shift:
             return self, sums
@@ -116,15 +122,34 @@ class SparseMatrix(Matrix):
         sums = self.transposed_product(np.ones(len(self)) if weights is None else weights)
         return np.tile(sums[:-1], (3, 1))
 
+    def square_sums(self, weights: Array) -> Array:
+        """The second of the `power_sums`."""
+        return np.asarray(self.power_sums(weights)[1])
+
     def gram(self, weights: Array, columns: Indices, units: Array | None = None) -> Array:
-        size, places = len(columns) + 1, self.places(columns)
+        gram = self.triangle(weights, self.places(columns), len(columns) + 1)
+        sparse_gram.mirror(gram)
+        return gram
+
+    def triangle(self, weights: Array, places: NDArray[np.int32], size: int, pooled: bool = False) -> Array:
+        """`sparse_gram.triangle` of these rows."""
 
         def part(start: int, stop: int) -> Array:
-            return compressed.gram(self._storage, self.rows[start:stop], weights[start:stop], places, size)
+            these = slice(start, stop)
+            return sparse_gram.triangle(self._storage, self.rows[these], weights[these], places, size, pooled)
 
         # Each further thread has a matrix of its own to clear and to add.
-        work = len(self) * self.row_length * (4 + min(self.row_length, size)) - 16 * size**2
+        work = len(self) * self.row_length * (8 + 2 * min(self.row_length, size)) - 8 * size**2
         return added(threads.split(part, len(self), work))
+
+    def lengths(self, chosen: Indices) -> Array:
+        """The stored entries in each of these rows."""
+        starts, rows = self._storage[0], self.rows.take(chosen)
+        return np.asarray(starts.take(rows + 1) - starts.take(rows), np.float64)
+
+    def runs(self) -> Indices:
+        """Numbers the longest runs of columns of which no row has two, such as a category's levels."""
+        return sparse_gram.runs(np.minimum.reduce(self._each(sparse_gram.followers)))
 
     def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
         firsts = np.append(0, np.cumsum(np.bincount(columns, minlength=self.width))).astype(np.uint32)

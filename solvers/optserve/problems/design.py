@@ -18,7 +18,10 @@ from optserve.factors import InverseFactor
 from optserve.matrices import Matrix, Targets
 from optserve.matrices.algebra import Table
 from optserve.pointwise import Loop
+from optserve.records import changed
 from optserve.work import Work
+
+_HUGE = 1e308
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ def measure(matrix: Matrix, weights: Array | None, intercept: bool, comm: Comm) 
         lift = apart + first_lift
     centered = sums[1] + lift * (2 * sums[0] + own * lift)
     squares, stored, fourths = comm.all_reduce(np.array([centered, *powers])) / total
-    peaks = np.divide(fourths, stored**2, out=np.ones(matrix.width), where=stored**2 > 0)
-    peaks, squares = np.nan_to_num(peaks, nan=1.0), np.maximum(squares, 0.0)
+    peaks = np.fmax(np.minimum(fourths, _HUGE) / np.maximum(stored * stored, 1 / _HUGE), 1.0)
+    squares = np.maximum(squares, 0.0)
     return matrix, Columns(lift, abs(common), squares, np.sqrt(stored), peaks, common, first_lift)
 
 
@@ -85,7 +88,7 @@ class Design:
         return self.matrix.width
 
     def take(self, rows: Indices | None) -> Self:
-        return self if rows is None else replace(self, matrix=self.matrix.sampled(rows))
+        return self if rows is None else changed(self, matrix=self.matrix.sampled(rows))
 
     def constant(self, x: Array) -> float:
         """What is added to the product of the stored matrix and w."""

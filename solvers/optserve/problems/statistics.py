@@ -15,6 +15,7 @@ from optserve.features import Features, listing
 from optserve.problems.base import Curvature
 from optserve.problems.linear import LinearProblem
 from optserve.problems.softmax import SoftmaxProblem
+from optserve.records import changed
 from optserve.results import Result
 
 Linear = LinearProblem | SoftmaxProblem
@@ -38,7 +39,7 @@ def described(problem: Linear, result: Result, x: Array, weights: Any, errors: b
     ]
     loss = result.objective - problem.baseline - problem.penalty.smooth(w) - problem.penalty.nonsmooth(w)
     deviance, null = (2 * total * max(each, 0.0) for each in (loss, _null_loss(problem)))
-    result = replace(result, deviance=_finite(deviance), null_deviance=_finite(null))
+    result = changed(result, deviance=_finite(deviance), null_deviance=_finite(null))
     is_free = not (problem.penalty.l2 or problem.penalty.l1 or problem.box)
     if errors is False or not (is_free and problem.size) or result.outcome != "optimal":
         return result

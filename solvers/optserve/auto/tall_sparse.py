@@ -1,0 +1,40 @@
+"""What goes first for a smooth loss with l2, on short sparse rows that outnumber the columns."""
+
+from optserve import costs
+from optserve.matrices import DENSE_FROM
+from optserve.matrices.sliced import LEAST_ENTRIES
+from optserve.methods.second_order.sparse_newton import SparseNewton
+from optserve.methods.second_order.subsampled_newton import SubsampledNewton
+from optserve.plans import Plan, Stage
+from optserve.spec import Traits
+
+_LONGEST_ROW = 64  # On average. A row's share of a Hessian grows with the square of its length.
+_WHOLE = 400  # So many columns always get a whole Hessian, and more if factoring it takes under two passes.
+_COARSE = 200
+_STEPS, _MOST_STEPS = 40, 1000
+
+
+class _Named(SparseNewton):
+    """Results give it the name of the method that it is a form of."""
+
+    name = SubsampledNewton.name
+
+
+def with_sparse_newton(traits: Traits, then: Plan) -> Plan:
+    shape = traits.shape
+    is_tall = shape.rows >= shape.columns and LEAST_ENTRIES <= shape.entries <= _LONGEST_ROW * shape.rows
+    is_local = shape.nodes == 1 and shape.device == "cpu"
+    if not (is_tall and is_local and shape.density < DENSE_FROM and traits.l2 and not traits.gapped_l2):
+        return then
+    price = costs.factor(shape.columns) / costs.one_pass(
+        shape.rows, shape.entries / shape.rows, shape.columns
+    )
+    if shape.columns <= _WHOLE or price <= 2:
+        first, hessian = Stage(_Named(shape.columns), _STEPS), "a sample's Hessian is cheap"
+    else:
+        # It gives way once it has used what Newton's method would need.
+        first = Stage(_Named(_COARSE), min(_STEPS + round(5 * price), _MOST_STEPS))
+        hessian = "the Hessian is taken as diagonal but for the commonest columns"
+    return Plan(
+        (first, *then.stages), f"the objective is smooth and the data is tall and sparse, so {hessian}"
+    )
