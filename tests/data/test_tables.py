@@ -237,6 +237,17 @@ def test_json_keys_may_be_absent_nested_or_late(monkeypatch: pytest.MonkeyPatch)
     assert refusal(text + "\n[1]").startswith("line 5: it is not an object")
 
 
+@pytest.mark.parametrize("lines", ['{"x": 2}, 3', '{"x": 2},\n{"x": 3}', '{"x":\n{"x": 3}}', '{"x": "\n{"}'])
+def test_json_lines_that_would_make_a_sound_array_are_still_refused(lines: str) -> None:
+    assert refusal('{"x": 1}\n' + lines).startswith("line 2: ")
+
+
+def test_distinct_values_are_counted_alike_in_one_block_and_in_many(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(source, "BLOCK_BYTES", 64)
+    text = "".join(f'{{"x": {row * 7 % 300}}}\n' for row in range(900))
+    assert stored(text).description.table[0].distinct == 300
+
+
 def folder(path: Path, files: dict[str, bytes]) -> Path:
     for name, content in files.items():
         (path / name).parent.mkdir(parents=True, exist_ok=True)

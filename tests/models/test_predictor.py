@@ -74,6 +74,7 @@ def test_every_form_of_the_rows_and_the_exported_model_predict_alike(name, tmp_p
     expected = model.predict(rows)
 
     others = [model.predict(form) for form in (table, table.to_pydict(), tmp_path / "new.csv")]
+    others.append(model.predict(load(table)))
     others.append(Predictor.load(tmp_path / "model.json").predict(rows))
 
     for other in others:

@@ -81,14 +81,27 @@ def _objects(source: Source) -> Iterator[tuple[Rows, list[int]]]:
     """Some objects at a time, each with its line."""
     number = 0
     for text in whole_lines(source.text(), source.limits):
-        rows, lines = [], []
-        for line in str(text[:-1], "utf-8").split("\n"):
+        block, lines = str(text[:-1], "utf-8"), []
+        if rows := _flat_objects(block):
+            yield rows, list(range(number + 1, (number := number + len(rows)) + 1))
+            continue
+        for line in block.split("\n"):
             number += 1
             if line and not line.isspace():
                 rows.append(_object(line, number, source.limits))
                 lines.append(number)
         if rows:
             yield rows, lines
+
+
+def _flat_objects(block: str) -> Rows:
+    """All the lines in one call, if each is one object with nothing nested. Otherwise none."""
+    count = block.count("\n") + 1
+    if block.startswith("{") and "[" not in block and block.count("{") == block.count("\n{") + 1 == count:
+        with suppress(json.JSONDecodeError):
+            rows: Rows = _DECODER.decode("[" + block.replace("\n", ",\n") + "]")
+            return rows if len(rows) == count else []
+    return []
 
 
 def _object(line: str, number: int, limits: Limits) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from optserve.data.source import Source, whole_lines
 from optserve.errors import InputError
 
 # SciPy reads as much of a value as makes a number, so that 1,5 or 1D3 would pass for 1.
-_FOREIGN = re.compile(rb"[^-+.0-9eE \t\n]")
+_OWN = b"-+.0123456789eE \t\n"
+_FOREIGN = re.compile(b"[^%s]" % _OWN)
 
 
 def read(parts: Parts, folder: Path) -> Description:
@@ -63,11 +64,17 @@ def _copy(source: Source, path: Path) -> tuple[int, int]:
             text = bytes(view)
             file.write(text)
             body = re.sub(rb"(?m)^%.*", b"", text) if b"%" in text else text
-            if found := _FOREIGN.search(body):
+            if body.translate(None, _OWN) and (found := _FOREIGN.search(body)):
                 line = number + body.count(b"\n", 0, found.start()) + 1
                 word = body[found.start() : found.start() + 20].split(b"\n")[0].decode(errors="replace")
                 raise InputError(f"line {line}: expected finite numbers, but found {word!r}")
             number += text.count(b"\n")
-            filled += len(body.translate(None, b" \t").split())
-            numbers += len(body.split())
+            filled += _count_words(body.translate(None, b" \t"))
+            numbers += _count_words(body)
     return filled - 1, numbers
+
+
+def _count_words(text: bytes) -> int:
+    """The text ends in a line feed."""
+    is_blank = np.frombuffer(text, np.uint8) <= ord(" ")
+    return int(np.count_nonzero(is_blank[1:] > is_blank[:-1]))

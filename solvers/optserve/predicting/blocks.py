@@ -15,6 +15,7 @@ from optserve.features import listing
 from optserve.matrices import numbers
 
 BLOCK_CELLS = 2**22
+_MOST_UNSTORED_ROWS = 2000
 _SPARSE_BLOCK_ROWS = 32  # Such rows share few keys, and a block has a cell for each key in each row.
 
 
@@ -26,10 +27,10 @@ def designs(encoder: Encoder, given: Any, outputs: int, unseen: Unseen) -> Itera
         yield encoder.encode(_columns(given), unseen)
     elif isinstance(given, Sequence) and not isinstance(given, str):
         yield from _listed(encoder, given, outputs, unseen)
+    elif (columns := _plain_columns(encoder, given := _needed(encoder, given))) is not None:
+        yield encoder.encode(columns, unseen)
     else:
-        dataset = (
-            given if isinstance(given, Dataset) else load(_needed(encoder, given), **encoder.read_options())
-        )
+        dataset = given if isinstance(given, Dataset) else load(given, **encoder.read_options())
         rows, entries = dataset.description.rows, dataset.description.entries
         is_filled_in = isinstance(encoder, TableEncoder) or dataset.description.table
         width = max(entries // rows, len(encoder.inputs) if is_filled_in else 0)
@@ -48,6 +49,26 @@ def _needed(encoder: Encoder, given: Any) -> Any:
     names = {*encoder.inputs, encoder.offset, encoder.exposure} - {None}
     places = [at for at, name in enumerate(table.column_names) if name in names]
     return table.select(places) if len(places) == len(names) > 0 else table
+
+
+def _plain_columns(encoder: Encoder, table: Any) -> dict[str, Any] | None:
+    """Those of a small frame of numbers and strings, which is encoded sooner than it could be stored."""
+    if not (isinstance(encoder, TableEncoder) and hasattr(table, "__arrow_c_stream__")):
+        return None
+    from optserve.data.arrow_cells import is_string, numbers_of
+
+    is_small = 0 < table.num_rows <= _MOST_UNSTORED_ROWS
+    if not is_small or encoder.read_options()["text_columns"]:
+        return None
+    texts = set(encoder.inputs) - encoder.reading.means.keys()
+    columns = {
+        name: column.to_pylist()
+        if name in texts and is_string(column.type)
+        else numbers_of(column.combine_chunks())
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
+    is_plain = columns.keys() >= set(encoder.inputs) and all(each is not None for each in columns.values())
+    return columns if is_plain and len(columns) == table.num_columns else None
 
 
 def _columns(given: Mapping[Any, Any]) -> dict[str, Any]:
