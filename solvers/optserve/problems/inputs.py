@@ -12,6 +12,7 @@ from optserve.losses.classification import Logistic
 from optserve.losses.kinked import Kinked
 from optserve.losses.proportions import Binomial
 from optserve.matrices import Matrix, Targets
+from optserve.matrices.sliced import sliced
 from optserve.problems import vectors
 from optserve.problems.design import Columns, Design, measure
 from optserve.problems.kinked import KinkedProblem
@@ -40,7 +41,8 @@ def linear_problem(
         with comm.agreeing():
             offset = vectors.numeric(offset, count, "offset", names)
     y, classes, loss, warnings = _target(y, count, model, weights, names, comm)
-    matrix, targets = counted_rows(matrix, Targets(y, weights, offset))
+    is_read_often = loss.smooth and not (loss.quadratic or model.l1)
+    matrix, targets = counted_rows(matrix, Targets(y, weights, offset), packed=is_read_often)
     origin = 0.0
     if loss.of_residual:
         targets, origin = _residuals(targets, model.intercept, comm)
@@ -99,12 +101,14 @@ def _problem_class(loss: Loss) -> type[LinearProblem]:
     return KinkedProblem if isinstance(loss, Kinked) else LinearProblem if loss.convex else NonconvexProblem
 
 
-def counted_rows(matrix: Matrix, targets: Targets) -> tuple[Matrix, Targets]:
-    """The rows that have weight, in the order that is quickest to read."""
+def counted_rows(matrix: Matrix, targets: Targets, *, packed: bool = False) -> tuple[Matrix, Targets]:
+    """The rows that have weight, in the order that is quickest to read, or `packed` for many passes."""
     if targets.weights is not None and not targets.weights.all():
         # As good as removed: such a row must not reach the statistics, nor count as separating.
         rows = np.flatnonzero(targets.weights).astype(np.uint32)
         matrix, targets = matrix.take(rows), targets.take(rows)
+    if packed and (quicker := sliced(matrix)) is not matrix:
+        return quicker, targets
     if (order := matrix.quicker_order()) is not None:
         matrix, targets = matrix.take(order), targets.take(order)
     return matrix, targets
