@@ -135,7 +135,7 @@ class Proof:
                 return True
             residual = (self._pull - change - problem.ridge * step)[free]
             more = model.factor.solve(residual)
-            if not (left := float(residual @ more)) < last / 20:
+            if not (left := float(residual @ more)) < last / 4:
                 break
             step[free], last = step[free] + more, left
         return False
