@@ -8,10 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
+from optserve.auto.tall_sparse import with_sparse_newton
 from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
+from optserve.methods.parts import rehearsal
 from optserve.methods.second_order.barrier_newton import BarrierNewton
 from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
@@ -79,16 +81,26 @@ class _Wary(SubsampledNewton):
         return Curvature(chosen, drawn.weights.take(kept), drawn.thinning)
 
 
+_TUNED: dict[str, Any] = {"sampling": "row-norm", "adaptive": True, "memory": 10, "warm_start": True}
+_BARRIER = BarrierNewton()
+_LAST = Stage(Newton(), _SAMPLED_STEPS), Stage(Lbfgs()), Stage(Newton())
+_NEWTON = Stage(SubsampledNewton(**_TUNED), _SAMPLED_STEPS), *_LAST
+_PIECEWISE = Stage(_Wary(**_TUNED), _PIECEWISE_STEPS), Stage(_BARRIER), *_LAST
+
+
 def plan(traits: Traits) -> Plan:
-    return with_dual_ascent(traits, _by_hessian_price(traits))
+    return with_dual_ascent(traits, with_sparse_newton(traits, _by_hessian_price(traits)))
 
 
 def _by_hessian_price(traits: Traits) -> Plan:
     shape, price = traits.shape, _hessian_passes(traits.shape)
-    newton = _newton_stages(traits)
+    newton = _NEWTON if _BARRIER.refusal(traits) else _PIECEWISE
     hessian = f"the objective is smooth, and a Hessian of side {shape.columns:,}"
     if shape.columns > MOST_VARIABLES // 2:
         return Plan(_matrix_free(traits), f"{hessian} is too large")
+    is_dense_here = shape.density >= DENSE_FROM and shape.nodes == 1 and shape.device == "cpu"
+    if is_dense_here and rehearsal.fits(shape.rows, shape.columns + 1):
+        return Plan(newton, f"{hessian} is cheap")
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
     if price > _COSTLY or not _hessian_fits(shape):
         steps = round(_HESSIANS * max(price, _COSTLY))
@@ -97,14 +109,6 @@ def _by_hessian_price(traits: Traits) -> Plan:
         first = hopeful_lbfgs(traits, round(_HESSIANS * price))
         return Plan((first, *newton), f"{hessian} costs several passes, which easy problems do not repay")
     return Plan(newton, f"{hessian} is cheap")
-
-
-def _newton_stages(traits: Traits) -> tuple[Stage, ...]:
-    tuned: dict[str, Any] = {"sampling": "row-norm", "adaptive": True, "memory": 10, "warm_start": True}
-    last = Stage(Newton(), _SAMPLED_STEPS), Stage(Lbfgs()), Stage(Newton())
-    if BarrierNewton().refusal(traits):
-        return Stage(SubsampledNewton(**tuned), _SAMPLED_STEPS), *last
-    return Stage(_Wary(**tuned), _PIECEWISE_STEPS), Stage(BarrierNewton()), *last
 
 
 def lbfgs(traits: Traits) -> Lbfgs:

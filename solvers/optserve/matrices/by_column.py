@@ -93,9 +93,11 @@ def gather(
 ) -> None:
     """Write the chosen entries, times their row's root and their column's scale, and then the roots."""
     X, shift = storage
-    for position, j in enumerate(columns):
-        for k in range(len(rows)):
-            out[k, position] = (X[rows[k], j] - shift[j]) * scales[position] * roots[k]
+    for top in range(0, len(rows), 128):  # What is written stays in cache from one column to the next.
+        these, own, part = rows[top : top + 128], roots[top:], out[top:]
+        for position, j in enumerate(columns):
+            for k in range(len(these)):
+                part[k, position] = (X[these[k], j] - shift[j]) * scales[position] * own[k]
     for k in range(len(rows)):
         out[k, len(columns)] = roots[k]
 

@@ -108,6 +108,15 @@ class DenseMatrix(Matrix):
         gram /= scales[:, None]
         return gram
 
+    def copy_centered(
+        self, means: Array, units: Array, out: NDArray[np.float32], start: int, stop: int
+    ) -> None:
+        """Write these of the user's rows less the means, in these units, and then a column of ones."""
+        storage, columns = (self._storage[0], means), np.arange(self.width, dtype=np.uint32)
+        self._layout.gather(
+            storage, self.rows[start:stop], np.ones(stop - start), columns, 1 / units, out[start:]
+        )
+
     def scaled_gram(self, columns: Indices, table: Array, owners: Indices) -> Array:
         size, shift = len(columns) + table.shape[1], self.shift[columns]
 

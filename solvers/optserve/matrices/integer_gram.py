@@ -103,8 +103,8 @@ def compile_gram(gather: Kernel) -> Kernel:
         storage: Any, rows: Indices, weights: Array, heaviest: float, columns: Indices, scales: Array
     ) -> Array:
         size = len(scales)
-        side = -(-size // _SIDE) * _SIDE
-        apart = (side + 15) & ~15 | 16  # An odd number of cache lines, so that a column uses the whole cache.
+        side = -(-size // 16) * 16
+        apart = side | 16  # An odd number of cache lines, so that a column uses the whole cache.
         room = np.empty(_BLOCK // 2 * apart + 16, np.int32)
         first_line = -np.int64(room.ctypes.data) % 64 // 4
         pairs = room[first_line : first_line + _BLOCK // 2 * apart].reshape(_BLOCK // 2, apart)
@@ -124,4 +124,4 @@ def compile_gram(gather: Kernel) -> Kernel:
                 whole[i, j] = whole[j, i] = gram[i, j]
         return whole
 
-    return kernel(integer_gram)
+    return inlined(kernel(integer_gram))

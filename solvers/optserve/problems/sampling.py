@@ -10,7 +10,7 @@ from optserve.jit import formula, kernel, vector_kernel
 
 # Every row's score gets this share of the mean score added. That caps the weight of a drawn row,
 # so that one which turns out to matter more than its score said cannot swamp the rest.
-_FLOOR = 0.1
+FLOOR = 0.1
 
 
 def draw(count: int, wanted: float, rng: Generator, *factors: Array | None) -> tuple[Indices, Array]:
@@ -20,7 +20,7 @@ def draw(count: int, wanted: float, rng: Generator, *factors: Array | None) -> t
     """
     first, second = (optional(factor) for factor in (*factors, None, None)[:2])
     sums = sum(threads.split(lambda *ends: _sums(first, second, *ends), count, count), np.zeros(3))
-    floor = _FLOOR * sums[0] / max(count, 1) or 1.0
+    floor = FLOOR * sums[0] / max(count, 1) or 1.0
     rate = wanted / (sums[2] + floor * sums[1] or 1.0)
     return keep(count, rng, first, second, floor, rate)
 

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
+from optserve.methods.parts import rehearsal
 from optserve.methods.parts.inexact import truncated_newton
 from optserve.methods.parts.line_search import armijo
 from optserve.methods.parts.secants import Secants, remember, two_loop
@@ -18,6 +19,7 @@ from optserve.methods.second_order.newton import NewtonState
 from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.problems.sampling import own_stream
+from optserve.records import changed
 from optserve.settings import setting
 from optserve.spec import Traits
 
@@ -108,6 +110,10 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
             return GrowingState(x, rows)
         # A start that the user or an earlier method gave is likely to be better than a sample's.
         cold = self.warm_start and np.array_equal(x, problem.start())
+        if cold and rehearsal.suits(problem):
+            x, model = rehearsal.solved(problem, problem.stop.tolerance, rng, proving=True)
+            point = problem.evaluate(x)
+            return changed(self._at(problem, point), model=model, decrement=point.objective)
         return self._at(problem, self._warmed(problem, x, rng) if cold else problem.evaluate(x))
 
     def step(
@@ -150,6 +156,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
 
     def _rough(self, sample: FiniteSum, rows: float, x: Array, rng: Generator) -> tuple[Array, float]:
         """From a warm start, until less is left than the sampling error; and that start's objective."""
+        if rehearsal.suits(sample):
+            return rehearsal.solved(sample, 0.3 * sample.size / rows, rng)[0], sample.null_objective
         state = self._at(sample, self._warmed(sample, x, rng))
         expected = state.iterate.objective
         with suppress(Stuck):
