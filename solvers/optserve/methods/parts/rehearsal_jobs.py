@@ -141,7 +141,7 @@ def _draw(room: Room, start: int, stop: int, chosen: NDArray[np.uint32], weights
 @inlined
 @vector_kernel
 def share(rows: Rows, room: Room, job: int) -> tuple[float, float, float, float, float]:
-    """Have a job done. The sums: the loss, its two derivatives along t, the curvatures, and those by length."""
+    """Have a job done. Returns the loss, its two derivatives along t, and two sums that a draw needs."""
     counters, parts, count = room.counters, len(room.sums), len(rows.y)
     each, awaited = -(-count // (parts * _BLOCK)) * _BLOCK, _POSTED if job == HELP else _DONE
     if job != HELP:

@@ -1,4 +1,4 @@
-"""The steps of a `rehearsal`: Polak and Ribiere's conjugate gradients, preconditioned by a sampled Hessian."""
+"""The steps of a `rehearsal`: conjugate gradients (Polak-Ribiere), preconditioned by sampled Hessians."""
 
 import math
 
