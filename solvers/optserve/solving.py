@@ -27,6 +27,10 @@ from optserve.relatedness import measure as measure_relatedness
 from optserve.results import Result
 from optserve.tuning.validation import Monitor
 
+# glibc gives freed memory back to the system unless it has seen a larger block freed, of at most 32 MiB.
+# Until then a solve's vectors would come from fresh pages, whose faults take up to a fifth of its time.
+np.empty(2**25 - 2**16, np.uint8)
+
 
 def solve(
     X: Any,
