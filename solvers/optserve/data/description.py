@@ -76,4 +76,5 @@ class Description:
 
 def _known(kind: type[Any], document: dict[str, Any]) -> dict[str, Any]:
     # Unknown keys are passed over, so that a later release may add some without a new format version.
-    return {key: value for key, value in document.items() if key in kind.__dataclass_fields__}
+    known = kind.__dataclass_fields__.keys()
+    return document if document.keys() <= known else {key: document[key] for key in document.keys() & known}

@@ -25,7 +25,7 @@ def is_identifier(column: Column, rows: int) -> bool:
     if column.type == "text":
         fewest = 2 if _is_named_so(column.name) else _FEWEST_TEXTS
         return not column.coded or (column.levels >= fewest and column.levels > _TEXT_SHARE * present)
-    return _is_named_so(column.name) and _is_unique(column, present)
+    return _is_unique(column, present) and _is_named_so(column.name)
 
 
 def doubt(column: Column, rows: int) -> str | None:
@@ -36,9 +36,11 @@ def doubt(column: Column, rows: int) -> str | None:
         return "named like ids"
     if column.type == "text":
         return "every row has a text of its own" if column.levels == present > 2 else None
+    if not _is_unique(column, present):
+        return None
     counts_rows = present >= _FEWEST_TEXTS and (column.max or 0) - (column.min or 0) == present - 1
     is_numbered = not _ID_ENDINGS.isdisjoint(_words(column.name)[-1:])
-    if _is_unique(column, present) and (present >= _FEWEST_NUMBERS or counts_rows or is_numbered):
+    if present >= _FEWEST_NUMBERS or counts_rows or is_numbered:
         return "most rows have a whole number of their own, as with ids"
     return None
 

@@ -9,7 +9,7 @@ import numpy as np
 from optserve.data.claims import Claims, known_columns
 from optserve.data.description import Column, Description, Storage
 from optserve.data.encoding import expressions, formulas
-from optserve.data.encoding.asking import Asked, Table
+from optserve.data.encoding.asking import Asked, Table, are_plain
 from optserve.data.encoding.formulas import Piece
 from optserve.data.options import LARGEST_INDEX, Limits
 from optserve.data.roles import ROW_ROLES, ColumnKey, Roles
@@ -48,7 +48,7 @@ class Selection:
     @cached_property
     def is_plain(self) -> bool:
         """Whether each feature is a column as it stands, so that the description can name them."""
-        return all(term == (Piece(term[0].name, term[0].name),) for term in self.terms or ())
+        return are_plain(self.terms or ())
 
     def positions(self, columns: int) -> Numbers:
         """Of the columns that the features are made from, among so many."""
@@ -68,10 +68,11 @@ class FeatureNames(Features):
             own, first = selection.positions(description.columns), description.first_index
             super().__init__(range(first, first + len(own)) if isinstance(own, range) else own + first)
             return
-        names = [":".join(piece.name for piece in term) for term in selection.terms]
-        parts = enumerate(zip(names, selection.terms, strict=True))
-        super().__init__(names, [(name, _columns([term]), range(at, at + 1)) for at, (name, term) in parts])
-        self._stems = tuple(f"{term[0].name}{mark}" for term in selection.terms for mark in "=[:")
+        names = [":".join([piece.name for piece in term]) for term in selection.terms]
+        read = ([term[0].name] if self.exact else _columns([term]) for term in selection.terms)
+        super().__init__(names, [(names[at], own, range(at, at + 1)) for at, own in enumerate(read)])
+        if not self.exact:
+            self._stems = tuple(f"{term[0].name}{mark}" for term in selection.terms for mark in "=[:")
 
     def check(self, field: str, names: Sequence[str]) -> None:
         """Refuse a name that no feature, term or column can turn out to have."""
@@ -195,8 +196,8 @@ def _terms(claims: Claims, roles: Roles, table: Table, names: list[str]) -> tupl
 
 
 def _columns(terms: Sequence[Sequence[Piece]]) -> list[str]:
-    read = (expressions.columns(piece.expression) for term in terms for piece in term)
-    return list(dict.fromkeys(name for names in read for name in names))
+    read = [name for term in terms for piece in term for name in expressions.columns(piece.expression)]
+    return list(dict.fromkeys(read))
 
 
 def _as_table(description: Description, field: str) -> tuple[Column, ...]:

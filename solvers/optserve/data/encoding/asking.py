@@ -52,6 +52,8 @@ class Table:
 
     def typed(self, terms: Asked, references: Mapping[str, Any]) -> Asked:
         """With each column that is categorical marked so, and given its reference level."""
+        if not references and self._are_numbers(terms):
+            return terms
         typed = tuple(
             tuple(dict.fromkeys(self._typed(piece, references) for piece in term)) for term in terms
         )
@@ -70,6 +72,8 @@ class Table:
 
     def size(self, terms: Asked) -> tuple[int, int]:
         """At most about this many features, and this many entries in a row."""
+        if self._are_numbers(terms):
+            return len(terms), len(terms)
         features = slots = 0
         for term in terms:
             own = math.prod(_curves(piece) for piece in term if not piece.is_categorical)
@@ -79,6 +83,13 @@ class Table:
             message = f"the formula gives each row {slots:,} entries, and the limit is {most:,}"
             raise InputError(f"{message}; use fewer interactions or smaller splines", field="formula")
         return features, slots
+
+    def _are_numbers(self, terms: Asked) -> bool:
+        """Whether each is a column of numbers as it stands, as in most tables with thousands of them."""
+        return are_plain(terms) and all(
+            self.columns[piece.name].type == "number" and piece.name not in self.categorical
+            for (piece,) in terms
+        )
 
     def _is_identifier(self, name: str) -> bool:
         # pandas and R write the rows' numbers first, under an empty name, which is read as its position.
@@ -117,6 +128,13 @@ class Table:
             return bins if isinstance(bins, int) else len(bins) + 1
         column = self.columns[piece.name]
         return (column.levels or column.distinct or _UNCOUNTED_LEVELS) + bool(column.missing)
+
+
+def are_plain(terms: Asked) -> bool:
+    """Whether each is one column, with nothing done to it."""
+    return all(
+        len(term) == 1 and term[0].function is None and term[0].expression == term[0].name for term in terms
+    )
 
 
 def _curves(piece: Piece) -> int:

@@ -26,50 +26,40 @@ def cell_keys(factors: Sequence[Categorical], codes: Sequence[Codes]) -> Codes:
     return keys
 
 
-@dataclass(frozen=True)
+@dataclass
 class Term:
-    """`keys` rise, and are those of the cells that have features. With no categorical factor it is [0]."""
+    """`keys` rise, and are those of the cells that have features. With no categorical factor it is [0].
+
+    `plain` is the column, if the term is one column of numbers as it stands. A row can have `slots` features.
+    """
 
     factors: Sequence[Factor]
     keys: Sequence[int] = (0,)
 
-    @property
-    def name(self) -> str:
-        return ":".join(factor.name for factor in self.factors)
-
-    @property
-    def columns(self) -> list[str]:
-        return [column for factor in self.factors for column in expressions.columns(factor.expression)]
-
-    @cached_property
-    def categorical(self) -> list[Categorical]:
-        return [factor for factor in self.factors if isinstance(factor, Categorical)]
-
-    @cached_property
-    def numeric(self) -> list[Numeric]:
-        return [factor for factor in self.factors if isinstance(factor, Numeric)]
-
-    @cached_property
-    def plain(self) -> str | None:
-        """The column, if the term is one column of numbers as it stands."""
-        first, *others = self.factors
-        is_plain = isinstance(first, Number) and not others
-        return first.expression if is_plain and isinstance(first.expression, str) else None
-
-    @cached_property
-    def slots(self) -> int:
-        """How many of its features a row can have."""
-        return math.prod(self._shape)
-
-    @property
-    def width(self) -> int:
-        return len(self.keys) * self.slots
+    def __post_init__(self) -> None:
+        # At once, since a table may have a term for each of thousands of columns, and all of this is needed.
+        first = self.factors[0]
+        if isinstance(first, Number) and isinstance(first.expression, str) and len(self.factors) == 1:
+            self.plain: str | None = first.expression
+            self.name, self.columns, self._shape = first.name, [first.expression], [1]
+            self.categorical: list[Categorical] = []
+            self.numeric: list[Numeric] = [first]
+        else:
+            self.plain, self.name = None, ":".join(factor.name for factor in self.factors)
+            self.columns = [
+                name for factor in self.factors for name in expressions.columns(factor.expression)
+            ]
+            self.categorical = [factor for factor in self.factors if isinstance(factor, Categorical)]
+            self.numeric = [factor for factor in self.factors if isinstance(factor, Numeric)]
+            self._shape = [len(factor.labels()) for factor in self.numeric]
+        self.slots = math.prod(self._shape)
+        self.width = len(self.keys) * self.slots
 
     def labels(self) -> list[str]:
-        own = {factor.name: factor.labels() for factor in self.factors}
         if len(self.factors) == 1:
-            (labels,) = own.values()
+            labels = self.factors[0].labels()
             return [labels[key] for key in self.keys] if self.categorical else labels
+        own = {factor.name: factor.labels() for factor in self.factors}
         order = [factor.name for factor in (*self.categorical, *self.numeric)]
         every = product(self._cells.tolist(), product(*map(range, self._shape)))
         chosen = (dict(zip(order, (*cell, *curves), strict=True)) for cell, curves in every)
@@ -99,10 +89,6 @@ class Term:
         used = np.flatnonzero(table.reshape(len(self.keys), self.slots).any(axis=1))
         leaves = {tuple(self._cells[at].tolist()): _weighed(self.numeric, table[at], inputs) for at in used}
         return _switched(self.categorical, leaves, inputs) if leaves else sql.ZERO
-
-    @cached_property
-    def _shape(self) -> list[int]:
-        return [len(factor.labels()) for factor in self.numeric]
 
     @cached_property
     def _cells(self) -> NDArray[np.intp]:
