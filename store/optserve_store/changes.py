@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import psycopg
 from psycopg import sql
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, ColumnElement, Connection, func
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,11 @@ RECONNECT_SECONDS = 1.0
 def announce(db: Connection, id: str) -> None:
     """Send a notice about this row when the transaction commits."""
     db.info[CHANNEL].append(id)
+
+
+def notice(id: ColumnElement[str]) -> ColumnElement[object]:
+    """On PostgreSQL, a statement that returns this needs no `announce`."""
+    return func.pg_notify(CHANNEL, id).label("notice")
 
 
 class Changes:

@@ -2,10 +2,11 @@
 
 import asyncio
 import hashlib
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -55,6 +56,10 @@ class Dataset(Work):
     @cached_property
     def described(self) -> data.Description | None:
         return None if self.description is None else data.Description.from_json(self.description)
+
+
+_MOST_KEPT = 16
+_lately: dict[tuple[Store, str], tuple[float, Dataset]] = {}
 
 
 def prefix(id: str) -> str:
@@ -215,17 +220,15 @@ def usable(store: Store, id: str, field: str = "dataset") -> Dataset:
     return dataset
 
 
-def remembered(store: Store, id: str, field: str = "dataset") -> Dataset:
-    """`usable`, for work that holds the dataset. A ready one never changes, but it may have been deleted."""
-    memory = _memory_of(store, id) if rows.is_id(id) else []
-    if not memory or not memory[0].ended:
-        memory[:] = [usable(store, id, field)]
-    return memory[0]
-
-
-@lru_cache(maxsize=16)
-def _memory_of(store: Store, id: str) -> list[Dataset]:
-    return []
+def lately_usable(store: Store, id: str, field: str = "dataset") -> Dataset:
+    """`usable`, for work that holds the dataset. One that is ready never changes, but may just have gone."""
+    read_at, dataset = _lately.get((store, id), (0.0, None))
+    if dataset is None or time.monotonic() - read_at > projects.STALE_SECONDS:
+        if len(_lately) >= _MOST_KEPT:
+            _lately.clear()
+        if (dataset := usable(store, id, field)).ended:
+            _lately[store, id] = time.monotonic(), dataset
+    return dataset
 
 
 def hold(db: Connection, **ids: str | None) -> None:
@@ -269,6 +272,7 @@ def remove(store: Store, id: str, *conditions: ColumnElement[bool]) -> None:
     except Conflict:
         store.broker.wake(dataset.pool)  # A worker may have passed it over while it was locked.
         raise
+    _lately.clear()
     store.blobs.delete(prefix(id))
 
 

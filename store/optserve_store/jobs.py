@@ -136,21 +136,19 @@ def queue(
     quota.admit(store)
     admission.check_pool(store.settings, spec)
     webhooks.check(store.settings, spec.webhook)
+    _, planned = check(store, spec, start, datasets.lately_usable)
     id, values = rows.new_id("job"), _columns(spec) | columns
+    values["memory"], dataset = planned and planned.memory, values.pop("dataset_id")
 
     def accompany(db: Connection) -> None:
-        datasets.hold(db, dataset=spec.dataset, validation=spec.validation)
-        _accompany(db, id, spec, start, tagging.of_spec(values["spec"]))
+        datasets.hold(db, validation=spec.validation)
+        _accompany(db, id, spec, start)
         if along:
             along(db, id)
 
-    try:
-        _, planned = check(store, spec, start, datasets.remembered)
-        values["memory"] = planned and planned.memory
-        row = rows.create(store.database, jobs, once, accompany, id=id, **values)
-    except InputError:
-        check(store, spec, start)  # If a dataset is gone, that is the fault, and nothing else is told of it.
-        raise
+    has_more = along or spec.validation or spec.webhook or start is not None or spec.pool == cluster.POOL
+    tags = [tagging.rows(id, tagging.of_spec(values["spec"]))]
+    row = rows.create(store.database, jobs, once, accompany if has_more else None, tags, dataset, id=id, **values)
     if spec.pool != cluster.POOL:
         store.broker.wake(spec.pool)
     return row
@@ -160,7 +158,8 @@ def add(db: Connection, spec: JobSpec, start: Start | None, **columns: Any) -> s
     """Queue a checked job as part of a larger transaction, and give its id. The caller wakes its pool."""
     values = {"id": rows.new_id("job"), **_columns(spec), **columns}
     db.execute(insert(jobs).values(created_at=Now()), values)
-    _accompany(db, values["id"], spec, start, tagging.of_spec(values["spec"]))
+    tagging.add(db, values["id"], tagging.of_spec(values["spec"]))
+    _accompany(db, values["id"], spec, start)
     return str(values["id"])
 
 
@@ -176,9 +175,8 @@ def _columns(spec: JobSpec) -> dict[str, Any]:
     }
 
 
-def _accompany(db: Connection, id: str, spec: JobSpec, start: Start | None, tags: Iterable[str]) -> None:
-    """Write what goes with a new job's row."""
-    tagging.add(db, id, tags)
+def _accompany(db: Connection, id: str, spec: JobSpec, start: Start | None) -> None:
+    """Write what goes with some new jobs' rows."""
     webhooks.add(db, id, spec.webhook)
     if start is not None:
         starts.save(db, id, start)

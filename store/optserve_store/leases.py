@@ -25,8 +25,9 @@ from sqlalchemy import (
     update,
 )
 
-from optserve_store import happenings
-from optserve_store.changes import announce
+from optserve_store import bulk, happenings
+from optserve_store.bulk import Additions
+from optserve_store.changes import announce, notice
 from optserve_store.database import Now, after_commit
 from optserve_store.quotas import in_state
 from optserve_store.tables import State
@@ -90,9 +91,12 @@ def renew(db: Connection, lease: Lease, **values: Any) -> bool:
     return bool(row["cancel_requested"])
 
 
-def end(db: Connection, lease: Lease, state: State, **values: Any) -> None:
-    _fenced(db, lease, _ending(lease.table), state=state, **values)
-    announce(db, lease.id)
+def end(db: Connection, lease: Lease, state: State, additions: Additions = (), **values: Any) -> None:
+    """On PostgreSQL it is a single statement, `additions` and all."""
+    is_sqlite = db.dialect.name == "sqlite"
+    _fenced(db, lease, _ending(lease.table, announces=not is_sqlite), additions, state=state, **values)
+    if is_sqlite:
+        announce(db, lease.id)
     after_commit(db, happenings.ended, lease.table.name, lease.id, lease.attempt, state, values.get("result"))
 
 
@@ -175,9 +179,9 @@ def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) 
         end(db, lease, State.FAILED, error=f"gave up after {lease.attempt} attempts: {cause}")
 
 
-def _fenced(db: Connection, lease: Lease, change: Update, **values: Any) -> RowMapping:
+def _fenced(db: Connection, lease: Lease, change: Update, additions: Additions = (), **values: Any) -> RowMapping:
     """`change` comes from `_changing`, and `values` has its parameters and any further columns to set."""
-    row = db.execute(change, {"own_id": lease.id, "own_attempt": lease.attempt, **values}).mappings().first()
+    row = bulk.after(db, change, {"own_id": lease.id, "own_attempt": lease.attempt, **values}, additions)
     if row is None:
         raise LeaseLost(lease.id)
     return row
@@ -200,5 +204,6 @@ def _renewing(table: Table) -> Update:
 
 
 @cache
-def _ending(table: Table) -> Update:
-    return _changing(table).values(ended_at=Now(), lease_expires_at=None)
+def _ending(table: Table, *, announces: bool) -> Update:
+    ending = _changing(table).values(ended_at=Now(), lease_expires_at=None)
+    return ending.returning(notice(table.c.id)) if announces else ending

@@ -47,11 +47,15 @@ def plan(
         raise InputError(str(error), field=f"{section}.{error.field or 'method'}") from None
 
 
+def roles_of(spec: JobSpec, description: Description, group_by: Column | None = None) -> Roles:
+    roles = set_aside(description, spec.problem.to_roles(), group_by)
+    return roles.for_model(spec.path.example(spec.problem.to_model())) if spec.path else roles
+
+
 def _plan(
     spec: JobSpec, start: Start | None, description: Description, max_features: int, group_by: Column | None
 ) -> Planned:
-    roles = set_aside(description, spec.problem.to_roles(), group_by)
-    roles = roles.for_model(spec.path.example(spec.problem.to_model())) if spec.path else roles
+    roles = roles_of(spec, description, group_by)
     chosen = check_roles(description, roles)
     _check_size(chosen.columns, "features", "renumber the columns that are in use", max_features)
     features = FeatureNames(description, chosen)

@@ -31,7 +31,7 @@ def redact(text: str) -> str:
     for value in _known():
         text = text.replace(value, MARK)
     for shape in _SHAPES:
-        text = shape.sub(rf"\1{MARK}", text)
+        text = shape.sub(lambda found: found[1] + MARK, text)
     return text
 
 

@@ -16,7 +16,9 @@ from sqlalchemy import (
     Connection,
     Engine,
     Executable,
+    Insert,
     RowMapping,
+    Select,
     Table,
     any_,
     bindparam,
@@ -30,9 +32,11 @@ from sqlalchemy import (
 from sqlalchemy.exc import IntegrityError
 
 from optserve import InputError
+from optserve_store import bulk
+from optserve_store.bulk import Additions
 from optserve_store.database import Database, Now
 from optserve_store.errors import Conflict, NotFound
-from optserve_store.tables import DEFAULT_PROJECT, UNFINISHED, State, projects
+from optserve_store.tables import DEFAULT_PROJECT, UNFINISHED, State, datasets, projects
 
 T = TypeVar("T")
 
@@ -131,13 +135,13 @@ def find(db: Connection, table: Table, id: str) -> RowMapping:
 
 
 @cache
-def _holding(table: Table) -> Executable:
-    return select(table.c.id).where(table.c.id == bindparam("id")).with_for_update(read=True, key_share=True)
+def _holding(table: Table) -> Select[str]:
+    return select(table.c.id).where(table.c.id == bindparam("held")).with_for_update(read=True, key_share=True)
 
 
 def hold(db: Connection, table: Table, id: str | None, field: str) -> None:
     """Keep what new work needs from `remove`, until the transaction that adds the work has ended."""
-    if id is not None and db.scalar(_holding(table), {"id": id}) is None:
+    if id is not None and db.scalar(_holding(table), {"held": id}) is None:
         raise InputError(f"{id} was deleted just now", field=field)
 
 
@@ -218,8 +222,10 @@ _IF_OPEN = select(projects.c.name).filter_by(name=bindparam("whose"), closed_at=
 
 
 @cache
-def _creating(table: Table, may_close: bool) -> Executable:
+def _creating(table: Table, may_close: bool, holds: bool) -> Insert:
     statement = insert(table).values(created_at=Now()).returning(table)
+    if holds:
+        statement = statement.values(dataset_id=_holding(datasets).scalar_subquery())
     # The insert fails once the project is closed, and closing it waits for this lock: nothing is left behind.
     locked = _IF_OPEN.with_for_update(read=True, key_share=True)
     return statement.values(project=locked.scalar_subquery()) if may_close else statement
@@ -230,17 +236,24 @@ def create(
     table: Table,
     once: Idempotency | None,
     along: Callable[[Connection], None] | None = None,
+    additions: Additions = (),
+    held: str | None = None,
     **values: Any,
 ) -> RowMapping:
-    """Insert a row, with what goes `along` with it, or return the one that this idempotency key made."""
+    """Insert a row with what goes `along` with it, or return the one that this idempotency key made.
+
+    `held` is for its `dataset_id`, which it is to `hold`. With nothing `along`, all is a single statement.
+    """
     if once is not None:
         values |= vars(once) | {"idempotency_key": stored_key(database, once.idempotency_key)}
     project = project_of(database.engine)
     may_close = project not in (None, DEFAULT_PROJECT)
-    whose = {"whose": project} if may_close else {}
+    statement, given = _creating(table, may_close, held is not None), {"whose": project, "held": held}
+    values |= {name: value for name, value in given.items() if value not in (None, DEFAULT_PROJECT)}
     try:
-        with database.write() as db:
-            created = db.execute(_creating(table, may_close), values | whose).mappings().one()
+        with database.write(single=along is None) as db:
+            created = bulk.after(db, statement, values, additions)
+            assert created is not None
             if along:
                 along(db)
             return created
@@ -249,6 +262,7 @@ def create(
         if (row := replay(database, table, once)) is not None:
             return row
         with database.read() as db:
-            if may_close and db.scalar(_IF_OPEN, whose) is None:
+            if may_close and db.scalar(_IF_OPEN, given) is None:
                 raise Conflict(f"the project {project!r} is being deleted") from None
+            hold(db, datasets, held, "dataset")
         raise

@@ -2,13 +2,14 @@
 
 from sqlalchemy import Connection, delete, false, insert, literal, select
 
+from optserve_store import bulk
 from optserve_store.tables import states
 
 _c = states.c
 
 
 def keep(db: Connection, job_id: str, data: bytes) -> None:
-    db.execute(insert(states), {"job_id": job_id, "is_final": True, "data": data})
+    bulk.add(db, states, [{"job_id": job_id, "is_final": True, "data": data}])
 
 
 def pass_on(db: Connection, job_id: str, parent_id: str) -> None:

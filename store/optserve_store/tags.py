@@ -63,7 +63,11 @@ def of_spec(spec: Mapping[str, Any]) -> Iterator[str]:
 
 
 def add(db: Connection, job_id: str, added: Iterable[str]) -> None:
-    bulk.add(db, tags, [{"job_id": job_id, "tag": tag} for tag in set(added)])
+    bulk.add(db, *rows(job_id, added))
+
+
+def rows(job_id: str, added: Iterable[str]) -> tuple[Table, bulk.Rows]:
+    return tags, [{"job_id": job_id, "tag": tag} for tag in set(added)]
 
 
 def add_result(db: Connection, job: Mapping[Any, Any], result: Mapping[str, Any]) -> None:

@@ -52,7 +52,6 @@ class Attempt:
         self._saved_before_pause: int | None = None
 
     def run(self) -> None:
-        log.info("%s: started", self._name)
         self._process.output.subject = self._name
         try:
             self._settle(self._follow())
@@ -78,6 +77,8 @@ class Attempt:
             self._process.send(self._task.request())
         except InputError as error:
             return Refused(str(error))
+        finally:
+            log.info("%s: started", self._name)
         return self._relay()
 
     def _relay(self) -> Done | Refused | Crashed | None:
@@ -153,8 +154,9 @@ class Attempt:
         """
         deadline, was_full = time.monotonic() + self._lease.seconds, False
         while True:
+            single = change == self._task.finish and self._task.finishes_at_once()
             try:
-                with self._task.store.database.write() as db:
+                with self._task.store.database.write(single=single) as db:
                     return change(db, *args, **values)
             except OUTAGES as error:
                 if is_full := room.ran_out(error):

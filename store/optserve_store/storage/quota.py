@@ -18,7 +18,8 @@ class OverQuota(Conflict):
 
 def of(store: Store) -> int | None:
     """That of the project that the store is confined to."""
-    return projects.settings(store).max_storage_bytes
+    own = projects.own(store).max_storage_bytes
+    return store.settings.max_storage_bytes if own is None else own
 
 
 def admit(store: Store, upload_bytes: int = 0) -> None:

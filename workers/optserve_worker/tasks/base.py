@@ -39,6 +39,10 @@ class Task(ABC):
         """The iteration of its newest checkpoint, or None for work that takes none."""
         return None
 
+    def finishes_at_once(self) -> bool:
+        """Whether `finish` would now be a single statement."""
+        return False
+
     @abstractmethod
     def finish(self, db: Connection, done: Done) -> None: ...
 

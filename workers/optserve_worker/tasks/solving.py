@@ -15,6 +15,7 @@ from optserve_store import (
     jobs,
     leases,
     paths,
+    planning,
     starts,
     states,
     tables,
@@ -60,22 +61,26 @@ class SolveJob(Task):
 
     def solve(self) -> Solve:
         spec = self._spec()
-        start = None
-        if spec.solver.start:
+        dataset = datasets.lately_usable(self.store, spec.dataset)
+        assert dataset.arrays and dataset.described, "a job is claimed only once its dataset has ended"
+        # Work that has an estimate of its memory has passed the checks, but for those of a start.
+        if self.row["memory"] and not (spec.solver.start or spec.path or spec.validation):
+            roles, start, warnings = planning.roles_of(spec, dataset.described), None, []
+        else:
             with self.store.database.read() as db:
                 start = starts.load(db, self.lease.id)
-        dataset, planned = jobs.check(self.store, spec, start, datasets.remembered)
-        assert planned is not None, "a job is claimed only once its dataset has ended"
-        assert dataset.arrays is not None
+            _, planned = jobs.check(self.store, spec, start)
+            assert planned is not None
+            roles, start, warnings = planned.roles, planned.start, planned.warnings
         return Solve(
             arrays=dataset.arrays,
-            roles=planned.roles,
-            model=planned.model,
+            roles=roles,
+            model=spec.problem.to_model(),
             method=spec.solver.to_method(),
             seed=spec.solver.seed,
-            start=planned.start,
+            start=start,
             stop=spec.to_stop(),
-            warnings=planned.warnings,
+            warnings=warnings,
             sent_at=time.time(),
             relatedness=spec.relatedness,
             device=spec.runs_on,
@@ -108,8 +113,9 @@ class SolveJob(Task):
         if batch.checkpoint and not self._is_repeating:
             values["expiries"] = 0  # A job that gets on will end, however many workers it loses.
         cancel_requested = leases.renew(db, self.lease, **values)
-        with bulk.together(db):
+        with bulk.gathered(db) as additions:
             self._store_trace(db, batch)
+        bulk.send(db, additions)
         self._store_checkpoint(db, batch)
         # A path has its parts to put together, and what is being compiled may be the proof of the gap.
         self.can_be_cut_short = bool(progress) and not (self._is_path or batch.is_compiling)
@@ -125,7 +131,14 @@ class SolveJob(Task):
         with self.store.database.read() as db:
             return checkpoints.newest(db, self.lease.id, self.row["nodes"])
 
+    def finishes_at_once(self) -> bool:
+        return not (self._has_trace or self._tried or self._is_path or self.row["parent_id"])
+
     def finish(self, db: Connection, done: Done) -> None:
+        if not self.finishes_at_once():
+            leases.renew(db, self.lease)
+            # The last batch holds the returned iterate, which an earlier one may have stored already.
+            trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
         queue = max(0.0, self.row["started_at"] - self.row["created_at"])
         result = done.value | {"timings": {"queue": queue, **done.value["timings"]}}
         if self.row["parent_id"]:
@@ -134,14 +147,12 @@ class SolveJob(Task):
         state = State.CANCELLED if result["outcome"] == "cancelled" else State.FINISHED
         # A resumed solve may end before it has made an iteration of its own.
         progress = {"progress": done.batch.progress} if done.batch.progress else {}
-        leases.end(db, self.lease, state, result=result, **progress)
-        if self._has_trace:  # The last batch holds the returned iterate, which may be stored already.
-            trace.drop_iterate(db, self.lease.id, done.value["best_iteration"])
-        with bulk.together(db):
+        with bulk.gathered(db) as additions:
             tags.add_result(db, self.row, result)
             self._store_trace(db, done.batch)
-        if done.batch.state:
-            states.keep(db, self.lease.id, done.batch.state)
+            if done.batch.state:
+                states.keep(db, self.lease.id, done.batch.state)
+        leases.end(db, self.lease, state, additions, result=result, **progress)
 
     def tidy(self) -> None:
         is_brief = time.monotonic() - self._claimed < self.store.settings.checkpoint_seconds
