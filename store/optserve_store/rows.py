@@ -248,11 +248,11 @@ def create(
         values |= vars(once) | {"idempotency_key": stored_key(database, once.idempotency_key)}
     project = project_of(database.engine)
     may_close = project not in (None, DEFAULT_PROJECT)
-    statement, given = _creating(table, may_close, held is not None), {"whose": project, "held": held}
-    values |= {name: value for name, value in given.items() if value not in (None, DEFAULT_PROJECT)}
+    values |= {"whose": project} if may_close else {}
+    values |= {"held": held} if held else {}
     try:
         with database.write(single=along is None) as db:
-            created = bulk.after(db, statement, values, additions)
+            created = bulk.after(db, _creating(table, may_close, bool(held)), values, additions)
             assert created is not None
             if along:
                 along(db)
@@ -262,7 +262,7 @@ def create(
         if (row := replay(database, table, once)) is not None:
             return row
         with database.read() as db:
-            if may_close and db.scalar(_IF_OPEN, given) is None:
+            if may_close and db.scalar(_IF_OPEN, {"whose": project}) is None:
                 raise Conflict(f"the project {project!r} is being deleted") from None
             hold(db, datasets, held, "dataset")
         raise
