@@ -23,6 +23,7 @@ from tests.service.backing import eventually, free_port
 from tests.service.stack import Stack, environment
 
 TINY_TABLE = b"x,y\n1,2\n2,3\n3,5\n4,9\n"
+TINY_PROBLEM = {"loss": "squared", "target": "y", "l2": 0.25}
 CLIENTS = 8
 ALONE, TOGETHER, UPLOADS = 40, 200, 5  # Requests in each round.
 
@@ -74,7 +75,7 @@ def _timed(ask: Callable[[Caller], object], caller: Caller) -> float:
     return time.perf_counter() - began
 
 
-def _upload(caller: Caller) -> str:
+def upload_tiny(caller: Caller) -> str:
     dataset = caller.post("/v1/datasets", TINY_TABLE)
     assert dataset["state"] == "ready", dataset["error"]
     return dataset["id"]
@@ -82,7 +83,7 @@ def _upload(caller: Caller) -> str:
 
 def ours(name: str, stack: Stack) -> Entrant:
     with closing(Caller(stack.port)) as caller:
-        spec = {"dataset": _upload(caller), "problem": {"loss": "squared", "target": "y", "l2": 0.25}}
+        spec = {"dataset": upload_tiny(caller), "problem": TINY_PROBLEM}
     roots = {"serve": stack.api}
     if stack.postgres:
         roots = {
@@ -138,7 +139,7 @@ def main() -> None:
         print(f"The round trip is {slower:.2f}x that of the empty task, and the throughput {share:.2f}x.")
         for name, stack in stacks.items():
             with closing(Caller(stack.port)) as caller:
-                seconds = [_timed(_upload, caller) for _ in range(UPLOADS * options.rounds)]
+                seconds = [_timed(upload_tiny, caller) for _ in range(UPLOADS * options.rounds)]
             print(f"{name}: a tiny upload is ready in {1e3 * statistics.median(seconds):.1f} ms")
 
 
