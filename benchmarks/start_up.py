@@ -1,6 +1,6 @@
 """How soon `optserve serve` is ready, and has finished a first job, on a home that it has used before.
 
-    python -m benchmarks.start_up [--repeats 3]
+python -m benchmarks.start_up [--repeats 3]
 """
 
 import argparse

@@ -2,16 +2,17 @@
 
 import asyncio
 import re
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Protocol, TypeVar
+from typing import Annotated, Protocol, TypeVar, cast
 
 from fastapi import Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 
 from optserve_api.common import Services
+from optserve_store.jobs import Job
 from optserve_store.store import Store
 
 
@@ -39,13 +40,21 @@ class Waiters:
     def __init__(self) -> None:
         self.closing = False
         self._events: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        self._recent: deque[str] = deque(maxlen=_RECENT_NOTICES)
+        self._recent: OrderedDict[str, str] = OrderedDict()  # With the row, if that came too.
 
     def has_news_of(self, id: str) -> bool:
         return self.closing or id in self._recent
 
-    def notify(self, id: str) -> None:
-        self._recent.append(id)
+    def finished(self, id: str) -> Job | None:
+        """The job, if its notice told all about it. It may be any project's."""
+        return Job.announced(row) if (row := self._recent.get(id)) else None
+
+    def notify(self, notice: str) -> None:
+        id, _, row = notice.partition(" ")
+        self._recent[id] = row
+        self._recent.move_to_end(id)
+        if len(self._recent) > _RECENT_NOTICES:
+            self._recent.popitem(last=False)
         for event in self._events.get(id, ()):
             event.set()
 
@@ -96,6 +105,8 @@ class Patience:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(min(deadline, clock() + RECHECK_SECONDS)):
                         await changed.wait()
+                if job := waiters.finished(work.id):  # `work` shows that it is the caller's to see.
+                    return cast(W, job)
                 if not changed.is_set() and await self.request.is_disconnected():
                     return work
         finally:

@@ -65,7 +65,10 @@ def serve(
     ] = False,
 ) -> None:
     """Run everything on this machine, with no other service installed."""
+    from optserve_worker import launching
+
     with explained():
+        launching.early()
         with _for_good():
             from optserve_cli import services
         services.serve(host, port, home, demo)

@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, inspect, select, text
 
 from optserve_store.database import Database
 from optserve_store.errors import SetupError
 from optserve_store.storage import sqlite_file
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
 # Any constant would do; it only has to be the same in every process that migrates.
 _LOCK = int.from_bytes(b"optserve")
 
 
-def config(db: Connection | None = None) -> Config:
+def config(db: Connection | None = None) -> "Config":
+    from alembic.config import Config  # Only here: as a rule, a server that starts has nothing to migrate.
+
     settings = Config(attributes={"connection": db})
     settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     return settings
@@ -51,6 +53,8 @@ def _turn_at(folder: Path) -> Iterator[None]:
 def migrate(db: Connection, revision: str | None = None) -> None:
     """Go on to this revision, or to the newest, in the caller's transaction."""
     if revision_of(db) != (revision or newest()):
+        from alembic import command
+
         command.upgrade(config(db), revision or "head")
 
 
@@ -61,7 +65,8 @@ def require_current(database: Database) -> None:
 
 
 def revision_of(db: Connection) -> str | None:
-    found = MigrationContext.configure(db).get_current_revision()
+    is_begun = inspect(db).has_table("alembic_version")
+    found: str | None = db.scalar(text("SELECT version_num FROM alembic_version")) if is_begun else None
     if found is not None and found not in revisions():
         raise SetupError(f"the database has schema {found}, from a newer optserve; upgrade this one")
     return found
@@ -73,5 +78,5 @@ def newest() -> str:
 
 @cache
 def revisions() -> list[str]:
-    """The oldest first."""
-    return [script.revision for script in ScriptDirectory.from_config(config()).walk_revisions()][::-1]
+    """The oldest first. Each file's name starts with its own."""
+    return sorted(path.name.partition("_")[0] for path in Path(__file__).parent.glob("versions/[0-9]*.py"))

@@ -9,12 +9,13 @@ from collections.abc import Callable
 
 import psycopg
 from psycopg import sql
-from sqlalchemy import URL, ColumnElement, Connection, func
+from sqlalchemy import URL, ColumnElement, Connection, Table, Text, case, cast, func, literal_column
 
 log = logging.getLogger(__name__)
 
 CHANNEL = "optserve"
 RECONNECT_SECONDS = 1.0
+_PAYLOAD_BYTES = 8000  # PostgreSQL's limit.
 
 
 def announce(db: Connection, id: str) -> None:
@@ -22,9 +23,16 @@ def announce(db: Connection, id: str) -> None:
     db.info[CHANNEL].append(id)
 
 
-def notice(id: ColumnElement[str]) -> ColumnElement[object]:
-    """On PostgreSQL, a statement that returns this needs no `announce`."""
-    return func.pg_notify(CHANNEL, id).label("notice")
+def notice(table: Table, *, with_row: bool) -> ColumnElement[object]:
+    """On PostgreSQL, a statement that returns this needs no `announce`.
+
+    `with_row`, the id is followed by a space and the row as JSON, if there is room for that.
+    """
+    told: ColumnElement[str] = table.c.id
+    if with_row:
+        whole = told + " " + cast(func.row_to_json(literal_column(table.name)), Text)
+        told = case((func.octet_length(whole) < _PAYLOAD_BYTES, whole), else_=told)
+    return func.pg_notify(CHANNEL, told).label("notice")
 
 
 class Changes:
@@ -49,7 +57,7 @@ class Changes:
                 listener(id)
 
     async def listen(self, receive: Callable[[str], None]) -> None:
-        """Call `receive(id)` on the running event loop for each notice, until cancelled."""
+        """Call `receive` on the running event loop with each notice, until cancelled."""
         if self._postgres is None:
             await self._listen_here(receive)
         else:

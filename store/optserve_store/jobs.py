@@ -1,5 +1,6 @@
 """Jobs: submitting, reading, cancelling and deleting them."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -56,6 +57,12 @@ class Job(Work):
     def lower_bound(self) -> float | None:
         """The best bound proven so far."""
         return (self.result or self.progress or {}).get("lower_bound")
+
+    @classmethod
+    def announced(cls, row: str) -> "Job | None":
+        """From the JSON that came with a notice, unless `get` may have more to tell."""
+        job = cls(**json.loads(row))
+        return job if job.result is not None else None
 
 
 class Glance(NamedTuple):
@@ -148,7 +155,9 @@ def queue(
 
     has_more = along or spec.validation or spec.webhook or start is not None or spec.pool == cluster.POOL
     tags = [tagging.rows(id, tagging.of_spec(values["spec"]))]
-    row = rows.create(store.database, jobs, once, accompany if has_more else None, tags, dataset, id=id, **values)
+    row = rows.create(
+        store.database, jobs, once, accompany if has_more else None, tags, dataset, id=id, **values
+    )
     if spec.pool != cluster.POOL:
         store.broker.wake(spec.pool)
     return row

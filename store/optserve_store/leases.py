@@ -30,7 +30,7 @@ from optserve_store.bulk import Additions
 from optserve_store.changes import announce, notice
 from optserve_store.database import Now, after_commit
 from optserve_store.quotas import in_state
-from optserve_store.tables import State
+from optserve_store.tables import State, jobs
 
 # A solver that dies points at the work itself. A silent worker more often points at its host or its
 # operator, so those count only since the work last stored a checkpoint.
@@ -179,7 +179,9 @@ def _strike(db: Connection, lease: Lease, counter: str, limit: int, cause: str) 
         end(db, lease, State.FAILED, error=f"gave up after {lease.attempt} attempts: {cause}")
 
 
-def _fenced(db: Connection, lease: Lease, change: Update, additions: Additions = (), **values: Any) -> RowMapping:
+def _fenced(
+    db: Connection, lease: Lease, change: Update, additions: Additions = (), **values: Any
+) -> RowMapping:
     """`change` comes from `_changing`, and `values` has its parameters and any further columns to set."""
     row = bulk.after(db, change, {"own_id": lease.id, "own_attempt": lease.attempt, **values}, additions)
     if row is None:
@@ -206,4 +208,4 @@ def _renewing(table: Table) -> Update:
 @cache
 def _ending(table: Table, *, announces: bool) -> Update:
     ending = _changing(table).values(ended_at=Now(), lease_expires_at=None)
-    return ending.returning(notice(table.c.id)) if announces else ending
+    return ending.returning(notice(table, with_row=table is jobs)) if announces else ending

@@ -136,7 +136,9 @@ def find(db: Connection, table: Table, id: str) -> RowMapping:
 
 @cache
 def _holding(table: Table) -> Select[str]:
-    return select(table.c.id).where(table.c.id == bindparam("held")).with_for_update(read=True, key_share=True)
+    return (
+        select(table.c.id).where(table.c.id == bindparam("held")).with_for_update(read=True, key_share=True)
+    )
 
 
 def hold(db: Connection, table: Table, id: str | None, field: str) -> None:

@@ -5,19 +5,16 @@ import shutil
 import signal
 import socket
 import struct
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import psutil
 
 from optserve_store.logs import Relay
 from optserve_store.store import Store
 from optserve_worker import deaths
+from optserve_worker.launching import launch
 from optserve_worker.protocol import Cancel, Cores, Crashed, Join, Pause, Ping, Reply, Request, Setup
 
 # A request with a large starting point is read only once the process has started.
@@ -49,25 +46,12 @@ class SolverProcess:
 
     def _start(self) -> None:
         self._cache = tempfile.mkdtemp(prefix="optserve-")
-        our_output, their_input = _channel(socket.SO_SNDTIMEO, SEND_SECONDS)
-        our_input, their_output = _channel(socket.SO_RCVTIMEO, self._store.settings.lease_seconds / 2)
-        # -P keeps the working directory off the import path. In a session of its own, the child
-        # misses a terminal's Ctrl-C, which would look like a crash.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "optserve_worker.child"],
-            stdin=their_input,
-            stdout=their_output,
-            stderr=(errors := self.output.open()),
-            env=self._environment,
-            start_new_session=True,
+        launched, patience = launch(self._environment), self._store.settings.lease_seconds / 2
+        self._process, self.output = launched.process, launched.output
+        self._requests = Connection(
+            _limited(launched.requests, socket.SO_SNDTIMEO, SEND_SECONDS), readable=False
         )
-        with suppress(OSError):  # When Linux runs out of memory, it is to kill this and not the worker.
-            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        os.close(their_input)
-        os.close(their_output)
-        os.close(errors)
-        self._requests = Connection(our_output, readable=False)
-        self._replies = Connection(our_input, writable=False)
+        self._replies = Connection(_limited(launched.replies, socket.SO_RCVTIMEO, patience), writable=False)
         self._started, settings = True, self._store.settings
         self._cores_told = 0
         self._send(
@@ -139,8 +123,7 @@ class SolverProcess:
             return Crashed(deaths.cause_of(self._process))
 
 
-def _channel(option: int, seconds: float) -> tuple[int, int]:
-    """Like a pipe, but our end gives up after this long: half a message would otherwise block for good."""
-    ours, theirs = socket.socketpair()
-    ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(round(seconds * 1e6), 10**6)))
-    return ours.detach(), theirs.detach()
+def _limited(end: socket.socket, option: int, seconds: float) -> int:
+    """Its descriptor, which gives up after this long: half a message would otherwise block for good."""
+    end.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(round(seconds * 1e6), 10**6)))
+    return end.detach()

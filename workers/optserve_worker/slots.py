@@ -41,7 +41,7 @@ class Slots:
         self._processes = processes
         # Last in, first out: the process that worked last has the data mapped.
         self._idle: queue.LifoQueue[SolverProcess] = queue.LifoQueue()
-        for process in processes:
+        for process in reversed(processes):  # The first has had the longest to start.
             self._idle.put(process)
         self._lines = Lines(store, pool, kinds, offer.most("gpu" if offer.devices else "cpu"))
         # One thread chooses at a time, so a process that it finds missing is at work, and will be back.

@@ -2,12 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from celery.concurrency.thread import TaskPool
+from celery import Celery, Task
 from celery.worker import WorkController
 
 from optserve_store import pools
@@ -64,18 +64,6 @@ def _patrolled(groups: Sequence[Slots]) -> Iterator[None]:
             slots.stop()
 
 
-class _Threads(TaskPool):
-    def __init__(self, *args: Any, app: Any, **kwargs: Any) -> None:
-        super().__init__(*args, app=app, **kwargs)
-        # The threads look tasks up in their current app, and `serve` has an app for each pool.
-        self.executor = ThreadPoolExecutor(self.limit, initializer=app.set_current)
-
-    def on_apply(self, *args: Any, **kwargs: Any) -> Any:
-        # A call that comes while the interpreter exits finds no executor. Any rescuer will see to its work.
-        with suppress(RuntimeError):
-            return super().on_apply(*args, **kwargs)
-
-
 def _consumer(groups: Sequence[Slots]) -> WorkController:
     store = groups[0].store
     app = celery_app(
@@ -83,7 +71,6 @@ def _consumer(groups: Sequence[Slots]) -> WorkController:
         task_default_queue=queue_name(groups[0].pool),
         # Acknowledging late, with one message a slot, leaves a busy worker's messages to idle ones.
         # The embedded broker has one consumer, and would pause for its acknowledgements.
-        task_acks_late=True,
         worker_prefetch_multiplier=0 if store.broker_url == EMBEDDED_URL else 1,
         # Keeps acknowledgements out of Redis. One that failed there would hold its slot for good.
         broker_transport_options={"ack_emulation": False, "socket_keepalive": True},
@@ -94,7 +81,21 @@ def _consumer(groups: Sequence[Slots]) -> WorkController:
         broker_connection_max_retries=None,
     )
 
-    @app.task(name=WAKE_TASK, shared=False)
+    count = sum(slots.count for slots in groups)
+    threads = ThreadPoolExecutor(count, "optserve-slot")
+
+    def strategy(task: "Task[[], None]", _: Celery, consumer: Any) -> Callable[..., None]:
+        """Celery's own tracks a task's state and arguments, which takes longer than claiming a job."""
+
+        def receive(_message: object, _body: object, acknowledge: Callable[..., None], *_: object) -> None:
+            # A call that comes while the interpreter exits finds no threads. A rescuer will see to its work.
+            with suppress(RuntimeError):
+                called = threads.submit(task.run)
+                called.add_done_callback(lambda _: acknowledge(log, consumer.connection_errors))
+
+        return receive
+
+    @app.task(name=WAKE_TASK, shared=False, Strategy=staticmethod(strategy))
     def wake() -> None:
         # A device that is too small for the job leaves it to the next.
         for slots in [slots for slots in groups if slots.has_room()] or groups[:1]:
@@ -102,8 +103,8 @@ def _consumer(groups: Sequence[Slots]) -> WorkController:
 
     return WorkController(
         app=app,
-        pool=_Threads,
-        concurrency=sum(slots.count for slots in groups),
+        pool="threads",
+        concurrency=count,
         without_heartbeat=True,
         without_mingle=True,
         without_gossip=True,

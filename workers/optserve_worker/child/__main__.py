@@ -1,5 +1,6 @@
 """The solver process: takes one request at a time on stdin, and exits when stdin closes."""
 
+import gc
 import logging
 import os
 import queue
@@ -73,6 +74,7 @@ def main() -> None:
     requests = Connection(0, writable=False)
     outbox = Outbox(Connection(os.dup(1), readable=False))
     os.dup2(2, 1)  # Whatever a library prints must not land among the replies.
+    gc.freeze()  # Or a job would now and then wait while the collector goes through every module.
     setup: Setup = requests.recv()
     blobs = Blobs(setup.storage_url, Path(setup.cache))
     inbox, shelf, rank = Inbox(), Shelf(blobs), Rank(setup, blobs, outbox.send)

@@ -62,7 +62,8 @@ class SolveJob(Task):
     def solve(self) -> Solve:
         spec = self._spec()
         dataset = datasets.lately_usable(self.store, spec.dataset)
-        assert dataset.arrays and dataset.described, "a job is claimed only once its dataset has ended"
+        assert dataset.arrays is not None
+        assert dataset.described is not None, "a job is claimed only once its dataset has ended"
         # Work that has an estimate of its memory has passed the checks, but for those of a start.
         if self.row["memory"] and not (spec.solver.start or spec.path or spec.validation):
             roles, start, warnings = planning.roles_of(spec, dataset.described), None, []
