@@ -78,6 +78,7 @@ class Database:
         else:
             event.listen(self.engine, "do_connect", postgres.Gate().open)
             event.listen(self.engine, "checkout", postgres.check)
+            event.listen(self.engine, "do_execute", postgres.choose_format)
             # The estimated cost of a look at the queue can be enough to have it compiled each time.
             event.listen(self.engine, "connect", lambda connection, _: connection.execute("SET jit = off"))
 

@@ -71,6 +71,12 @@ class Gate:
         return False
 
 
+def choose_format(cursor: psycopg.Cursor[Any], _statement: str, _parameters: object, context: Any) -> None:
+    """For the event `do_execute`. With the option `binary`, bytes do not travel as hexadecimal text."""
+    if context is not None and context.execution_options.get("binary"):
+        cursor.format = psycopg.pq.Format.BINARY
+
+
 def check(connection: "Watched", *_: object) -> None:
     """For SQLAlchemy's event `checkout`. It replaces connections that have broken, as a rule with no trip."""
     try:

@@ -5,7 +5,19 @@ from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, Dialect, Row, Text, TypeDecorator, case, cast, delete, func, select
+from sqlalchemy import (
+    Connection,
+    Dialect,
+    Row,
+    Text,
+    TypeDecorator,
+    bindparam,
+    case,
+    cast,
+    delete,
+    func,
+    select,
+)
 
 from optserve.results import relative_gap
 from optserve_store import bulk, packing
@@ -31,6 +43,12 @@ class _Counters(TypeDecorator[Any]):
 
 
 _METRICS = select(*(cast(c, _Counters).label(c.name) if c.name == "counters" else c for c in metrics.c))
+_ITERATE = (
+    select(iterates.c.data, labels.c.data)
+    .join(labels, labels.c.job_id == iterates.c.job_id)
+    .where(iterates.c.job_id == bindparam("job_id"), iterates.c.iteration == bindparam("iteration"))
+    .execution_options(binary=True)
+)
 
 
 def add_metrics(
@@ -150,12 +168,7 @@ def iterates_page(db: Connection, job_id: str, limit: int, after: int) -> Page[i
 
 
 def iterate(db: Connection, job_id: str, iteration: int, *, lists: bool) -> dict[str, Any] | None:
-    query = (
-        select(iterates.c.data, labels.c.data)
-        .join(labels, labels.c.job_id == iterates.c.job_id)
-        .where(iterates.c.job_id == job_id, iterates.c.iteration == iteration)
-    )
-    if (row := db.execute(query).first()) is None:
+    if (row := db.execute(_ITERATE, {"job_id": job_id, "iteration": iteration}).first()) is None:
         return None
     return {
         "iteration": iteration,

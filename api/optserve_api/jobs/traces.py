@@ -1,8 +1,9 @@
 """What a job produced: its solution, its metrics and its stored iterates."""
 
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 from fastapi import Depends, Path, Query, Request, Response
 from pydantic_core import to_json
 
@@ -34,10 +35,10 @@ async def _job(id: str, request: Request, wait: Wait) -> jobs.Job:
 Job = Annotated[jobs.Job, Depends(_job)]
 
 
-@router.get("/{id}/solution", response_model_exclude_unset=True)
-def read_solution(job: Job, store: Services) -> Solution:
+@router.get("/{id}/solution", response_model=Solution)
+def read_solution(job: Job, store: Services) -> Response:
     """The best iterate of a job that has ended."""
-    return Solution(**jobs.solution(store, job))
+    return _as_reply(jobs.solution(store, job, lists=False))
 
 
 @router.get("/{id}/metrics", response_model=Items[Metric])
@@ -81,8 +82,21 @@ def list_iterates(job: Job, store: Services, limit: Limit = MOST_POINTS, after: 
     return Items(items=page.items, next=page.next)
 
 
-@router.get("/{id}/iterates/{iteration}", response_model_exclude_unset=True)
+@router.get("/{id}/iterates/{iteration}", response_model=Solution)
 def read_iterate(
     job: Job, iteration: Annotated[int, Path(ge=0, le=LAST_ITERATION)], store: Services
-) -> Solution:
-    return Solution(**jobs.iterate(store, job.id, iteration))
+) -> Response:
+    return _as_reply(jobs.iterate(store, job.id, iteration, lists=False))
+
+
+def _as_reply(solution: dict[str, Any]) -> Response:
+    """A `Solution`. Checking a million entries against that model takes longer than finding them."""
+    if "core_set" in solution:
+        solution["core_set"] = np.asarray(solution["core_set"], int)
+    features = solution.pop("features")
+    if isinstance(features, range) and features:
+        names = b'["%b"]' % to_json(list(features))[1:-1].replace(b",", b'","')
+    else:
+        names = to_json(list(features))
+    rest = to_json(solution, inf_nan_mode="null", fallback=np.ndarray.tolist)
+    return Response(b'%b,"features":%b}' % (memoryview(rest)[:-1], names), media_type="application/json")

@@ -1,4 +1,4 @@
-"""PostgreSQL no longer tries to compress iterates, which took far longer than storing them."""
+"""PostgreSQL no longer tries to compress iterates and states, which took far longer than storing them."""
 
 from alembic import op
 
@@ -8,4 +8,5 @@ down_revision = "0012"
 
 def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":
-        op.execute("ALTER TABLE iterates ALTER COLUMN data SET STORAGE EXTERNAL")
+        for table in ("iterates", "states"):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN data SET STORAGE EXTERNAL")

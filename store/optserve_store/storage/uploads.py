@@ -23,6 +23,8 @@ LEASE_SECONDS = 60.0
 # A file of unknown size asks for room this far ahead, at most.
 STEP_BYTES = 64 * MIB
 
+_BEGINNING = insert(uploads).values(expires_at=Now() + LEASE_SECONDS)
+
 
 class Twin(Exception):
     """Another request with this idempotency key has the room."""
@@ -37,7 +39,7 @@ class Upload:
         self._project, self._quota = projects.own(store).name, quota.of(store)
         if self._quota is not None:
             usage.measure(store, self._project)
-        with store.database.write() as db:
+        with store.database.write(single=self._quota is None) as db:
             if self._quota is not None:
                 usage.lock(db, self._project)
                 twins = (select(table.c.id).filter_by(idempotency_key=key) for table in (uploads, datasets))
@@ -45,7 +47,7 @@ class Upload:
                     raise Twin
                 quota.room(db, self._project, self._quota, size, "the upload")
             values = {"id": id, "project": self._project, "stored_bytes": size, "idempotency_key": key}
-            db.execute(insert(uploads).values(expires_at=Now() + LEASE_SECONDS), values)
+            db.execute(_BEGINNING, values)
 
     async def reach(self, size: int) -> None:
         """Call this before storing more, with the size that the file will then have."""

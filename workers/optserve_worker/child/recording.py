@@ -12,7 +12,7 @@ from optserve.jit import compile_clock
 from optserve_store import predictors
 from optserve_store.packing import pack, size
 from optserve_worker.child.saving import Saved, Saver
-from optserve_worker.child.thinning import Pacing, Thinning
+from optserve_worker.child.thinning import SMALL_BYTES, Pacing, Thinning
 from optserve_worker.protocol import BEAT_SECONDS, Batch, Desk
 
 # Few enough that writing one batch never keeps a worker from renewing its lease.
@@ -33,7 +33,10 @@ class Recorder:
             self._batch.labels = pack({"features": encoder.features.compact()}), predictors.pack(encoder)
         self._desk, self._saver = desk, saver
         self._budget = desk.setup.max_iterate_bytes
-        self._keepers: tuple[Thinning, Pacing] | None = None
+        self._thinning: Thinning | None = None
+        self._pacing: Pacing | None = None  # Only for large iterates.
+        # Small ones are packed together: between iterations, with a cold cache, each takes ten times as long.
+        self._unpacked: dict[int, dict[str, Any]] = {}
         self._latest: tuple[Metric, str] | None = None
         self._unstored_best: tuple[int, Callable[[], dict[str, Any]]] | None = None
         self._cancelled_ticks = 0
@@ -80,16 +83,19 @@ class Recorder:
     def _keeps(self, progress: Progress) -> bool:
         """Add its iterate to the batch, if it is one to store."""
         iteration, seconds = progress.metric.iteration, progress.metric.seconds
-        if self._keepers is None:
-            self._keepers = Thinning(self._budget, size(progress.solution()), iteration), Pacing(seconds)
-        thinning, pacing = self._keepers
-        if not (thinning.wants(iteration) and pacing.may_afford(seconds)):
+        if self._thinning is None:
+            whole = size(progress.solution())
+            self._thinning = Thinning(self._budget, whole, iteration)
+            self._pacing = Pacing(seconds) if whole > SMALL_BYTES else None
+        if not self._thinning.wants(iteration):
             return False
-        packed = pack(progress.solution())
-        if iteration and not pacing.affords(len(packed), seconds):
+        if self._pacing is None or iteration == 0:
+            self._unpacked[iteration] = progress.solution()
+        elif packed := self._pacing.afforded(lambda: pack(progress.solution()), seconds):
+            self._batch.iterates[iteration] = packed
+        else:
             return False
-        self._batch.iterates[iteration] = packed
-        return thinning.keeps(iteration)
+        return self._thinning.keeps(iteration)
 
     def _send_if_due(self, saved: Saved | None) -> None:
         """A checkpoint is sent at once, together with the trace that leads up to it."""
@@ -102,6 +108,8 @@ class Recorder:
 
     def _take(self) -> Batch:
         batch, self._batch = self._batch, Batch()
+        batch.iterates = {k: pack(solution) for k, solution in self._unpacked.items()} | batch.iterates
+        self._unpacked.clear()
         batch.is_compiling = self._is_compiling
         if self._latest is not None:
             metric, method = self._latest

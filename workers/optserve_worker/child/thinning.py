@@ -1,14 +1,15 @@
 """Which iterates of a run are stored. The run's length is not known in advance."""
 
 import math
+from collections.abc import Callable
 
 EVERY_ITERATE_UP_TO = 500
 LEAST_GROWTH = 1.05
 LONGEST_RUN = 1_000_000
 
 # An iterate of up to the first size is stored whatever that costs. Larger ones share the second, and the
-# third for each second of solving: about 2% of what a database takes in that time.
-SMALL_BYTES, FREE_BYTES, BYTES_PER_SECOND = 2**15, 2**18, 2**21
+# third for each second of solving: 1 or 2% of what a database takes in that time.
+SMALL_BYTES, FREE_BYTES, BYTES_PER_SECOND = 2**14, 2**18, 2**20
 
 
 class Thinning:
@@ -47,13 +48,14 @@ class Pacing:
         self._paid_until = seconds - FREE_BYTES / BYTES_PER_SECOND
         self._price = 0.0  # Of the last one that was offered, in seconds of solving.
 
-    def may_afford(self, seconds: float) -> bool:
-        """Whether the next is worth packing, if it is like the last."""
-        return self._price == 0 or self._paid_until + self._price <= seconds
-
-    def affords(self, size: int, seconds: float) -> bool:
-        """If it does, the iterate is taken to be stored."""
-        self._price = size / BYTES_PER_SECOND if size > SMALL_BYTES else 0.0
-        if is_afforded := self.may_afford(seconds):
-            self._paid_until += self._price
-        return is_afforded
+    def afforded(self, pack: Callable[[], bytes], seconds: float) -> bytes | None:
+        """The iterate, if it is to be stored. It is not even packed if one like the last would not be."""
+        credit = seconds - self._paid_until
+        if self._price > credit:
+            return None
+        packed = pack()
+        self._price = len(packed) / BYTES_PER_SECOND if len(packed) > SMALL_BYTES else 0.0
+        if self._price > credit:
+            return None
+        self._paid_until += self._price
+        return packed
