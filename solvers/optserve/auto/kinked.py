@@ -12,6 +12,7 @@ from optserve.methods.distributed.cocoa import Cocoa
 from optserve.methods.first_order.subgradient import Subgradient
 from optserve.methods.parts import kinks
 from optserve.methods.second_order.interior_point import FEWEST_SCREENED, InteriorPoint
+from optserve.methods.stochastic import duals
 from optserve.methods.stochastic.sdca import Sdca, SdcaState
 from optserve.plans import Plan, Stage
 from optserve.problems.linear import LinearProblem
@@ -21,6 +22,10 @@ from optserve.spec import Shape, Traits
 _SCREENED_STEPS = 150  # Five times what hard problems take.
 _ASCENT_PASS = 2.5  # A pass in random order takes about as long as this many ordinary ones.
 _LEAST_ASCENT = 40.0  # Passes. Easy problems take nearly this many, and more with each node.
+_SWEPT_PASSES = (
+    100.0  # On one node, sweeps of the rows in play make this many in an interior-point solve's time.
+)
+LEAST_PACKED = 100_000  # Entries. With fewer, any method is quick, and sweeps would not repay compiling.
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,9 @@ class BriefSdca(Sdca):
     def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
         if problem.work.counts["passes"] >= self.passes:
             raise Stuck(f"it had not finished in {self.passes:,.0f} passes")
-        if problem.rows > problem.width and 7 * math.sqrt(_stiffness(problem)) > self.passes:
+        if problem.rows > problem.width and 7 * math.sqrt(duals.stiffness(problem)) > self.passes:
             raise Stuck("l2 is weak beside the size of the rows")
         return super().step(problem, state, rng)
-
-
-def _stiffness(problem: LinearProblem) -> float:
-    """How far a typical row's whole dual interval moves its own z, in typical residuals."""
-    sizes = problem.design.columns.stored
-    residual = problem.scale(problem.null_objective) if problem.loss.of_residual else 1.0
-    return float(sizes @ sizes) / (problem.penalty.l2 * problem.rows) / residual
 
 
 def plan(traits: Traits) -> Plan:
@@ -63,6 +61,8 @@ def plan(traits: Traits) -> Plan:
         return Plan(interior, "the loss has a kink, and the coefficients differ in their penalties")
     # Switching once sdca has used what the interior-point method would need wastes at most half the time.
     passes = _interior_passes(shape) / _ASCENT_PASS
+    if shape.nodes == 1 and shape.entries >= LEAST_PACKED:
+        passes = max(passes, _SWEPT_PASSES)
     if shape.columns > 10 * shape.rows:
         passes = max(passes, 5 * _LEAST_ASCENT)  # So few rows are seldom close to dependent.
     if passes < _LEAST_ASCENT * (1 if shape.nodes == 1 else 4 * shape.nodes):

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.matrices import as_matrix
 from optserve.methods.base import Method
-from optserve.methods.stochastic import sdca
+from optserve.methods.stochastic import duals
 from optserve.methods.stochastic.dual_kernels import DUAL, WEIGHT
 from optserve.methods.stochastic.sdca import Sdca, SdcaState
 from optserve.problems.base import Hint
@@ -52,7 +52,7 @@ class Cocoa(Method[LinearProblem, CocoaState]):
         local, ranks, own_rng = _subproblem(problem), problem.comm.size, own_stream(problem.comm, rng)
         table, v = state.table, state.v.copy()
         # The intercept answers the imbalance of all the rows, in place of the pass's answer to its own.
-        rate = sdca.intercept_norm(local) / (problem.penalty.l2 * problem.total_weight)
+        rate = duals.intercept_norm(local) / (problem.penalty.l2 * problem.total_weight)
         v[-1] -= rate * state.imbalance
         change = np.zeros(len(v))
         if len(table):
@@ -63,7 +63,7 @@ class Cocoa(Method[LinearProblem, CocoaState]):
         message = problem.comm.all_reduce(np.append(change, table[:, WEIGHT] @ table[:, DUAL]))
         v += message[:-1]
         return CocoaState(
-            sdca.variables(local, v), table, v, state.key, True, float(message[-1]), state.steps + 1
+            duals.variables(local, v), table, v, state.key, True, float(message[-1]), state.steps + 1
         )
 
 
