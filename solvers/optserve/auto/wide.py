@@ -1,10 +1,18 @@
 """What goes first for a smooth loss with l2, when the data has too many columns for a Hessian."""
 
 import math
+from dataclasses import dataclass
+
+from numpy.random import Generator
 
 from optserve.auto.kinked import LEAST_PACKED, BriefSdca
 from optserve.matrices import DENSE_FROM
+from optserve.methods.base import Stuck
+from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
+from optserve.methods.stochastic import duals
 from optserve.plans import Plan, Stage
+from optserve.problems.base import FiniteSum
+from optserve.problems.linear import LinearProblem
 from optserve.spec import Traits
 
 _CLOSED_FORM = ("squared", "squared_hinge", "huber")
@@ -12,6 +20,19 @@ _MODELLED = ("logistic", "poisson", "gamma", "tweedie")
 _WIDE_PASSES = 1000
 _TALL_PASSES = 60  # Text takes a dozen. Unscaled columns take far more, and L-BFGS can standardise them.
 _MANY_COLUMNS = 5000
+_EASY = 0.03  # A stiffness below which L-BFGS ends in a few passes, on all the cores and with no copy.
+_EASY_STEPS = 10
+
+
+@dataclass(frozen=True)
+class _EasyLbfgs(Lbfgs):
+    standardize: bool = False
+
+    def step(self, problem: FiniteSum, state: LbfgsState, rng: Generator) -> LbfgsState:
+        assert isinstance(problem, LinearProblem)
+        if duals.squared_norm(problem) > _EASY * problem.penalty.l2 * problem.rows:
+            raise Stuck("l2 is not strong beside the size of the rows")
+        return super().step(problem, state, rng)
 
 
 def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Plan:
@@ -33,4 +54,8 @@ def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Pl
     else:
         return then
     reason = f"the data is {data}, and with l2 above 0 each row's dual value can be improved alone"
-    return Plan((Stage(BriefSdca(passes=min(passes, most))), *then.stages), reason)
+    stages = (Stage(BriefSdca(passes=min(passes, most))), *then.stages)
+    if is_sparse and _EASY * traits.l2 * shape.rows >= 1:
+        reason = f"the data is {data}, and l2 would be strong for rows of length 1"
+        return Plan((Stage(_EasyLbfgs(), _EASY_STEPS), *stages), reason)
+    return Plan(stages, reason)

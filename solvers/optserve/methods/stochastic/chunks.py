@@ -28,7 +28,7 @@ _AHEAD = 384  # Words.
 def _chunks(
     context: Any, builder: Any, signature: Any, values: Any, *, fetch: bool
 ) -> Iterator[tuple[Any, Any, list[Any]]]:
-    """Emit a loop for each size of chunk, and yield in it the entries, v at their columns, and its addresses."""
+    """Emit a loop for each size of chunk, and in it yield the entries, v at their columns, and where."""
     words, v = (context.make_array(signature.args[k])(context, builder, values[k]).data for k in (0, 4))
     size, start, stop = values[1:4]
 

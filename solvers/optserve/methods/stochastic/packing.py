@@ -1,6 +1,5 @@
-"""A copy of the rows in single precision, laid out for methods that read them many times in a random order."""
+"""A copy of the rows in single precision, laid out to be read many times in a random order."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ class Packed(NamedTuple):
     words: Words
     starts: NDArray[np.int64]
     size: int  # Of a chunk.
-    unit: float  # A power of two that brings the rows' norms near 1, since float32 has a narrow range.
+    unit: float  # It brings the entries into single precision's range.
     norms: Array  # Squared, of the rows as they are packed.
     is_gram: bool  # A row holds, in place of its entries, its products with all the rows.
 
@@ -65,10 +64,9 @@ def padded(count: int) -> int:
     return (count // LANES + 1) * LANES
 
 
-def packed(design: Design) -> Packed:
+def packed(design: Design, unit: float) -> Packed:
     matrix, count = design.matrix, len(design)
     size = DENSE if not matrix.is_sparse else SHORT if design.width < 2**16 else LONG
-    unit = _unit(design)
     starts, norms, lift = np.zeros(count + 1, np.int64), np.empty(count), centre(design)
     fill = matrix.compiled(_filling)
     fill(0, count, size, unit, lift, starts, np.empty(0, np.float32), norms)
@@ -78,9 +76,9 @@ def packed(design: Design) -> Packed:
     return Packed(words, starts, size, unit, norms, False)
 
 
-def packed_gram(design: Design) -> Packed:
+def packed_gram(design: Design, unit: float) -> Packed:
     """For dense rows that are far longer than they are many."""
-    count, unit = len(design), _unit(design)
+    count = len(design)
     sums = row_moments(design.matrix, np.full(design.width, 1 / unit), centre(design), rough=True)
     design.count_pass()
     gram, along = np.zeros((count, padded(count)), np.float32), sums[-1, :-1] + sums[-1, -1] / 2
@@ -88,10 +86,6 @@ def packed_gram(design: Design) -> Packed:
     np.add(sums[:-1, :-1], along[:, None], out=gram[:, :count])
     starts, norms = np.arange(count + 1) * padded(count), np.maximum(gram.diagonal(), 0.0, dtype=float)
     return Packed(gram.ravel(), starts, DENSE, unit, norms, True)
-
-
-def _unit(design: Design) -> float:
-    return math.ldexp(1.0, math.frexp(float(design.columns.stored @ design.columns.stored))[1] // 2)
 
 
 def _filling(span: Kernel, entry: Kernel) -> Kernel:

@@ -277,15 +277,18 @@ def ascend(
     first_gap, first_pull, imbalance = _begin(table, z, pulls)
     # A model's limits are not the loss's, and a row of a Gram matrix that does not move costs nothing.
     is_near, shrinks = rule.is_near and not len(loss.y), not (len(loss.y) or rows.is_gram)
-    done = is_near and first_gap + rule.imbalance_cost * imbalance * imbalance <= rule.tolerance * value
-    if is_near and shrinks:
+    astray = rule.imbalance_cost * imbalance * imbalance
+    done = is_near and first_gap + astray <= rule.tolerance * value
+    if is_near and shrinks and astray < first_gap:
         count = _in_play(playing, table, pulls, 1.5 * first_pull)
-    visits, since, b, before, settled, growth = 0, 0, 0.0, 0.0, 0.0, 1.0
+    visits, since, b, before, settled, growth, jump, answered = 0, 0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0
     while not done:
-        # The intercept is the multiplier of the constraint that the dual sums to zero. It would swing
-        # if it moved again before the rows had answered.
-        if before <= max(settled, rule.imbalance_cost * imbalance * imbalance):
-            b, settled = b - rate * imbalance, (before or first_gap) / 4
+        # The intercept is the multiplier of the constraint that the dual sums to zero. It would swing if
+        # it moved again before the rows had answered, and crawl if it did not hurry when none does.
+        if before <= max(settled, astray):
+            unheard = count == len(table) and before < astray and 0.5 < imbalance / answered < 1.5
+            jump = 2 * jump if unheard else rate * imbalance
+            b, settled, answered = b - jump, (before or first_gap) / 4, imbalance
         _remodel(loss, z, table, room)
         some, gap, typical, mean, heated = playing[:count], 0.0, 0.0, 0.0, 0
         for repeat in range(1 + rule.repeats):
@@ -305,7 +308,8 @@ def ascend(
             first_gap, first_pull = gap, typical
         # The gaps were met before the rows moved, so part of the latest rate of fall is still to show.
         fall, before = gap / max(before, gap) if before else 0.0, gap
-        left = gap * np.sqrt(max(fall, 0.1)) + rule.imbalance_cost * imbalance * imbalance
+        astray = rule.imbalance_cost * imbalance * imbalance
+        left = gap * np.sqrt(max(fall, 0.1)) + astray
         is_whole, is_slow = count == len(table), fall > 0.2
         if not left > rule.tolerance * value * (1.0 if is_whole else 0.4):
             done = is_whole or table[0, BEND] > 0  # At a kink, the least move of a row set aside counts.
@@ -313,7 +317,7 @@ def ascend(
         finest = _FINEST_EXTRAPOLATED if is_slow and not rows.is_gram else _FINEST
         if (
             visits >= rule.visits
-            or typical <= finest * first_pull
+            or typical < finest * first_pull
             or (gap <= first_gap / _FALL and not is_whole)
         ):
             break
@@ -324,7 +328,7 @@ def ascend(
             )
             b, imbalance, value = b - rate * change, imbalance + change, value + gain
             since, growth = 0, max(growth * length, 1.0)
-            count = _in_play(playing[:count], table, pulls, typical) if shrinks else count
+            count = _in_play(playing[:count], table, pulls, typical) if shrinks and astray < gap else count
     for k in range(len(table)):
         table[k, AIM] += z[k]
     return visits, b, value, done

@@ -1,5 +1,6 @@
 """A step of `sdca` with shrinking: rounds of sweeps in single precision, each from exact predictors."""
 
+import math
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -34,7 +35,10 @@ class Standing(Record):
 
 
 def takes(problem: LinearProblem) -> bool:
-    """A Newton model is trusted over a fixed distance in z, which must then have no units."""
+    """z must suit single precision; and have no units, if Newton models are to be trusted a fixed way."""
+    if problem.loss.of_residual:
+        size = problem.null_objective ** (0.5 if problem.loss.smooth else 1.0)
+        return duals.has_closed_form(problem) and 1e-12 < size < 1e12
     return duals.has_closed_form(problem) or problem.loss.link_name != "identity"
 
 
@@ -43,7 +47,9 @@ def _packed(problem: LinearProblem) -> Packed:
         design, penalty = problem.design, problem.penalty
         is_few = not design.matrix.is_sparse and len(design) <= min(design.width / 2, _MOST_IN_GRAM)
         pack = packing.packed_gram if is_few and not (penalty.l1 or penalty.box) else packing.packed
-        _copies[problem] = pack(design)
+        # A power of two that brings the rows' norms near 1, unless l2 dwarfs them.
+        square = max(duals.squared_norm(problem), penalty.l2 * problem.total_weight / 1e6)
+        _copies[problem] = pack(design, math.ldexp(1.0, math.frexp(square)[1] // 2))
     return _copies[problem]
 
 
@@ -70,7 +76,7 @@ class Sweeps:
         problem, self._value = self._problem, standing.value
         tolerance, is_near = standing.strictness * problem.stop.tolerance, bool(self._table[:, DUAL].any())
         if is_near:
-            self._derive(problem)  # This drops the rounding errors of the steps before.
+            self._move(problem, self._derived(problem))  # This drops earlier rounding errors.
         elif isinstance(problem, KinkedProblem) and problem.rows > problem.width:
             self._approach()
         while True:
@@ -85,13 +91,14 @@ class Sweeps:
 
     def _approach(self) -> None:
         """Under a stronger l2 the dual values cross to their limits in fewer sweeps, and most then stay."""
-        problem, stronger = self._problem, duals.stiffness(self._problem)
+        problem, before = self._problem, 1.0
+        stronger = duals.stiffness(problem)
         while stronger > 2 and self._visits > 0 and not problem.late():
             eased = problem.penalised(stronger * problem.penalty.l2, problem.penalty.l1)
-            self._v[:-1] /= stronger
+            self._move(eased, self._v[:-1] * (before / stronger))
             self._round(eased, self._predictors(eased)[0], _ROUGH, is_near=False)
-            self._v[:-1] *= stronger
-            stronger /= _EASING
+            before, stronger = stronger, stronger / _EASING
+        self._move(problem, self._v[:-1] * before)
 
     def _predictors(self, problem: LinearProblem) -> tuple[Array, Point | Array]:
         """Without any offset; and the iterate, which for a kink is then as good as measured."""
@@ -103,19 +110,18 @@ class Sweeps:
             return problem.design.product(x), x
         return np.full(len(self._table), self._v[-1]), x
 
-    def _derive(self, problem: LinearProblem) -> None:
-        """Compute v afresh from the dual values."""
-        v, level = self._v, self._level(problem)
+    def _derived(self, problem: LinearProblem) -> Array:
+        """v, afresh from the dual values."""
         problem.design.count_pass()
         sums = problem.design.matrix.transposed_product(self._table[:, WEIGHT] * self._table[:, DUAL])
-        v[:-1] = -duals.rule(problem).step * (sums[:-1] + self._centre * sums[-1])
-        v[-1] += level - self._level(problem)
+        return -duals.rule(problem).step * (sums[:-1] + self._centre * sums[-1])  # type: ignore[no-any-return]
 
-    def _level(self, problem: LinearProblem) -> float:
-        """The intercept of the packed rows, which may be centred where the stored ones are not."""
-        if problem.design.matrix.is_sparse:
-            return float(self._v[-1])
-        return float(self._v[-1] - self._centre @ duals.coefficients(problem, self._v))
+    def _move(self, problem: LinearProblem, to: Array) -> None:
+        """Change v, but not the intercept of the packed rows, which may be centred unlike those stored."""
+        v, is_centred = self._v, problem.design.intercept and not problem.design.matrix.is_sparse
+        v[-1] -= self._centre @ duals.coefficients(problem, v) if is_centred else 0.0
+        v[:-1] = to
+        v[-1] += self._centre @ duals.coefficients(problem, v) if is_centred else 0.0
 
     def _vectors(self, problem: LinearProblem) -> Vectors:
         rows, box = self._rows, duals.sides(problem)
@@ -128,11 +134,15 @@ class Sweeps:
 
     def _round(self, problem: LinearProblem, z: Array, tolerance: float, *, is_near: bool) -> bool:
         rows, v, design, plain = self._rows, self._v, problem.design, duals.rule(problem)
+        # Its multiplier moves more often than in a plain pass, so the intercept can be less stiff. It must
+        # still outweigh a smooth loss's own curvature in all the rows together.
+        least = (
+            design.intercept * problem.loss.smooth * min(100 / len(z), 0.05) * len(z) / problem.total_weight
+        )
         rule = Round(
             step=plain.step * rows.unit * rows.unit,
             threshold=plain.threshold * rows.unit,
-            # Its multiplier moves more often than in a plain pass, so the intercept can be less stiff.
-            intercept_rate=plain.step * plain.intercept_norm / 10,
+            intercept_rate=max(plain.step * plain.intercept_norm / 10, least),
             imbalance_cost=1.5 * plain.step * plain.intercept_norm,
             value=self._value,
             tolerance=tolerance,
@@ -143,7 +153,7 @@ class Sweeps:
             seed=order_key(self._rng),
         )
         order = np.arange(len(z), dtype=np.uint32) if self._order is None else self._order.copy()
-        x, level = self._vectors(problem), self._level(problem)
+        x = self._vectors(problem)
         visits, raised, self._value, done = ascend(
             rows, order, rule, self._table, x, duals.curved(problem), z
         )
@@ -151,9 +161,8 @@ class Sweeps:
         problem.work.read(
             visits * self._share / design.pass_rows, visits * self._share * design.matrix.row_length
         )
-        if not rows.is_gram:
-            v[:-1] += x.v[: problem.width] * np.float64(1 / rows.unit)
-        elif visits:
-            self._derive(problem)
-        v[-1] += level + raised - self._level(problem)
+        if visits:
+            moved = x.v[: problem.width] * np.float64(1 / rows.unit)
+            self._move(problem, self._derived(problem) if rows.is_gram else moved + v[:-1])
+            v[-1] += raised
         return done
