@@ -18,8 +18,9 @@ from optserve.spec import Traits
 _CLOSED_FORM = ("squared", "squared_hinge", "huber")
 _MODELLED = ("logistic", "poisson", "gamma", "tweedie")
 _WIDE_PASSES = 1000
-_TALL_PASSES = 60  # Text takes a dozen. Unscaled columns take far more, and L-BFGS can standardise them.
+_TALL_PASSES = 25  # Text takes a dozen. Unscaled columns take far more, and other methods standardise them.
 _MANY_COLUMNS = 5000
+_LONG_ROW = 20  # Shorter rows are mostly a table's levels, which Newton's method can precondition.
 _EASY = 0.03  # A stiffness below which L-BFGS ends in a few passes, on all the cores and with no copy.
 _EASY_STEPS = 10
 
@@ -47,7 +48,7 @@ def with_dual_ascent(traits: Traits, then: Plan, passes: float = math.inf) -> Pl
         return then
     if is_sparse and shape.columns > shape.rows:
         data, most = "wide and sparse", _WIDE_PASSES
-    elif is_sparse and shape.columns >= _MANY_COLUMNS:
+    elif is_sparse and shape.columns >= _MANY_COLUMNS and shape.entries >= _LONG_ROW * shape.rows:
         data, most = "sparse, with many columns", _TALL_PASSES
     elif shape.columns >= 2 * shape.rows and not traits.quadratic:
         data, most = "wide", _WIDE_PASSES
