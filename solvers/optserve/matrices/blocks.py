@@ -1,10 +1,7 @@
-"""The pass that multiplies by several vectors at once, written once on three operations of each storage.
+"""The pass that multiplies by several vectors at once, the columns of V. See `Matrix.block_pass`.
 
-The vectors are the columns of a matrix V, so the entries that one stored value meets are adjacent.
-
-    load(storage, rows, scratch)                copy the rows, if the products need that
-    dots(storage, rows, scratch, V, Z)          Z = A[rows] V, from Z = 0
-    accumulate(storage, rows, scratch, U, out)  out += A[rows]' U
+Its loop gets a block's products with one vector after another, so that it vectorises along the rows. Each
+kernel returns A'U, if that is wanted, above three rows: U's column sums, and the loop's two sums.
 """
 
 from functools import cache
@@ -13,52 +10,15 @@ from typing import Any
 import numpy as np
 
 from optserve.arrays import Array, Indices
-from optserve.jit import callback, formula, vector_formula, vector_kernel
+from optserve.jit import bare_formula, callback, vector_formula, vector_kernel
+from optserve.matrices import tiles
 from optserve.matrices.compressed import ONE
-from optserve.matrices.lanes import add_row
 from optserve.matrices.passes import Kernel
-from optserve.matrices.prefetch import prefetch
 from optserve.pointwise import LOOP, Loop, run
+from optserve.simd import LANES, load, store, zeros
 
 SCRATCH = 4  # After its two sums, a loop has room for so many numbers a row.
-
-
-def _compile(load: Kernel, dots: Kernel, accumulate: Kernel, *, copies: bool) -> Kernel:
-    # fmt: off
-    def block_pass(
-        storage: Any, rows: Indices, start: int, stop: int, _: int, width: int,
-        loop: Loop, V: Array, constant: Array, y: Array, weights: Array, table: Array, backward: bool,
-    ) -> Array:
-        count = len(constant)
-        block = min(max(2**15 // (width * copies + count), 32), 256)
-        scratch, Z = np.empty((block * copies, width)), np.empty((block, count))
-        out, sums = np.zeros((width * backward + 3, count)), np.zeros(3)
-        total, s = out[-3], np.ones(block)
-        for first in range(start, stop, block):
-            these = rows[first : min(first + block, stop)]
-            z, loaded = Z[: len(these)], scratch[: len(these)]
-            load(storage, these, loaded)
-            for i in range(len(these)):
-                for k in range(count):
-                    z[i, k] = 0.0
-            if len(V):
-                dots(storage, these, loaded, V, z)
-            for i in range(len(these)):
-                for k in range(count):
-                    z[i, k] += constant[k]
-            for i in range(len(these) if len(weights) else 0):
-                s[i] = weights[first + i]
-            run(loop, len(these), z, y[first:], s, table[first:], sums)
-            for i in range(len(these)):
-                for k in range(count):
-                    total[k] += z[i, k]
-            if backward and width:
-                accumulate(storage, these, loaded, z, out)
-        out[-2, 0], out[-1, 0] = sums[0], sums[1]
-        return out
-    # fmt: on
-
-    return vector_kernel(block_pass)
+_SPARSE_ROWS = 128
 
 
 def bind(function: Kernel, width: int, switch: bool = False) -> Loop:
@@ -79,69 +39,131 @@ def copying(width: int, *, out: bool) -> Loop:
 def _copy(
     count: int, z: Array, y: Array, s: Array, table: Array, sums: Array, width: float, out: float, _: float
 ) -> None:
-    source, copy = (z, table) if out else (table, z)
-    for position in range(count * int(width)):
-        copy[position] = source[position]
+    for i in range(count):
+        for k in range(int(width)):
+            if out:
+                table[i * int(width) + k] = z[k * count + i]
+            else:
+                z[k * count + i] = table[i * int(width) + k]
 
 
 @vector_formula
-def _dense_load(storage: Any, rows: Indices, scratch: Array) -> None:
+def _room(block: int, count: int) -> tuple[Array, Array, Array, Array]:
+    """For a block's products and weights, the loop's sums, and U's column sums."""
+    return np.zeros(block * (count + 1)), np.ones(block), np.zeros(2 + SCRATCH * block), np.zeros(count)
+
+
+@bare_formula
+def _apply(loop: Loop, first: int, Z: Array, y: Array, weights: Array, table: Array, room: Any) -> None:
+    _, s, sums, totals = room
+    for i in range(Z.shape[1] if len(weights) else 0):
+        s[i] = weights[first + i]
+    run(loop, Z.shape[1], Z, y[first:], s, table[first:], sums)
+    for k in range(len(Z)):
+        total = 0.0
+        for i in range(Z.shape[1]):
+            total += Z[k, i]
+        totals[k] += total
+
+
+@bare_formula
+def _finish(out: Array, room: Any) -> None:
+    _, _, sums, totals = room
+    for k in range(len(totals)):
+        out[-3, k] = totals[k]
+    out[-2, 0], out[-1, 0] = sums[0], sums[1]
+
+
+@bare_formula
+def _copy_table(source: Array, target: Array) -> None:
+    """The entries that both have."""
+    for i in range(min(source.shape[0], target.shape[0])):
+        for j in range(min(source.shape[1], target.shape[1])):
+            target[i, j] = source[i, j]
+
+
+# fmt: off
+@vector_kernel
+def dense_pass(
+    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int,
+    loop: Loop, V: Array, constant: Array, y: Array, weights: Array, table: Array, backward: bool,
+) -> Array:
+    # fmt: on
     X, shift = storage
-    if abs(X.strides[1]) <= abs(X.strides[0]):
-        for i in range(len(rows)):
-            row, later = rows[i], np.int64(rows[min(i + 2, len(rows) - 1)]) * X.strides[0]
-            for byte in range(0, min(X.shape[1] * X.itemsize, 8192), 64):
-                prefetch(X, later + byte)
-            for j in range(X.shape[1]):
-                scratch[i, j] = X[row, j] - shift[j]
-    else:
-        for j in range(X.shape[1]):
-            for i in range(len(rows)):
-                scratch[i, j] = X[rows[i], j] - shift[j]
+    count, block = len(constant), 16 * min(max(2**11 // (width + 1), 1), 8 if width < 40 else 4)
+    loaded, room = tiles.table(block, width, shift), _room(block, count)
+    vectors, image = tiles.table(count, width, shift), tiles.table(count, width, shift)
+    _copy_table(V.T, vectors)
+    fresh = 8 if width > 64 else 32  # Rows that are multiplied while they are in the first cache.
+    for first in range(start, stop, block):
+        these = rows[first : min(first + block, stop)]
+        Z = room[0][: count * len(these)].reshape(count, len(these))
+        ahead, end = tiles.upcoming(X, rows, first + block, block)
+        for k in range(count):
+            for i in range(len(these)):
+                Z[k, i] = constant[k]
+        for top in range(0, len(these), fresh):
+            some = these[top : top + fresh]
+            tiles.load(X, shift, some, 0, loaded[top:])
+            if len(V):
+                ahead = tiles.add_inner_products(Z[:, top:], vectors, loaded[top:], len(some), False, ahead, end)
+        _apply(loop, first, Z, y, weights, table, room)
+        if backward:
+            tiles.add_product(image, Z, loaded, len(these), ahead, end)
+    out = np.zeros((width * backward + 3, count))
+    _copy_table(image.T, out[:-3])
+    _finish(out, room)
+    return out
 
 
-@vector_formula
-def _dense_dots(storage: Any, rows: Indices, scratch: Array, V: Array, Z: Array) -> None:
-    np.dot(scratch, V, Z)
+# fmt: off
+@vector_kernel
+def sparse_pass(
+    storage: Any, rows: Indices, start: int, stop: int, _: int, width: int,
+    loop: Loop, V: Array, constant: Array, y: Array, weights: Array, table: Array, backward: bool,
+) -> Array:
+    # fmt: on
+    count = len(constant)
+    by_row, room = tiles.table(_SPARSE_ROWS, count + LANES, np.empty(0)), _room(_SPARSE_ROWS, count)
+    out = np.zeros((width * backward + 3, count))
+    for first in range(start, stop, _SPARSE_ROWS):
+        these = rows[first : min(first + _SPARSE_ROWS, stop)]
+        Z = room[0][: count * len(these)].reshape(count, len(these))
+        if len(V):
+            _combine(storage, these, V, by_row)
+        for k in range(count):
+            for i in range(len(these)):
+                Z[k, i] = constant[k] + (by_row[i, k] if len(V) else 0.0)
+        _apply(loop, first, Z, y, weights, table, room)
+        if backward:
+            _copy_table(Z.T, by_row)
+            _add_multiples(storage, these, by_row, out)
+    _finish(out, room)
+    return out
 
 
-@vector_formula
-def _dense_accumulate(storage: Any, rows: Indices, scratch: Array, U: Array, out: Array) -> None:
-    term, flat = np.dot(scratch.T, U).ravel(), out.ravel()
-    for position in range(len(term)):
-        flat[position] += term[position]
-
-
-@formula
-def _sparse_load(storage: Any, rows: Indices, scratch: Array) -> None:
-    pass
-
-
-@formula
-def _look_ahead(columns: Indices, position: int, table: Array) -> None:
-    """Ask for the row of the table that a later entry will meet."""
-    later: Any = min(np.int64(position) + 12, len(columns) - 1)
-    start = np.int64(columns[np.uint64(later)]) * table.strides[0]
-    for byte in (0, 64, 128):
-        prefetch(table, start + byte)
-
-
-@vector_formula
-def _sparse_dots(storage: Any, rows: Indices, scratch: Array, V: Array, Z: Array) -> None:
+@bare_formula
+def _combine(storage: Any, rows: Indices, V: Array, out: Array) -> None:
+    """out = A[rows] @ V."""
     starts, columns, values = storage
     for i in range(len(rows)):
-        for position in range(starts[rows[i]], starts[rows[i] + ONE]):
-            _look_ahead(columns, position, V)
-            add_row(Z, i, V, columns[position], values[position] if len(values) else 1.0)
+        for k in range(0, V.shape[1], LANES):
+            total, count = zeros(), V.shape[1] - k
+            for at in range(starts[rows[i]], starts[rows[i] + ONE]):
+                total = total + load(V, (columns[at], k), count) * (values[at] if len(values) else 1.0)
+            store(out, (i, k), LANES, total)
 
 
-@vector_formula
-def _sparse_accumulate(storage: Any, rows: Indices, scratch: Array, U: Array, out: Array) -> None:
+@bare_formula
+def _add_multiples(storage: Any, rows: Indices, U: Array, out: Array) -> None:
+    """out += A[rows].T @ U."""
     starts, columns, values = storage
     for i in range(len(rows)):
-        for position in range(starts[rows[i]], starts[rows[i] + ONE]):
-            _look_ahead(columns, position, out)
-            add_row(out, columns[position], U, i, values[position] if len(values) else 1.0)
+        for k in range(0, out.shape[1], LANES):
+            u, count = load(U, (i, k), LANES), out.shape[1] - k
+            for at in range(starts[rows[i]], starts[rows[i] + ONE]):
+                place = columns[at], k
+                store(out, place, count, load(out, place, count) + u * (values[at] if len(values) else 1.0))
 
 
 @vector_kernel
@@ -169,5 +191,4 @@ def sparse_scaled_gram(storage: Any, rows: Indices, firsts: Indices, owners: Ind
     return out
 
 
-DENSE = _compile(_dense_load, _dense_dots, _dense_accumulate, copies=True)
-SPARSE = _compile(_sparse_load, _sparse_dots, _sparse_accumulate, copies=False)
+DENSE, SPARSE = dense_pass, sparse_pass

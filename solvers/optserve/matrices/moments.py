@@ -9,6 +9,7 @@ from optserve.arrays import Array, Indices, frozen, optional
 from optserve.jit import bare_formula, vector_kernel
 from optserve.matrices import integer_gram, tiles
 from optserve.matrices.base import Matrix, added
+from optserve.simd import LANES, load, store
 
 _DEPTH = 128  # Rows whose products are summed in the block's own precision.
 _SPAN = 376  # Columns: eight such rows stay in the first cache, and in different sets of it.
@@ -59,12 +60,16 @@ def _load(
                 total += x * u[i]
             pull[j] += total
     else:
-        for i in range(len(rows)):
-            row, root, factor = rows[i], roots[i], u[i]
-            for j in range(width):
-                x = X[row, j] - shift[j]
-                block[i, j] = x * scales[j] * root
-                pull[j] += x * factor
+        for top in range(0, len(rows), 8):
+            for j in range(0, width, LANES):
+                count = width - j
+                level, scale, sums = load(shift, j, count), load(scales, j, count), load(pull, j, count)
+                for i in range(top, min(top + 8, len(rows))):
+                    k = np.uint64(i)
+                    entries = load(X, (rows[k], j), count) - level
+                    store(block, (k, j), LANES, entries * scale * roots[k])
+                    sums = sums + entries * u[k]
+                store(pull, j, count, sums)
     total = 0.0
     for i in range(len(rows)):
         block[i, width] = roots[i]

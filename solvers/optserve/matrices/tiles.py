@@ -9,22 +9,23 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from optserve import simd
 from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, formula, inlined
 from optserve.matrices.prefetch import prefetch
 
 # The sums of a tile fill three quarters of the registers. Any value is correct on any processor.
-LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+LANES = 8 if "+avx512f" in simd.FEATURES else 4
 _LINE = 64
 _INT = ir.IntType(32)
 
 
-class Emitter:
+class _Emitter:
     """LLVM's portable vector operations on the arrays of an intrinsic."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -58,20 +59,14 @@ class Emitter:
     def picked(self, first: Any, second: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INT, len(lanes))(lanes))
 
-    def spread(self, number: Any, lanes: int) -> Any:
-        one = self.builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT(0))
-        return self.picked(one, one, [0] * lanes)
-
-    def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
-        return self.builder.fadd(total, self.builder.fmul(a, b, flags=["contract"]), flags=["contract"])
-
     def sums(self, kind: Any, count: int, steps: Any, factors: Callable[[Any], list[Any]]) -> list[Any]:
         """So many sums of products, for which `factors(step)` gives each a pair."""
         builder = self.builder
         totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(count)]
         with cgutils.for_range(builder, steps) as loop:
             for total, pair in zip(totals, factors(loop.index), strict=True):
-                builder.store(self.multiply_add(pair[0], pair[1], builder.load(total)), total)
+                term = builder.fmul(*pair, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         return [builder.load(total) for total in totals]
 
     def add_to(self, place: Any, vector: Any, skipped: int = 0) -> None:
@@ -84,17 +79,15 @@ class Emitter:
     def ask_for(self, address: Any, line: Any) -> None:
         builder = self.builder
         byte = builder.inttoptr(builder.add(address, builder.mul(line, line.type(_LINE))), cgutils.voidptr_t)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], shape)
-        builder.call(hint, [byte, _INT(0), _INT(2), _INT(1)])
+        simd.call(builder, "prefetch.p0", ir.VoidType(), byte, _INT(0), _INT(2), _INT(1))
 
 
-def _tile(emit: Callable[[Emitter, int], None]) -> Any:
+def _tile(emit: Callable[[_Emitter, int], None]) -> Any:
     """The intrinsic (out, A, B, i, j, depth, ahead), which is told the lanes of B's vectors."""
 
     def typed(_: Any, out: Any, A: Any, B: Any, i: Any, j: Any, depth: Any, ahead: Any) -> Any:
         def generate(*given: Any) -> None:
-            emit(Emitter(*given), LANES * 64 // B.dtype.bitwidth)
+            emit(_Emitter(*given), LANES * 64 // B.dtype.bitwidth)
 
         return types.void(out, A, B, *[types.intp] * 4), generate
 
@@ -104,14 +97,16 @@ def _tile(emit: Callable[[Emitter, int], None]) -> Any:
 def _outer_tile(rows: int, vectors: int) -> Any:
     """out[i:, j:] += A[i:, :depth] @ B[:depth, j:], on so many rows and vectors."""
 
-    def emit(code: Emitter, lanes: int) -> None:
+    def emit(code: _Emitter, lanes: int) -> None:
         out, A, B, i, j, depth, ahead = code.arguments
 
         def factors(t: Any) -> list[Any]:
             code.ask_for(ahead, t)
             right = [code.load(code.place(B, t, j), lanes, v) for v in range(vectors)]
             left = [code.builder.load(code.place(A, code.plus(i, r), t)) for r in range(rows)]
-            return [(a, b) for a in (code.spread(number, lanes) for number in left) for b in right]
+            return [
+                (a, b) for a in (simd.repeated(code.builder, number, lanes) for number in left) for b in right
+            ]
 
         kind = ir.VectorType(B.data.type.pointee, lanes)
         for at, total in enumerate(code.sums(kind, rows * vectors, depth, factors)):
@@ -123,7 +118,7 @@ def _outer_tile(rows: int, vectors: int) -> Any:
 def _inner_tile(rows: int) -> Any:
     """out[i:, j:] += A[i:] @ B[j:].T over `depth` vectors of doubles, on so many rows of A and LANES rows of B."""
 
-    def emit(code: Emitter, lanes: int) -> None:
+    def emit(code: _Emitter, lanes: int) -> None:
         out, A, B, i, j, depth, ahead = code.arguments
 
         def factors(t: Any) -> list[Any]:
@@ -166,11 +161,11 @@ def lanes_of(like: Any) -> int:
 
 @formula
 def table(rows: int, columns: int, like: Any) -> Any:
-    """Zeros of the type of `like`, whose rows are padded to whole vectors and start on their bounds."""
-    lanes = lanes_of(like)
+    """Zeros of the type of `like`, whose rows are whole cache lines."""
+    lanes = _LINE // like.itemsize
     size = rows * padded(columns, lanes)
     flat = np.zeros(size + lanes, like.dtype)
-    skipped = -np.int64(flat.ctypes.data) % (8 * LANES) // like.itemsize
+    skipped = -np.int64(flat.ctypes.data) % _LINE // like.itemsize
     return flat[skipped : skipped + size].reshape(rows, padded(columns, lanes))
 
 
@@ -194,11 +189,11 @@ def load(X: Any, shift: Array, rows: Indices, start: int, out: Any) -> None:
     else:
         for i in range(len(rows)):
             row, later = rows[i], rows[min(i + 4, len(rows) - 1)]
-            if later - row > 8:  # The processor cannot foresee such a row.
-                for byte in range(0, min(count * X.itemsize, 4096), _LINE):
-                    prefetch(X, np.int64(later) * X.strides[0] + start * X.itemsize + byte)
-            for j in range(np.uint64(count)):
-                out[i, j] = X[row, first + j] - shift[first + j]
+            for j in range(0, count, simd.LANES):
+                if later - row > 4:  # The processor cannot foresee such a row.
+                    prefetch(X, np.int64(later) * X.strides[0] + (start + j) * X.itemsize)
+                entries = simd.load(X, (row, start + j), count - j) - simd.load(shift, start + j, count - j)
+                simd.store(out, (i, j), simd.LANES, entries)
     for i in range(len(rows), padded(len(rows), LANES)):
         for j in range(count):
             out[i, j] = 0.0
