@@ -75,6 +75,16 @@ def _finish(out: Array, room: Any) -> None:
 
 
 @bare_formula
+def _any(V: Array) -> bool:
+    """A start has no coefficients, nor has a move of the constant alone."""
+    for j in range(V.shape[0]):
+        for k in range(V.shape[1]):
+            if V[j, k]:
+                return True
+    return False
+
+
+@bare_formula
 def _copy_table(source: Array, target: Array) -> None:
     """The entries that both have."""
     for i in range(min(source.shape[0], target.shape[0])):
@@ -94,6 +104,7 @@ def dense_pass(
     loaded, room = tiles.table(block, width, shift), _room(block, count)
     vectors, image = tiles.table(count, width, shift), tiles.table(count, width, shift)
     _copy_table(V.T, vectors)
+    forward = _any(V)
     fresh = 8 if width > 64 else 32  # Rows that are multiplied while they are in the first cache.
     for first in range(start, stop, block):
         these = rows[first : min(first + block, stop)]
@@ -103,10 +114,10 @@ def dense_pass(
             for i in range(len(these)):
                 Z[k, i] = constant[k]
         for top in range(0, len(these), fresh):
-            some = these[top : top + fresh]
-            tiles.load(X, shift, some, 0, loaded[top:])
-            if len(V):
-                ahead = tiles.add_inner_products(Z[:, top:], vectors, loaded[top:], len(some), False, ahead, end)
+            some, part = these[top : top + fresh], loaded[top:]
+            tiles.load(X, shift, some, 0, part)
+            if forward:
+                ahead = tiles.add_inner_products(Z[:, top:], vectors, part, len(some), False, ahead, end)
         _apply(loop, first, Z, y, weights, table, room)
         if backward:
             tiles.add_product(image, Z, loaded, len(these), ahead, end)
@@ -123,17 +134,17 @@ def sparse_pass(
     loop: Loop, V: Array, constant: Array, y: Array, weights: Array, table: Array, backward: bool,
 ) -> Array:
     # fmt: on
-    count = len(constant)
+    count, forward = len(constant), _any(V)
     by_row, room = tiles.table(_SPARSE_ROWS, count + LANES, np.empty(0)), _room(_SPARSE_ROWS, count)
     out = np.zeros((width * backward + 3, count))
     for first in range(start, stop, _SPARSE_ROWS):
         these = rows[first : min(first + _SPARSE_ROWS, stop)]
         Z = room[0][: count * len(these)].reshape(count, len(these))
-        if len(V):
+        if forward:
             _combine(storage, these, V, by_row)
         for k in range(count):
             for i in range(len(these)):
-                Z[k, i] = constant[k] + (by_row[i, k] if len(V) else 0.0)
+                Z[k, i] = constant[k] + (by_row[i, k] if forward else 0.0)
         _apply(loop, first, Z, y, weights, table, room)
         if backward:
             _copy_table(Z.T, by_row)

@@ -116,7 +116,7 @@ def _outer_tile(rows: int, vectors: int) -> Any:
 
 
 def _inner_tile(rows: int) -> Any:
-    """out[i:, j:] += A[i:] @ B[j:].T over `depth` vectors of doubles, on so many rows of A and LANES rows of B."""
+    """out[i:, j:] += A[i:] @ B[j:].T over `depth` vectors of doubles: so many rows of A, and LANES of B."""
 
     def emit(code: _Emitter, lanes: int) -> None:
         out, A, B, i, j, depth, ahead = code.arguments

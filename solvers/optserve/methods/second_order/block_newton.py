@@ -31,7 +31,7 @@ _LOOSEST, _TIGHTEST = 0.3, 0.1  # Of a solve's residual, beside the gradient.
 _DRIFT = 0.03  # Blocks are out of date once the objective has fallen by this share.
 
 
-def _softmax(traits: Traits) -> str | None:
+def softmax_loss(traits: Traits) -> str | None:
     return None if traits.loss == "softmax" else "needs the softmax loss"
 
 
@@ -58,7 +58,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
     """
 
     name = "block-newton"
-    needs = (_softmax, *needs.SMOOTH)
+    needs = (softmax_loss, *needs.SMOOTH)
     pools = ("cpu", "gpu", "cluster")
 
     warm_start: bool = setting(
@@ -70,7 +70,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
         # Far from the minimum, Newton steps overshoot on the longest rows, and are cut to a small fraction.
         far = 0 < 2 * l2 * point.objective < point.gradient @ point.gradient
         by_rows = problem.comm.size == 1 and problem.design.matrix.device == "cpu"
-        if self.warm_start and far and by_rows and not block_count(problem):
+        if self.warm_start and far and by_rows and not block_count(problem.costs):
             warmed = point if (ascent := ascended(problem, rng)) is None else problem.evaluate(ascent)
             point = warmed if warmed.objective < point.objective else point
         return BlockNewtonState(point, -point.gradient)
@@ -83,7 +83,7 @@ class BlockNewton(Method[SoftmaxProblem, BlockNewtonState]):
         curvature = problem.curvature(point, math.inf, "uniform", rng)
         inverse: Blocks | StiffMargins | Diagonal | None = state.blocks
         if state.blocks:
-            price = block_passes(problem, len(state.blocks.factors))
+            price = block_passes(problem.costs, len(state.blocks.factors))
             if products > price or built_at > (1 + _DRIFT * max(price / products, 1)) * point.objective:
                 inverse = None
         if inverse is None:

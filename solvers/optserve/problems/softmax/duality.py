@@ -15,6 +15,7 @@ import math
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.random import Generator
 
 from optserve.arrays import EPSILON, Array, Indices, Operator
@@ -93,16 +94,17 @@ class Proof:
     def try_gradient(self, *, always: bool) -> None:
         """Use q = p. It is free without an intercept, and worth repairing if it is nearly enough."""
         problem, gradient = self.problem, self.point.gradient
-        if not problem.design.intercept:
-            return self._prove(gradient, 0.0, np.zeros(problem.size))
-        if always or self._gradient_slack() <= 0.9 * self.target:
-            self._prove_step(self._exact(), np.zeros(problem.size), gradient)
-        return None
+        is_free = not (problem.design.intercept or self._is_plain_ridge())
+        if always or is_free or self._gradient_slack() <= 0.95 * self.target:
+            self._prove_step(np.zeros(problem.size), gradient)
+
+    def _is_plain_ridge(self) -> bool:
+        return self.problem.balanced and self.penalty.l2_factors is None and self.ridge_suffices()
 
     def _gradient_slack(self) -> float:
         gradient, l2 = self.point.gradient[: len(self.w)], self.penalty.ridge
-        if self.problem.balanced and self.ridge_suffices():
-            return float(gradient @ (gradient / l2)) / 2
+        if self._is_plain_ridge():
+            return float(gradient @ gradient) / (2 * self.penalty.l2)
         return self.penalty.slack(self.w, l2 * self.w - gradient, self._entry_noise()[: len(self.w)])
 
     def try_model(self, model: NewtonModel) -> None:
@@ -180,15 +182,15 @@ class Proof:
 
     def _correct(self, variables: Indices | None, precondition: Operator, limit: int) -> float:
         step, decrement = self.newton_step(variables, precondition, limit)
-        self._prove_step(self._exact(), step, None)
+        self._prove_step(step, None)
         return decrement
 
-    def _prove_step(self, curvature: "SoftmaxCurvature", step: Array, gradient: Array | None) -> None:
+    def _prove_step(self, step: Array, gradient: Array | None) -> None:
         """Prove a bound from q = p + H (X step). `gradient` is that of this q, if it is known."""
         problem, slack, inverse = self.problem, 0.0, None
         for _ in range(_REPAIRS):
             if gradient is None:
-                moved, sums = problem.curved(loops.correction, curvature, step)
+                moved, sums = problem.curved(loops.correction, self._exact(), step)
                 gradient = self.point.gradient + moved.ravel() / problem.total_weight
                 slack = float(sums[0]) / problem.total_weight
             imbalance = gradient[len(self.w) :]
@@ -196,7 +198,7 @@ class Proof:
                 return None
             if (abs(imbalance) <= self._noise[-1]).all():
                 return self._prove(gradient, slack, step)
-            inverse = inverse or problem.intercept_solver(curvature)
+            inverse = inverse or problem.intercept_solver(self._exact())
             step[len(self.w) :] -= inverse(imbalance)
             gradient = None
         return None
@@ -204,9 +206,12 @@ class Proof:
     def _prove(self, gradient: Array, slack: float, step: Array) -> None:
         """Record the bound of a feasible dual point, given X'(s U) + l2 W and the rows' total divergence."""
         problem, point, w, penalty = self.problem, self.point, self.w, self.penalty
-        v, noise = penalty.ridge * w - gradient[: len(w)], self._entry_noise()[: len(w)]
         sizes = problem.table(abs(point.x) + abs(step))  # Of the variables, here and at the minimum.
         reached = point.objective - max(slack, 0.0) - self._allowance(sizes)
+        if self._is_plain_ridge():  # The first bound below, from norms alone.
+            doubt = math.sqrt(problem.classes) * norm(self._noise[:-1]) + 4 * EPSILON * penalty.l2 * norm(w)
+            return self._record(float(reached - (norm(gradient[: len(w)]) + doubt) ** 2 / (2 * penalty.l2)))
+        v, noise = penalty.ridge * w - gradient[: len(w)], self._entry_noise()[: len(w)]
         if penalty.least_l2:
             # The root of this slack moves by at most the noise's norm over sqrt(2 l2).
             root = math.sqrt(max(penalty.slack(w, v), 0.0)) + math.sqrt(noise @ (noise / penalty.ridge) / 2)
@@ -216,7 +221,7 @@ class Proof:
             unpenalised = reached - penalty.smooth(w) - penalty.nonsmooth(w) + float(v @ w)
             self._record(penalty.free_fraction(v + np.copysign(noise, v)) * unpenalised)
         if point.objective - self.bound <= self.target or self.ridge_suffices():
-            return
+            return None
         # Take v to be anywhere within its noise, and pay for that at a credible size of each coefficient.
         if reached - penalty.slack(w, v, noise) > self.bound + 0.01 * (point.objective - self.bound):
             typical, move = problem.typical_entries, point.objective / (point.slope_size or 1)
@@ -224,6 +229,7 @@ class Proof:
             reach = np.maximum(sizes[: problem.width], credible[:, None])
             lost = EPSILON * point.slope_size * float((abs(problem.design.columns.first_lift) @ reach).sum())
             self._record(reached - lost - penalty.slack(w, v, noise, reach.ravel()))
+        return None
 
     def _record(self, bound: float) -> None:
         self.bound = max(self.bound, bound) if math.isfinite(bound) else self.bound
@@ -236,7 +242,8 @@ class Proof:
     def _allowance(self, sizes: Array) -> float:
         """The rounding error to expect in the objective: from the sum, each z and the intercepts."""
         problem, point, columns = self.problem, self.point, self.problem.design.columns
-        largest, intercepts = sizes[: problem.width].max(axis=1), sizes[problem.width :]
+        own, intercepts = sizes[: problem.width], sizes[problem.width :]
+        largest = np.sqrt(np.einsum("jk,jk->j", own, own))  # No less than the largest, and quicker.
         return (
             rounding.sum_error(problem.rows) * point.objective
             + 2

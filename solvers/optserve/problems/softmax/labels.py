@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from optserve.arrays import Array
 from optserve.comm import Comm
@@ -30,7 +31,7 @@ def encode(
         places = {label: place for place, label in enumerate(classes)}
         y = np.array([places[label] for label in listed])
     else:
-        found, y = np.unique(labels, return_inverse=True)
+        found, y = _distinct(labels)
         classes = found.tolist()
     own = classes
     if comm.size > 1:
@@ -50,6 +51,23 @@ def encode(
             field="weights",
         )
     return y.astype(np.float64), classes
+
+
+def _distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The labels in order, and each row's place. Small whole numbers are counted, and need no sorting."""
+    if (
+        labels.dtype.kind in "iuf"
+        and len(labels)
+        and -MOST_CLASSES < labels.min() <= labels.max() < MOST_CLASSES
+    ):
+        whole = labels.astype(np.intp)
+        if (whole == labels).all():
+            least = whole.min()
+            is_there = np.bincount(whole := whole - least) > 0
+            return (np.flatnonzero(is_there) + least).astype(labels.dtype), (is_there.cumsum() - 1).take(
+                whole
+            )
+    return np.unique(labels, return_inverse=True)
 
 
 def _check_count(classes: list[Any], rows: int, target: str, comm: Comm) -> None:

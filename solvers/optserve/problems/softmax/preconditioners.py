@@ -11,6 +11,8 @@ from scipy.linalg import blas
 
 from optserve.arrays import Array
 from optserve.factors import Cholesky, InverseFactor, cholesky
+from optserve.problems.sampling import draw
+from optserve.problems.softmax.costs import Costs
 from optserve.problems.softmax.products import centred, gram, spreads
 from optserve.records import Record
 
@@ -31,22 +33,23 @@ def preconditioner(
     problem: "SoftmaxProblem", curvature: "SoftmaxCurvature", rng: Generator
 ) -> "Blocks | StiffMargins | Diagonal":
     """For a curvature on all the rows."""
-    if block_count(problem):
-        return Blocks.of(problem, curvature, rng)
+    if count := block_count(problem.costs):
+        affordable = _SAMPLE_PASSES * problem.costs.one_pass / count / problem.costs.block_row()
+        return Blocks.of(problem, curvature, count, max(_ROWS_PER_FEATURE * problem.height, affordable), rng)
     return (StiffMargins if problem.comm.size == 1 else Diagonal)(problem, curvature)
 
 
-def block_count(problem: "SoftmaxProblem") -> int:
+def block_count(costs: Costs) -> int:
     """One for each class if they are quick to build and small beside the data; or else one, or none."""
-    most = max(problem.rows * problem.costs.length / problem.comm.size / 2, _SMALL)
-    for count in (problem.classes, 1) if problem.rows >= problem.height else ():
-        if count * problem.height**2 <= most and block_passes(problem, count) <= _BLOCK_PASSES:
+    most = max(costs.rows * costs.length / costs.nodes / 2, _SMALL)
+    for count in (costs.classes, 1) if costs.rows > costs.width else ():
+        if count * (costs.width + 1) ** 2 <= most and block_passes(costs, count) <= _BLOCK_PASSES:
             return count
     return 0
 
 
-def block_passes(problem: "SoftmaxProblem", count: int) -> float:
-    return count * problem.costs.block(_ROWS_PER_FEATURE * problem.height)
+def block_passes(costs: Costs, count: int) -> float:
+    return count * costs.block(_ROWS_PER_FEATURE * (costs.width + 1))
 
 
 @dataclass(frozen=True)
@@ -56,23 +59,28 @@ class Blocks(Record):
     factors: tuple[Cholesky | InverseFactor, ...]
 
     @staticmethod
-    def of(problem: "SoftmaxProblem", curvature: "SoftmaxCurvature", rng: Generator) -> "Blocks":
-        design, costs, count = problem.design, problem.costs, block_count(problem)
-        features = np.arange(problem.height, dtype=np.uint32)
+    def of(
+        problem: "SoftmaxProblem", curvature: "SoftmaxCurvature", count: int, wanted: float, rng: Generator
+    ) -> "Blocks":
+        """So many blocks, each from about `wanted` of the curvature's rows."""
+        design, features = problem.design, np.arange(problem.height, dtype=np.uint32)
         squares = np.append(design.columns.squares, 1.0)[: problem.height]
-        wanted = max(
-            _ROWS_PER_FEATURE * problem.height, _SAMPLE_PASSES * costs.one_pass / count / costs.block_row()
-        )
         table = spreads(curvature.probabilities)
-        table = table if count > 1 else table.mean(axis=1, keepdims=True)
-        totals = problem.comm.all_reduce(curvature.weights @ table) / problem.total_weight
+        table = (table if count > 1 else table.mean(axis=1, keepdims=True)).T
+        table = np.multiply(table, curvature.weights / problem.total_weight, order="C")
+        totals, pool = problem.comm.all_reduce(table.sum(axis=1)), design.total(table.shape[1])
+        importance, penalty = problem.importance_of(curvature.rows), np.append(problem.feature_ridge, 0.0)
         factors, rough = [], True
-        for spread, total in zip(table.T, totals, strict=True):
-            weights, rows = curvature.weights / problem.total_weight * spread, None
-            ridge = np.append(problem.feature_ridge, 0.0)[features] + _DAMPING * total * squares
-            if wanted < problem.rows:
-                rows, stands_for = problem.draw(wanted, rng, weights, problem.importance)
-                weights = stands_for * weights[rows]
+        for weights, total in zip(table, totals, strict=True):
+            rows, ridge = curvature.rows, penalty[features] + _DAMPING * total * squares
+            if wanted < pool:
+                chosen, stands_for = draw(
+                    len(weights), wanted * len(weights) / pool, rng, weights, importance
+                )
+                rows, weights = (
+                    chosen if rows is None else rows.take(chosen),
+                    stands_for * weights.take(chosen),
+                )
             sample = design.take(rows)
             factor: Cholesky | InverseFactor | None = sample.factored_gram(weights, features, ridge, _DAMPING)
             while factor is None:

@@ -35,6 +35,7 @@ from optserve.problems.softmax.costs import Costs
 from optserve.problems.softmax.products import centred
 from optserve.spec import Names
 
+_EVEN_COLUMNS = 12.0  # Up to this kurtosis, many rows carry every column.
 _AMPLE_ROWS = 2000  # For each variable of a Hessian.
 
 
@@ -181,7 +182,7 @@ class SoftmaxProblem(FiniteSum):
         assert isinstance(point, SoftmaxPoint)
         chosen, weights, thinning = None, self.row_weights, 1.0
         if rows < self.rows:
-            factors = (point.curvatures, self.importance) if sampling == "row-norm" else ()
+            factors = (point.curvatures, self.importance_of(None)) if sampling == "row-norm" else ()
             chosen, stands_for = self.draw(rows, rng, *factors)
             weights, traces = stands_for * weights[chosen], stands_for * point.curvatures[chosen]
             thinned, total = self.comm.total(traces @ stands_for, traces.sum())
@@ -219,6 +220,12 @@ class SoftmaxProblem(FiniteSum):
         return 1 + self.design.matrix.row_norms(
             np.divide(1, squares, np.zeros(self.width), where=squares > 1e-300)
         )
+
+    def importance_of(self, rows: Indices | None) -> Array | None:
+        """For drawing among these rows. None if the columns are so even that no row can stand out."""
+        if self.design.columns.peaks.max(initial=0.0) <= _EVEN_COLUMNS:
+            return None
+        return self.importance if rows is None else self.importance.take(rows)
 
     @property
     def typical_entries(self) -> Array:
@@ -290,10 +297,11 @@ class SoftmaxProblem(FiniteSum):
         return passes * min(self.costs.one_pass / self.costs.hessian_row(variables), _AMPLE_ROWS * variables)
 
     def sample(self, rows: float, rng: Generator) -> Self:
-        chosen, stands_for = self.draw(rows, rng, self.targets.weights, self.importance)
+        chosen, stands_for = self.draw(rows, rng, self.targets.weights, self.importance_of(None))
         sample = copy.copy(self)
         sample._use_rows(*self.part(chosen, stands_for * self.row_weights[chosen]))
-        sample.importance = self.importance[chosen]
+        if "importance" in vars(self):
+            sample.importance = self.importance[chosen]
         return sample
 
     def local(self) -> Self:

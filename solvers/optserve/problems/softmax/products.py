@@ -11,7 +11,8 @@ from optserve.problems.design import Design
 
 def centred(table: Array) -> Array:
     """With each row shifted to add up to zero."""
-    shifted: Array = table - table.mean(axis=-1, keepdims=True)
+    classes = table.shape[-1]  # NumPy sums short rows several times slower than BLAS does.
+    shifted: Array = table - (table @ np.ones(classes) / classes)[..., None]
     return shifted
 
 
@@ -50,7 +51,7 @@ def gram(design: Design, weights: Array, features: Indices, *, rough: bool = Fal
 def spreads(p: Array) -> Array:
     """p (1 - p), which keeps its digits where p is all but 1."""
     likely = p > 0.5
-    return p * np.where(likely, p.sum(axis=1, where=~likely, keepdims=True), 1 - p)
+    return p * np.where(likely, (p * ~likely) @ np.ones((p.shape[1], 1)), 1 - p)
 
 
 def hessian(design: Design, weights: Array, p: Array, variables: Indices) -> Array:
