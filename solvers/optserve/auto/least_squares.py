@@ -8,8 +8,10 @@ from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
 from optserve.methods.least_squares.brief import BriefNormalEquations
 from optserve.methods.least_squares.normal_equations import NormalEquations
+from optserve.methods.least_squares.sampled import SampledEquations
 from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.methods.second_order.newton_cg import NewtonCg
+from optserve.methods.second_order.subsampled_newton import SubsampledNewton
 from optserve.plans import Plan, Stage
 from optserve.spec import Shape, Traits
 
@@ -17,7 +19,17 @@ _ITERATIVE_PASSES = 25  # What L-BFGS needs for every digit on well-conditioned 
 _SHORT_RUN = 120
 _EVERY_DIGIT = 1e-24  # With no l2, a proof needs a gradient at the level of rounding.
 _SMALL_TIME = 2e7  # Nanoseconds; below this, coefficients good to every digit are worth more than speed.
+_SAMPLED_GAP = 3e-7  # A proof from a sample needs this gap times the sample's share of the rows.
+_SAMPLED_STEPS = 40
+_AHEAD = 1.3  # The whole Gram matrix gives more digits, which are worth so much time.
+_LARGEST_SAMPLED = 4096
 _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
+
+
+class _Sampled(SampledEquations):
+    """Results give it the name of the method that it is a form of."""
+
+    name = SubsampledNewton.name
 
 
 def plan(traits: Traits, direct_width: int | None = None) -> Plan:
@@ -29,6 +41,8 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     gram = f"the loss is squared, and the {sides}' Gram matrix of side {side:,}"
     time, one_pass = _times(shape, side)
     if direct_width is None:
+        if time > _SMALL_TIME and (rows := _sample_rows(traits, time, one_pass)):
+            return Plan((Stage(_Sampled(rows), _SAMPLED_STEPS), direct), f"{gram} is cheaper from a sample")
         if side <= _LARGEST_SIDE and time <= max(_ITERATIVE_PASSES * one_pass, _SMALL_TIME):
             return Plan((direct,), f"{gram} is cheap")
     elif side <= min(direct_width, NormalEquations.largest_side):
@@ -44,6 +58,23 @@ def plan(traits: Traits, direct_width: int | None = None) -> Plan:
     else:
         first = Stage(conjugate, math.isqrt(2 * passes))
     return with_dual_ascent(traits, Plan((first, direct), f"{gram} is costly"), passes / 2)
+
+
+def _sample_rows(traits: Traits, whole: float, one_pass: float) -> int:
+    """The sample with which a solve is quickest; 0 unless it is well ahead of the `whole` Gram matrix."""
+    shape, side = traits.shape, traits.shape.columns
+    if shape.nodes > 1 or shape.device != "cpu" or shape.density < DENSE_FROM or side > _LARGEST_SAMPLED:
+        return 0
+    factor = costs.factor(side)
+
+    def time(rows: int) -> float:
+        share = rows / shape.rows
+        passes = math.log(_SAMPLED_GAP * share) / math.log(side / rows * (1 - share))
+        return (whole - factor) * share + factor + (1 + passes + 3 * share) * one_pass
+
+    sizes = [side * 2**power for power in range(2, 11) if side * 2**power < shape.rows / 2]
+    best = min(sizes, key=time, default=0)
+    return best if best and _AHEAD * time(best) < whole + 2.5 * one_pass else 0
 
 
 def _times(shape: Shape, side: int) -> tuple[float, float]:

@@ -29,6 +29,10 @@ def _even_l2(traits: Traits) -> str | None:
     return None if traits.l2 and not traits.uneven else "needs l2 above 0, the same for every feature"
 
 
+def _wide(traits: Traits) -> str | None:
+    return None if traits.shape.rows < traits.shape.columns else "needs more columns than rows"
+
+
 @dataclass(frozen=True)
 class KernelState(State):
     iterate: Point
@@ -46,7 +50,7 @@ class KernelLbfgs(Method[SoftmaxProblem, KernelState]):
     """
 
     name = "kernel-lbfgs"
-    needs = (softmax_loss, *needs.SMOOTH, _even_l2)
+    needs = (softmax_loss, *needs.SMOOTH, _even_l2, _wide)
     patience = 2
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> KernelState:
@@ -56,7 +60,7 @@ class KernelLbfgs(Method[SoftmaxProblem, KernelState]):
         if state.is_slow:
             raise Stuck("it was converging slowly")
         span = Span(problem)
-        point = span.evaluate(span.start() if state.spanned is None else state.spanned)
+        point = span.evaluate(span.start() if state.spanned is None else span.refreshed(state.spanned))
         steps, gaps, is_slow = _steps(span, point), [span.gap(point)], False
         # After a step that proved nothing, the next must go further.
         further = math.inf if state.spanned is None else gaps[0] / 10
@@ -69,7 +73,10 @@ class KernelLbfgs(Method[SoftmaxProblem, KernelState]):
                 gaps.append(min(span.gap(point), gaps[-1]))
                 is_slow = self.gives_up(problem, gaps, target)
         x = span.balanced(point.x)
-        return KernelState(problem.evaluate(span.coefficients(x)), x, is_slow)
+        reached = problem.evaluate(span.coefficients(x))
+        if state.spanned is not None and not reached.objective <= state.iterate.objective:
+            raise Stuck("rounding errors outweighed its progress")
+        return KernelState(reached, x, is_slow)
 
     def gives_up(self, problem: SoftmaxProblem, gaps: list[float], target: float) -> bool:
         """Given the least gap after each inner step so far."""

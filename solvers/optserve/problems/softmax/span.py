@@ -43,6 +43,12 @@ class Span(Problem):
             self._parts(x)[:, -1] = self.whole.start()[self.whole.coefficients :]
         return x
 
+    def refreshed(self, x: Array) -> Array:
+        """Without the rounding errors that G alpha has gathered from step to step."""
+        alpha, products = self._parts(x := x.copy())
+        products[:-1] = self._image(alpha[:-1])
+        return x
+
     def _losses(self, x: Array) -> tuple[float, Array]:
         """Their weighted mean, and the probabilities."""
         products = self._parts(x)[1]
