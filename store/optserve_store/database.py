@@ -87,15 +87,18 @@ class Database:
         return self.engine.connect()
 
     @contextmanager
-    def write(self, *, single: bool = False) -> Iterator[Connection]:
+    def write(self, *, single: bool = False, lasting: bool = True) -> Iterator[Connection]:
         """One transaction, committed if the block ends normally.
 
-        A `single` statement is a transaction as it is, which spares PostgreSQL two trips.
+        A `single` statement is a transaction as it is, which spares PostgreSQL two trips. One that is not
+        `lasting` spares SQLite a sync: only a power cut loses it, along with every process that knew of it.
         """
         afterwards: list[Callable[[], None]] = []
         with self._writer(), self.engine.connect() as db:
-            if self.is_sqlite or not single:
-                db.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            if self.is_sqlite:
+                _begin_on_sqlite(db, "FULL" if lasting else "NORMAL")
+            elif not single:
+                db.exec_driver_sql("BEGIN")
             db.info["afterwards"] = afterwards
             self.changes.begin(db)
             yield db
@@ -153,6 +156,14 @@ def _parse(address: str) -> URL:
         raise SetupError(
             "OPTSERVE_DATABASE_URL must look like postgresql://user:password@host/name or sqlite:///path"
         ) from None
+
+
+def _begin_on_sqlite(db: Connection, synchronous: str) -> None:
+    if db.info.get("synchronous", "FULL") != synchronous:
+        db.info["synchronous"] = None  # Unknown, should the statement fail.
+        db.exec_driver_sql(f"PRAGMA synchronous={synchronous}")
+        db.info["synchronous"] = synchronous
+    db.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

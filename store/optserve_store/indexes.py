@@ -1,5 +1,6 @@
 """The index that a `neighbors` job builds. It has its own copy of the sites, and lasts as long as the job."""
 
+import shutil
 import threading
 import time
 from collections.abc import Mapping
@@ -35,6 +36,7 @@ def prefix(id: str, attempt: int) -> str:
 
 def publish(blobs: Blobs, prefix: str, index: Index) -> None:
     index.query(index.points[:1])  # Compiles here what a query through the API would have to.
+    shutil.rmtree(blobs.path(prefix), ignore_errors=True)  # A power cut may have this attempt made twice.
     try:
         index.save(blobs.path(prefix))
         blobs.publish(prefix)

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from optserve_store.logs import Relay
 
+# Room for a batch, where the system grants it, so that a solve does not wait for its worker to read one.
+REPLY_BYTES = 2**22
+
 
 class Launch:
     """A new process, which waits for its `Setup`, and our ends of its three streams."""
@@ -17,6 +20,8 @@ class Launch:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self.requests, their_input = socket.socketpair()
         self.replies, their_output = socket.socketpair()
+        with suppress(OSError):
+            their_output.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, REPLY_BYTES)
         self.output = Relay()
         # -P keeps the working directory off the import path. In a session of its own, the child
         # misses a terminal's Ctrl-C, which would look like a crash.

@@ -74,7 +74,9 @@ class Lines:
         """The first in the head's line that fits, and that no other worker has taken meanwhile."""
         candidate = self._timed_run if head.line.is_timed else head.line.first_that_fits
         values = {"whose": head.project, "room": self._memory if room is None else room}
-        with self._store.database.write(single=head.is_plain) as db:
+        # An attempt whose claim is lost is made again. Only a job minds no files that it left before.
+        lasting = head.line.table is not SolveJob.table
+        with self._store.database.write(single=head.is_plain, lasting=lasting) as db:
             row = self._queue.claim(db, head, candidate, self._store.settings.lease_seconds, **values)
         return None if row is None else self._kinds[head.line.table](self._store, row)
 

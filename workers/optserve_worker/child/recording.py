@@ -35,7 +35,8 @@ class Recorder:
         self._budget = desk.setup.max_iterate_bytes
         self._thinning: Thinning | None = None
         self._pacing: Pacing | None = None  # Only for large iterates.
-        # Small ones are packed together: between iterations, with a cold cache, each takes ten times as long.
+        # These go into the batch together, since one at a time, after an iteration, they meet a cold cache.
+        self._metrics: list[Metric] = []
         self._unpacked: dict[int, dict[str, Any]] = {}
         self._latest: tuple[Metric, str] | None = None
         self._unstored_best: tuple[int, Callable[[], dict[str, Any]]] | None = None
@@ -72,11 +73,9 @@ class Recorder:
         return self._take()
 
     def _add(self, progress: Progress) -> None:
-        metric, self._latest = progress.metric, (progress.metric, progress.method)
-        iteration, objective, scale = metric.iteration, strict(metric.objective), strict(metric.scale)
-        self._batch.metrics.append((iteration, metric.seconds, objective, scale, metric.counters))
-        self._batch.bounds.append(strict(metric.lower_bound))
-        is_kept = objective is not None and self._keeps(progress)
+        self._metrics.append(metric := progress.metric)
+        self._latest, iteration = (metric, progress.method), metric.iteration
+        is_kept = math.isfinite(metric.objective) and self._keeps(progress)
         if progress.checkpoint.best.iteration == iteration:
             self._unstored_best = None if is_kept else (iteration, progress.solution)
 
@@ -100,8 +99,8 @@ class Recorder:
     def _send_if_due(self, saved: Saved | None) -> None:
         """A checkpoint is sent at once, together with the trace that leads up to it."""
         batch = self._batch
-        is_due = time.monotonic() >= self._due or len(batch.metrics) >= BATCH_METRICS
-        if saved or (is_due and (batch.metrics or batch.iterates)):
+        is_due = time.monotonic() >= self._due or len(self._metrics) >= BATCH_METRICS
+        if saved or (is_due and (self._metrics or batch.iterates)):
             batch.checkpoint = saved
             self._desk.send(self._take())
             self._due = time.monotonic() + BEAT_SECONDS
@@ -109,7 +108,11 @@ class Recorder:
     def _take(self) -> Batch:
         batch, self._batch = self._batch, Batch()
         batch.iterates = {k: pack(solution) for k, solution in self._unpacked.items()} | batch.iterates
-        self._unpacked.clear()
+        for metric in self._metrics:
+            objective, scale = strict(metric.objective), strict(metric.scale)
+            batch.metrics.append((metric.iteration, metric.seconds, objective, scale, metric.counters))
+            batch.bounds.append(strict(metric.lower_bound))
+        self._metrics, self._unpacked = [], {}
         batch.is_compiling = self._is_compiling
         if self._latest is not None:
             metric, method = self._latest
