@@ -10,7 +10,8 @@ from scipy import optimize, sparse
 import optserve
 from optserve import Checkpoint
 from optserve.matrices import as_matrix
-from optserve.matrices.subsets import by_columns
+from optserve.matrices.column_copies import ColumnCopy
+from optserve.methods.parts import pools
 from tests.core import ranks
 from tests.core.oracle import SMOOTH, Case, generated, kept_sparse
 
@@ -98,7 +99,8 @@ def test_wide_problems_meet_the_conditions_of_optimality(loss, more, storage, me
 
 @pytest.mark.parametrize("method", ON_WORKING_SETS)
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
-def test_a_wide_run_resumes_exactly(method, storage):
+def test_a_wide_run_resumes_exactly(method, storage, monkeypatch):
+    monkeypatch.setattr(pools, "_STEP_ENTRIES", 0)
     saved = []
     straight = WIDE.solve(method, storage, observer=lambda p: saved.append(p.checkpoint.to_bytes()))
     resumed = WIDE.solve(method, storage, resume=Checkpoint.from_bytes(saved[1]))
@@ -171,15 +173,18 @@ def test_copies_of_columns_hold_the_same_entries(store, ones):
     rng = np.random.default_rng(13)
     X = (rng.random((50, 9)) < 0.4) * (1.0 if ones else rng.standard_normal((50, 9)))
     rows, columns = np.arange(3, 50, 2, dtype=np.uint32), np.array([0, 4, 5, 8], np.uint32)
-    matrix, roots, w = as_matrix(store(X)).take(rows), rng.integers(3, size=len(rows)) / 2, rng.random(4)
-    expected = X[np.ix_(rows, columns)]
+    matrix, w, expected = as_matrix(store(X)).take(rows), rng.random(4), X[np.ix_(rows, columns)]
     assert_allclose(matrix.narrowed(columns).product(w), expected @ w)
 
-    copied = by_columns(matrix, columns, roots)
+    copy = ColumnCopy(matrix, 5)
+    copy.extend(columns[1:])
+    copy.add_ones()
+    copy.extend(columns[:1])
 
-    owners = copied.rows if store is kept_sparse else np.tile(np.arange(len(rows)), 4)
-    found = sparse.csc_array((copied.values, owners.astype(int), copied.starts.astype(int)), expected.shape)
-    assert_allclose(found.toarray(), roots[:, None] * expected)
+    starts, owners, values = copy.starts.astype(int), copy.rows, copy.values[: int(copy.starts[-1])]
+    owners = owners[: len(values)] if store is kept_sparse else np.tile(np.arange(len(rows)), 5)
+    found = sparse.csc_array((values, owners.astype(int), starts), (len(rows), 5))
+    assert_array_equal(found.toarray(), np.c_[expected[:, 1:], np.ones(len(rows)), expected[:, 0]])
 
 
 def test_a_coefficient_pressed_against_its_bound_does_not_delay_the_proof():

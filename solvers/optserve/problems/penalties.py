@@ -58,7 +58,8 @@ class Penalty:
 
     @property
     def spares_some(self) -> bool:
-        return bool(np.any(self.ridge + self.thresholds == 0))
+        spared = self.ridge + self.thresholds == 0
+        return spared if isinstance(spared, bool) else bool(spared.any())
 
     def take(self, chosen: NDArray[np.integer]) -> Self:
         """The penalty on these coefficients, which may repeat."""

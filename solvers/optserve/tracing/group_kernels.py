@@ -12,8 +12,9 @@ from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, formula, inlined, vector_kernel
 from optserve.matrices.passes import Kernel
 from optserve.methods.parts.lasso_kernels import Positions
+from optserve.methods.parts.stored_rows import Rows
 from optserve.problems.bounds import Scales, Strengths
-from optserve.tracing.kernels import Job, Rows, Trail, follow
+from optserve.tracing.kernels import Job, Trail, follow
 
 inlined(follow)
 

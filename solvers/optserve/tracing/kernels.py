@@ -14,35 +14,17 @@ from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, vector_formula, vector_kernel
-from optserve.methods.parts.lasso_kernels import Positions, Store
-from optserve.pointwise import Loop, run, total_slack
+from optserve.matrices.column_copies import Store
+from optserve.methods.parts.faces import COUNT
+from optserve.methods.parts.lasso_kernels import Positions
+from optserve.methods.parts.stored_rows import Fit, Rows, evaluate, model_at, new_fit, pulls, search
+from optserve.methods.parts.sweeps import unweighed
+from optserve.pointwise import Loop, total_slack
 from optserve.problems.bounds import Evidence, Scales, Strengths, proven
-from optserve.tracing.models import (
-    BUILT,
-    FACTORED,
-    Model,
-    begin,
-    build,
-    by_faces,
-    by_sweeps,
-    model_at,
-    new_hessian,
-    refine,
-)
-from optserve.tracing.products import add_columns, pulls
+from optserve.tracing.models import begin, by_faces, by_sweeps, new_hessian, refine
 
 _MOST_STEPS = 60
 _FIRST_ROOM = 32
-_BLOCK = 512
-
-
-class Rows(NamedTuple):
-    """With an intercept, the store ends in a column of ones, and that is the last variable."""
-
-    store: Store
-    y: Array
-    shares: Array  # The weights, all above 0, adding up to 1.
-    offset: Array
 
 
 class Job(NamedTuple):
@@ -66,15 +48,6 @@ class Trail(NamedTuple):
     slopes: Array  # The rows', times their shares, at the last of them.
 
 
-class _Fit(NamedTuple):
-    """The rows at some x. Slopes and curvatures are multiplied by the shares."""
-
-    z: Array
-    slopes: Array
-    curvatures: Array
-    sums: Array  # The means of the loss, its squared slope and its curvature.
-
-
 @vector_kernel
 def follow(
     rows: Rows, job: Job, scales: Scales, unit: Strengths, l2s: Array, l1s: Array, x: Array, trail: Trail
@@ -85,24 +58,25 @@ def follow(
         min(size, job.most_built),
         Strengths(np.zeros(size), np.zeros(size), unit.lower, unit.upper),
     )
-    hessian, now, trial = new_hessian(height, most), _fit(height), _fit(height)
+    hessian, now, trial = new_hessian(height, most), new_fit(height), new_fit(height)
+    weighed, whole = unweighed(store, height), float(store[0][size])
     dual, v, earlier = np.empty(height), np.empty(size), x.copy()
     every, members, held = np.arange(size), np.empty(size, np.int64), np.zeros(size, np.bool_)
     count, debt, length = _enlist(x, job.intercept, members, held), 0.0, 1.0
-    _evaluate(rows, job, members[:count], x, now)
+    evaluate(rows, job.derivatives, members[:count], x, now)
     pulls(store, every, now.slopes, v)
     for k in range(len(l1s)):
         for j in range(size - job.intercept):
             penalty.l2[j], penalty.l1[j] = l2s[k] * unit.l2[j], l1s[k] * unit.l1[j]
         if k and l2s[k] != l2s[k - 1]:
-            hessian.counts[FACTORED] = 0
+            hessian.faces.notes[COUNT] = 0
         if count > most or (not job.quadratic and debt >= _price(store, height, members[:count])):
-            count, hessian.counts[BUILT] = _enlist(x, job.intercept, members, held), 0
+            count, hessian.built[0] = _enlist(x, job.intercept, members, held), 0
         # An exact step on a quadratic gains nothing from a better start.
         guessed = k > 1 and (count > most or not job.quadratic)
         _extrapolate(x, earlier, penalty, _stride(l2s, l1s, k) if guessed else 0.0)
         if guessed:
-            _evaluate(rows, job, members[:count], x, now)
+            evaluate(rows, job.derivatives, members[:count], x, now)
         # The strong rule: a slope seldom grows faster than the threshold falls.
         cut = min(max(2 - l1s[k - 1] / l1s[k], 0.8), 1.0) if k and l1s[k] else 1.0
         count, bound, slow, read = _admit(v, penalty.l1, cut, members, count, held), 0.0, 0, 0.0
@@ -113,27 +87,31 @@ def follow(
                 return
             price, entries = _price(store, height, chosen), _entries(store, chosen)
             keeps = count <= most and (job.quadratic or (debt < 2 * price and price > 1 and length == 1))
-            if not (keeps and hessian.counts[BUILT]):
+            if not (keeps and hessian.built[0]):
                 debt = 0.0
                 begin(hessian, now.curvatures)
             if step or guessed or not job.quadratic:
                 pulls(store, chosen, now.slopes, v)
-            model, target = model_at(penalty, chosen, x, v), job.tolerance * before
+            model, target, solved = model_at(penalty, chosen, x, v), job.tolerance * before, True
             if count > most:
                 rough = 1e-3 if step == 0 and not job.quadratic else 0.0
                 accuracy = (0.05 * job.tolerance / (1 + slow), 0.05 * target, rough)
-                read += entries * by_sweeps(store, chosen, job.intercept, now.curvatures, model, accuracy)
+                for j in chosen[: 0 if job.quadratic else count]:
+                    weighed.norms[j] = -1.0
+                solved, swept = by_sweeps(
+                    store, chosen, job.intercept, now.curvatures, weighed, model, accuracy
+                )
+                read += swept
             else:
-                build(store, chosen, hessian)
-                by_faces(hessian, model, job.intercept, before, 0.0 if step else 0.01 * target)
-            length, objective = _search(rows, job, penalty, chosen, model, before, x, trial)
+                by_faces(store, chosen, job.intercept, hessian, model, before, 0.0 if step else 0.01 * target)
+            length, objective, _ = search(rows, job.derivatives, chosen, model, now.sums[0], x, trial)
             if not length:
                 return
             now, trial, target, read = trial, now, job.tolerance * objective, read + 2 * entries
 
             # Where steps cost next to nothing, one more gives the coefficients twice the digits.
             near = _dual(trial, now, hessian.curvatures, dual) <= target * (0.5 if price > 1 else 1e-3)
-            for attempt in range(2 if near and length == 1 else 0):
+            for attempt in range(2 if near and solved and length == 1 else 0):
                 if attempt:
                     refine(store, chosen, hessian, model, v, dual)
                 slack = _balance(rows, job, now, dual)
@@ -142,17 +120,17 @@ def follow(
                 pulls(store, every, dual, v)
                 bound, read = (
                     _bound(rows, job, scales, penalty, x, now, (objective, slack), v),
-                    read + len(store[2]),
+                    read + whole,
                 )
                 if objective - bound > target:
                     count = _admit(v, penalty.l1, 1.0, members, count, held)
-                if objective - bound <= target or count > len(chosen) or not hessian.counts[FACTORED]:
+                if objective - bound <= target or count > len(chosen) or not hessian.faces.notes[COUNT]:
                     break
             if objective - bound <= target:
                 trail.figures[k, 0], trail.figures[k, 1] = objective, min(bound, objective)
                 trail.figures[k, 2], trail.figures[k, 3] = step + 1, read
                 break
-            if count == len(chosen):  # The step fell short through no fault of the working set.
+            if solved and count == len(chosen):  # The step fell short through no fault of the working set.
                 slow, debt = slow + 1, debt + slow + 1
         else:
             return
@@ -160,63 +138,6 @@ def follow(
             return
     for i in range(len(trail.slopes)):
         trail.slopes[i] = now.slopes[i]
-
-
-@vector_formula
-def _search(
-    rows: Rows,
-    job: Job,
-    penalty: Strengths,
-    chosen: Positions,
-    model: Model,
-    before: float,
-    x: Array,
-    fit: _Fit,
-) -> tuple[float, float]:
-    """Armijo's rule toward the model's goal. Gives the length, or 0 if none would do, and the objective."""
-    start, goal, length, predicted = model.start, model.goal, 1.0, 0.0
-    for a in range(len(chosen)):
-        predicted += model.gradient[a] * (goal[a] - start[a]) + model.terms[0][a] * (
-            abs(goal[a]) - abs(start[a])
-        )
-    while length > 1e-9:
-        for a in range(len(chosen)):
-            x[chosen[a]] = goal[a] if length == 1 else start[a] + length * (goal[a] - start[a])
-        _evaluate(rows, job, chosen, x, fit)
-        objective = fit.sums[0] + _penalty(penalty, chosen, x)
-        if objective <= before * (1 + 1e-12) + 1e-4 * length * min(predicted, 0.0):
-            return length, objective
-        length /= 2
-    return 0.0, before
-
-
-@vector_formula
-def _fit(height: int) -> _Fit:
-    return _Fit(np.empty(height), np.empty(height), np.empty(height), np.empty(3))
-
-
-@vector_formula
-def _evaluate(rows: Rows, job: Job, members: Positions, x: Array, fit: _Fit) -> None:
-    z, values = fit.z, np.empty(min(_BLOCK, len(fit.z)))
-    for i in range(len(z)):
-        z[i] = rows.offset[i] if len(rows.offset) else 0.0
-    used, factors, count = np.empty(len(members), np.int64), np.empty(len(members)), 0
-    for j in members:
-        used[count], factors[count] = j, x[j]
-        count += x[j] != 0
-    add_columns(rows.store, used[:count], factors, z)
-    loss = spread = curvature = 0.0
-    for first in range(0, len(z), _BLOCK):
-        count, s = min(_BLOCK, len(z) - first), rows.shares[first:]
-        u, h = fit.slopes[first:], fit.curvatures[first:]
-        run(job.derivatives, count, rows.y[first:], z[first:], values, u, h)
-        for i in range(count):
-            loss += s[i] * values[i]
-            spread += s[i] * u[i] * u[i]
-            u[i] *= s[i]
-            h[i] *= s[i]
-            curvature += h[i]
-    fit.sums[0], fit.sums[1], fit.sums[2] = loss, spread, curvature
 
 
 @bare_formula
@@ -228,7 +149,7 @@ def _penalty(penalty: Strengths, members: Positions, x: Array) -> float:
 
 
 @bare_formula
-def _dual(old: _Fit, new: _Fit, curvatures: Array, dual: Array) -> float:
+def _dual(old: Fit, new: Fit, curvatures: Array, dual: Array) -> float:
     """Write the model's dual point, and return an estimate of the rows' slack."""
     slack = 0.0
     for i in range(len(dual)):
@@ -239,7 +160,7 @@ def _dual(old: _Fit, new: _Fit, curvatures: Array, dual: Array) -> float:
 
 
 @vector_formula
-def _balance(rows: Rows, job: Job, fit: _Fit, dual: Array) -> float:
+def _balance(rows: Rows, job: Job, fit: Fit, dual: Array) -> float:
     """Make the dual values add up to zero, as an intercept demands, and return the rows' slack."""
     change, imbalance = np.empty(len(dual)), 0.0
     for i in range(len(dual) * job.intercept):
@@ -258,7 +179,7 @@ def _bound(
     scales: Scales,
     penalty: Strengths,
     x: Array,
-    fit: _Fit,
+    fit: Fit,
     at: tuple[float, float],
     v: Array,
 ) -> float:

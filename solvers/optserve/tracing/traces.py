@@ -16,8 +16,9 @@ from optserve.driver import Driver
 from optserve.errors import InputError
 from optserve.features import Features
 from optserve.losses.base import Loss
-from optserve.matrices.subsets import by_columns
+from optserve.matrices.column_copies import ColumnCopy
 from optserve.methods.base import Solver
+from optserve.methods.parts.stored_rows import Rows
 from optserve.models.linear import LinearModel
 from optserve.problems import rounding
 from optserve.problems.bounds import Scales, Strengths
@@ -219,16 +220,12 @@ class _Compiled:
     def __init__(self, problem: LinearProblem, job: kernels.Job) -> None:
         self.problem, self.job = problem, job
         design, targets, count = problem.design, problem.targets, len(problem.design)
-        ones, columns = np.ones(count), design.columns
-        copied = by_columns(design.matrix, np.arange(design.width, dtype=np.uint32), ones)
-        starts, rows, values = copied.starts, copied.rows, copied.values
+        columns, copy = design.columns, ColumnCopy(design.matrix, design.width + design.intercept)
+        copy.extend(np.arange(design.width, dtype=np.uint32))
         if design.intercept:
-            rows = np.append(rows, np.arange(count, dtype=np.uint32)) if len(rows) else rows
-            starts, values = np.append(starts, starts[-1] + np.uint64(count)), np.append(values, ones)
-        shares = (ones if targets.weights is None else targets.weights) / problem.total_weight
-        self.rows = kernels.Rows(
-            (starts, rows, values), frozen(targets.y), frozen(shares), optional(targets.offset)
-        )
+            copy.add_ones()
+        shares = (np.ones(count) if targets.weights is None else targets.weights) / problem.total_weight
+        self.rows = Rows(copy.store, frozen(targets.y), frozen(shares), optional(targets.offset))
         vectors = (problem.column_noise, columns.stored, columns.first_lift, columns.levels)
         self.scales = Scales(*vectors, problem.typical_entries(), rounding.sum_error(count))
         unit, wide = problem.penalised(1.0, 1.0), np.full(problem.size, np.inf)
@@ -259,7 +256,7 @@ class _Compiled:
             bounds + problem.baseline,
             (objectives - bounds) / np.maximum(objectives, problem.scale(0.0)),
             steps.astype(np.int64),
-            entries / len(self.rows.store[2]),
+            entries / float(self.rows.store[0][-1]),
             np.full(count, "optimal", object),
         )
         return part, problem.variables(part.solution(-1)) if count else start

@@ -9,13 +9,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve.arrays import Array, Indices
-from optserve.jit import bare_formula, formula, vector_formula, vector_kernel
+from optserve.arrays import Array
+from optserve.jit import bare_formula, formula, vector_formula
+from optserve.matrices.column_copies import Store
 
 Terms = tuple[Array, Array, Array]
 Positions = NDArray[np.int64]
-
-_MEMORY = 10  # Sweeps that Anderson's extrapolation combines.
 
 
 @formula
@@ -49,7 +48,7 @@ def add(factor: float, a: Array, out: Array) -> None:
         out[k] += factor * a[k]
 
 
-@vector_kernel
+@bare_formula
 def sweep_matrix(
     hessian: Array, slope: Array, x: Array, terms: Terms, order: Positions, sweeps: int, enough: float
 ) -> bool:
@@ -67,16 +66,6 @@ def sweep_matrix(
     return False
 
 
-@vector_kernel
-def gains(hessian: Array, slope: Array, x: Array, terms: Terms) -> Array:
-    """What each variable would gain by moving alone, as its curvature times the move squared."""
-    out = np.empty(len(x))
-    for j in range(len(x)):
-        change = best(terms, j, x[j], slope[j], hessian[j, j]) - x[j]
-        out[j] = hessian[j, j] * change * change
-    return out
-
-
 @bare_formula
 def forward(factor: Array, count: int, right: Array) -> None:
     for i in range(count):
@@ -91,7 +80,7 @@ def backward(factor: Array, count: int, right: Array) -> None:
 
 
 @bare_formula
-def _extend(factor: Array, count: int, column: Array, diagonal: float, least: float) -> None:
+def extend(factor: Array, count: int, column: Array, diagonal: float, least: float) -> None:
     """Add a variable to an upper Cholesky factor, given its entries of the matrix."""
     forward(factor, count, column)
     for i in range(count):
@@ -118,7 +107,7 @@ def _remove(factor: Array, order: Positions, count: int, place: int, spare: Arra
         order[i - 1] = order[i]
 
 
-@vector_kernel
+@vector_formula
 def refit_factor(
     hessian: Array, factor: Array, order: Positions, count: int, wanted: NDArray[np.bool_], damping: float
 ) -> int:
@@ -133,13 +122,13 @@ def refit_factor(
         if wanted[j] and not held[j]:
             for i in range(count):
                 spare[i] = hessian[j, order[i]]
-            _extend(factor, count, spare, hessian[j, j] * (1 + damping), hessian[j, j] * damping)
+            extend(factor, count, spare, hessian[j, j] * (1 + damping), hessian[j, j] * damping)
             order[count] = j
             count += 1
     return count
 
 
-@vector_kernel
+@vector_formula
 def descend_faces(
     factor: Array, order: Positions, count: int, slope: Array, x: Array, terms: Terms, most: int
 ) -> int:
@@ -172,9 +161,6 @@ def descend_faces(
     return count
 
 
-Store = tuple[NDArray[np.uint64], Indices, Array]
-
-
 @bare_formula
 def column_dot(store: Store, j: int, vector: Array) -> float:
     starts, rows, values = store
@@ -198,105 +184,3 @@ def column_add(store: Store, j: int, factor: float, vector: Array) -> None:
     else:
         for position in range(starts[j], starts[j + 1]):
             vector[rows[position]] += factor * values[position]
-
-
-@vector_kernel
-def measure_columns(store: Store, vector: Array) -> tuple[Array, Array]:
-    """Each column's product with a vector, and with itself."""
-    starts, _, values = store
-    products, squares = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
-    for j in range(len(products)):
-        column = values[starts[j] : starts[j + 1]]
-        products[j], squares[j] = column_dot(store, j, vector), dot(column, column)
-    return products, squares
-
-
-@vector_formula
-def _mixture(moves: Array, products: Array, count: int, newest: int, shares: Array) -> None:
-    """The shares, adding up to 1, that make the shortest combination of the first `count` moves."""
-    factor, column = np.empty((count, count)), np.empty(count)
-    for i in range(count):
-        products[i, newest] = products[newest, i] = dot(moves[i], moves[newest])
-    for i in range(count):
-        for k in range(i):
-            column[k] = products[i, k]
-        _extend(factor, i, column, products[i, i] * (1 + 1e-10), products[i, i] * 1e-10)
-        shares[i] = 1.0
-    forward(factor, count, shares)
-    total = dot(shares[:count], shares)
-    backward(factor, count, shares)
-    for i in range(count):
-        shares[i] /= total
-
-
-@bare_formula
-def _combine(shares: Array, count: int, history: Array, out: Array) -> None:
-    for k in range(len(out)):
-        out[k] = 0.0
-    for i in range(count):
-        add(shares[i], history[i], out)
-
-
-@vector_kernel
-def sweep_columns(
-    store: Store,
-    rows: int,
-    model: tuple[Array, Array, Array, Array, Array],
-    terms: Terms,
-    sweeps: int,
-    share: float,
-) -> tuple[Array, float, int, float]:
-    """Coordinate descent on g.d + (|B d|^2 - (levels.d)^2 + ridge.d^2) / 2 + thresholds.|start + d|.
-
-    After each sweep comes Anderson's extrapolation, kept to the face and taken only if it is lower.
-    Ends once a sweep gains at most `share` of what the first did. Gives start + d, levels.d, the
-    sweeps made, and the last one's gain as a share of the first's.
-    """
-    start, gradient, levels, ridge, curvatures = model
-    size, first, gain = len(start), 0.0, 0.0
-    x, guess, image, guessed = np.empty(size), np.empty(size), np.zeros(rows + 1), np.empty(rows + 1)
-    steps, moves, images = np.empty((_MEMORY, size)), np.empty((_MEMORY, size)), np.empty((_MEMORY, rows + 1))
-    products, shares = np.empty((_MEMORY, _MEMORY)), np.empty(_MEMORY)
-    for j in range(size):
-        x[j] = start[j]
-    for sweep in range(sweeps):
-        slot, count, gain = sweep % _MEMORY, min(sweep + 1, _MEMORY), 0.0
-        for j in range(size):
-            slope = (
-                gradient[j]
-                + ridge[j] * (x[j] - start[j])
-                + column_dot(store, j, image)
-                - levels[j] * image[-1]
-            )
-            new = best(terms, j, x[j], slope, curvatures[j])
-            change, x[j] = new - x[j], new
-            if change:
-                column_add(store, j, change, image)
-                image[-1] += change * levels[j]
-            gain += curvatures[j] * change * change
-            steps[slot, j], moves[slot, j] = new - start[j], math.sqrt(curvatures[j]) * change
-        first = first or gain
-        if not gain > share * first:
-            break
-        for k in range(rows + 1):
-            images[slot, k] = image[k]
-        _mixture(moves, products, count, slot, shares)
-        if count == 1:
-            continue
-        _combine(shares, count, steps, guess)
-        _combine(shares, count, images, guessed)
-        rise = 0.0
-        for j in range(size):
-            low, high = face(terms, j, x[j])
-            wanted = start[j] + guess[j]
-            guess[j] = new = min(max(wanted, low), high)
-            if new != wanted:
-                column_add(store, j, new - wanted, guessed)
-                guessed[-1] += (new - wanted) * levels[j]
-            rise += (new - x[j]) * (gradient[j] + ridge[j] * ((new + x[j]) / 2 - start[j]))
-            rise += terms[0][j] * (abs(new) - abs(x[j]))
-        for k in range(rows):
-            rise += (guessed[k] - image[k]) * (guessed[k] + image[k]) / 2
-        if rise < (guessed[-1] - image[-1]) * (guessed[-1] + image[-1]) / 2:
-            x, guess, image, guessed = guess, x, guessed, image
-    return x, image[-1], sweep + 1, gain / first if first else 0.0

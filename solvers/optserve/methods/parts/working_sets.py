@@ -13,10 +13,10 @@ from optserve.methods.base import Method, State, Stuck
 from optserve.methods.parts.lasso import Quadratic
 from optserve.methods.parts.paths import search_segment
 from optserve.methods.parts.stiffening import relaxed, stiffened
-from optserve.problems.base import FiniteSum, Hint, NewtonModel, Point
+from optserve.problems.base import Curvature, FiniteSum, Hint, NewtonModel, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.problems.restriction import restricted, widened
-from optserve.records import Record
+from optserve.records import Record, changed
 
 _FIRST_SET = 64
 _FIRST_COPY = 400
@@ -24,7 +24,27 @@ _MOST_COPIED = 1 / 3  # Of the columns.
 _MOST_COPIED_DENSE = 1 / 8  # Sweeps copy them once more, and both copies should be small beside the data.
 _MOST_MODELS = 20  # On one copy.
 _LONG = 25  # Passes on a copy, beside which a look at the other columns costs little.
+_DRIFT = 0.003  # A Hessian is out of date once the objective has fallen by this share,
+_QUICK = 0.03  # or a model on it has predicted this share of the last one's decrease.
 _ROUGH = 0.1  # The share of the residual that is left where more accuracy would be wasted.
+
+
+@dataclass(frozen=True)
+class Built(Record):
+    """A Hessian on some variables, which later models use while it serves."""
+
+    variables: Indices
+    curvature: Curvature
+    hessian: Array
+    is_rough: bool
+    fall: float = 0.0  # The decreases that its models have predicted.
+
+    def serves(self, problem: FiniteSum, point: Point) -> bool:
+        if not problem.quadratic and self.fall > _DRIFT * problem.scale(point.objective):
+            return False
+        outside = problem.least_slope(point)
+        outside[self.variables] = 0.0
+        return not outside.any()
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,9 @@ class Course(Record):
     damping: float = 0.0  # On the diagonal, for when that is not enough.
     sweeps: float = 4.0  # What a digit has cost coordinate descent.
     curvatures: Array | None = None  # The rows', in the last model, while it is stiffened.
+    built: Built | None = None
+    is_rough: bool = True  # Single precision has been good enough for the Hessians.
+    is_pooled: bool = True  # So has `pools`.
 
     def after(self, length: float, decrease: float, complete: bool) -> "Course":
         """Following a step of this length, on a working set that may have been `complete`."""
@@ -48,8 +71,20 @@ class Course(Record):
         if length < 0.02 and self.stiffness >= 0.1:
             damping = max(4 * self.damping, 1e-4)
         effort = min(self.effort * (2 if length < 1 or (slow and complete) else 1), 1e9)
-        return Course(
-            decrease, effort, stiffness, damping, self.sweeps, self.curvatures if stiffness else None
+        built = self.built
+        if built and length == 1 and not (built.fall and decrease > _QUICK * self.decrease):
+            built = changed(built, fall=built.fall + decrease)
+        else:
+            built = None
+        curvatures = self.curvatures if stiffness else None
+        return changed(
+            self,
+            decrease=decrease,
+            effort=effort,
+            stiffness=stiffness,
+            damping=damping,
+            curvatures=curvatures,
+            built=built,
         )
 
 
@@ -72,6 +107,7 @@ class Scope:
     usual: Array  # Its estimate of the Hessian's diagonal.
     share: float  # Of the whole problem's entries.
     unproven: bool  # Next to nothing is left to gain, but the gradient has not shown that.
+    is_copy: bool = False
 
 
 Solved = tuple[Array, Course, NewtonModel | None]
@@ -108,7 +144,7 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
             most = _MOST_COPIED_DENSE if problem.row_length >= problem.width else _MOST_COPIED
             if problem.design.intercept < len(pool) <= most * problem.size:
                 part, share = restricted(problem, pool)
-                scope = Scope(part, whole.usual[pool], share, unproven)
+                scope = Scope(part, whole.usual[pool], share, unproven, is_copy=True)
                 inner = replace(point, x=point.x[pool], gradient=point.gradient[pool])
                 state = self._descend(scope, WorkingSetState(inner, state.course), complete, rng)
                 model = state.model and replace(state.model, variables=pool[state.model.variables])
@@ -142,9 +178,15 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
     ) -> WorkingSetState:
         """Minimise one model, no more closely than `accuracy`, and search toward its minimiser."""
         problem, point, course = scope.problem, state.iterate, state.course
-        kept = np.ones(problem.size, np.bool_) if self.takes_all(problem) else problem.free(point.x)
-        room = max(_FIRST_SET, int(np.count_nonzero(kept)))
-        chosen, complete = _choose(scope, point, kept, room, nearly=0.2 if problem.quadratic else 0.1)
+        built = course.built
+        if built and (scope.is_copy or course.stiffness or not built.serves(problem, point)):
+            built, course = None, changed(course, built=None)
+        if built or self.takes_all(problem):
+            chosen, complete = built.variables if built else np.arange(problem.size, dtype=np.uint32), True
+        else:
+            kept = problem.free(point.x)
+            room = max(_FIRST_SET, int(np.count_nonzero(kept)))
+            chosen, complete = _choose(scope, point, kept, room, nearly=0.2 if problem.quadratic else 0.1)
         if not (problem.quadratic and complete):
             # Nor more closely than the model can be trusted, which the last step's size suggests.
             accuracy = max(
