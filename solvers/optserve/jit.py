@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -109,6 +110,13 @@ def digest(name: str) -> str:
     module = sys.modules[name]
     used = {value.__module__ for value in vars(module).values() if id(value) in _inlined} - {name}
     return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(sorted(map(digest, used)))
+
+
+def mark(beside: Any, name: str) -> Path:
+    """A file in this kernel's cache. Its name changes with the package, the compiler and the processor."""
+    sources = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+    tools = sys.version, numba.__version__, beside.targetctx.codegen().magic_tuple()
+    return Path(beside.stats.cache_path, f"{name}-{_hashed(sources.hexdigest() + repr(tools))}.done")
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
