@@ -51,8 +51,10 @@ def _for_good() -> Iterator[None]:
 
 
 @app.callback()
-def main() -> None:
+def main(context: typer.Context) -> None:
     """An optimization job server: upload a problem, get a proven optimum back."""
+    if context.invoked_subcommand not in ("serve", "api", "worker"):
+        gc.set_threshold(100_000)  # A command is mostly imports, which leave no garbage.
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """What the commands that talk to a server have in common."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,6 +21,7 @@ class Session:
 
     def __init__(self, url: str | None, home: Path | None, as_json: bool) -> None:
         self.as_json = as_json
+        atexit.register(gc.freeze)  # Or a tenth of a command's time goes on taking its modules apart.
         try:
             self.client = Client(url, home=home)
         except OptserveError as error:

@@ -65,7 +65,7 @@ def cases() -> Iterator[Case]:
     yield Case("batch with a formula: groups", lambda k: grouped(5 * k, 200, formula="y ~ bs(x0, df=5)"))
     path = {"loss": "logistic", "folds": 3, "points": 10, "min_ratio": 0.01}
     yield Case("path: rows", lambda k: labelled(optserve.path, 1000 * k, 20, **path))
-    yield Case("path: columns", lambda k: labelled(optserve.path, 100, 300 * k, **path))
+    yield Case("path: columns", lambda k: labelled(optserve.path, 50, 2000 * k, **path))
     rivals = {"loss": "logistic", "l2": 1e-3, "solvers": ["lbfgs", "newton"]}
     yield Case("comparison: rows", lambda k: labelled(optserve.compare, 2000 * k, 20, **rivals))
     # Each row meets each supporting row, and those grow in step with the rows.
