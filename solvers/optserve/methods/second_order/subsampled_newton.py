@@ -25,11 +25,13 @@ from optserve.spec import Traits
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
-_HESSIAN_PASSES = 0.5  # An adaptive sample is at least as large as this much time allows.
+_HESSIAN_PASSES = 0.5, 2.0  # An adaptive sample is as large as the first allows, and if it can, within the second.
 _DRIFT = 0.2  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
+_STALE = 0.01  # After this much of a fall, a slow step is blamed on the Hessian's age and not on its sample.
 _WARM_RATIO = 6  # Of the rows in one level of the warm start to those in the next.
 _WARM_STEPS = 8
+_SHORT = 0.02
 _WARM_ERROR = 5  # A level ends at a decrement of this many times its sampling error.
 
 
@@ -129,8 +131,11 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         return self._at(problem, problem.evaluate(x))
 
     def _first_rows(self, problem: FiniteSum) -> float:
-        least = problem.affordable_rows(_HESSIAN_PASSES, problem.size) if self.adaptive else 0
-        return self.sample_size or max(_ROWS_PER_VARIABLE * problem.size, least)
+        usual = _ROWS_PER_VARIABLE * problem.size
+        if self.sample_size or not self.adaptive:
+            return self.sample_size or usual
+        least, most = (problem.affordable_rows(passes, problem.size) for passes in _HESSIAN_PASSES)
+        return max(least, min(usual, most), usual / 2)
 
     def _at(self, problem: FiniteSum, point: Point) -> SubsampledState:
         return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
@@ -162,42 +167,50 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         expected = state.iterate.objective
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
-                state = self._stepped(sample, state, rng)
-                if 0 < state.decrement < _WARM_ERROR * sample.size / rows * state.iterate.objective:
+                state, direction = self._aimed(sample, state, rng)
+                point = state.iterate
+                enough = _WARM_ERROR * sample.size / rows * point.objective
+                # Such a step is short, and every sample has much the same Hessian, so it needs no check.
+                is_safe = isinstance(sample, LinearProblem) and sample.has_even_columns
+                if is_safe and -point.gradient.dot(direction) / 2 < min(2 * enough, _SHORT * point.objective):
+                    return point.x + direction, expected
+                state = self._moved(sample, state, direction)
+                if 0 < state.decrement < enough:
                     break
         return state.iterate.x, expected
 
     def _stepped(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
-        point, model, secants, rows, built_at = (
-            state.iterate,
-            state.model,
-            state.secants,
-            state.rows,
-            state.built_at,
-        )
-        direction = None
-        if self.adaptive and model and (problem.quadratic or built_at <= (1 + _DRIFT) * point.objective):
-            direction = two_loop(secants, -point.gradient, model.factor.solve)
-            if -point.gradient @ direction / 2 > _SLOW * state.decrement:
-                direction, rows = None, min(2 * rows, problem.rows)
+        return self._moved(problem, *self._aimed(problem, state, rng))
+
+    def _aimed(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> tuple[SubsampledState, Array]:
+        """The state with the Hessian for the next step, and that step's direction."""
+        point, model, secants, rows = state.iterate, state.model, state.secants, state.rows
         if self.inner_solver == "cg":
             rows = min(2 * rows, problem.rows) if self.adaptive and not state.decrement else rows
             curvature, scales = self._curvature(problem, point, rows, rng), 1 / problem.diagonal(point)
-            direction = two_loop(
+            return changed(state, rows=rows), two_loop(
                 secants,
                 -point.gradient,
                 lambda right: truncated_newton(problem, curvature, -right, scales, self.inner_tolerance),
             )
-        elif direction is None:
-            curvature = self._curvature(problem, point, rows, rng)
-            model = problem.newton_model(curvature, rough=model is None or model.tolerates_rough)
-            # Pairs from where the Hessian was different would only spoil the new one.
-            secants = () if self.adaptive and not problem.quadratic else secants
-            direction, built_at = two_loop(secants, -point.gradient, model.factor.solve), point.objective
-        slope = float(point.gradient @ direction)
-        moved, length = armijo(problem, point, direction, slope)
-        secants = remember(secants, point, moved, self.memory)
-        return SubsampledState(moved, model, secants, rows, built_at, -slope / 2 if length == 1 else 0.0)
+        if self.adaptive and model and (problem.quadratic or state.built_at <= (1 + _DRIFT) * point.objective):
+            direction = two_loop(secants, -point.gradient, model.factor.solve)
+            if -point.gradient.dot(direction) / 2 <= _SLOW * state.decrement:
+                return state, direction
+            is_stale = not problem.quadratic and state.built_at > (1 + _STALE) * point.objective
+            rows = rows if is_stale and state.decrement else min(2 * rows, problem.rows)
+        curvature = self._curvature(problem, point, rows, rng)
+        model = problem.newton_model(curvature, rough=model is None or model.tolerates_rough)
+        # Pairs from where the Hessian was different would only spoil the new one.
+        secants = () if self.adaptive and not problem.quadratic else secants
+        state = SubsampledState(point, model, secants, rows, point.objective, state.decrement)
+        return state, two_loop(secants, -point.gradient, model.factor.solve)
+
+    def _moved(self, problem: FiniteSum, state: SubsampledState, direction: Array) -> SubsampledState:
+        slope = float(state.iterate.gradient.dot(direction))
+        moved, length = armijo(problem, state.iterate, direction, slope)
+        secants = remember(state.secants, state.iterate, moved, self.memory)
+        return changed(state, iterate=moved, secants=secants, decrement=-slope / 2 if length == 1 else 0.0)
 
     def _curvature(self, problem: FiniteSum, point: Point, rows: float, rng: Generator) -> Curvature:
         wanted = self.sampling or ("leverage" if self.inner_solver == "cholesky" else "row-norm")
