@@ -35,7 +35,7 @@ from optserve.pointwise import run
 
 _TRUSTED = 0.9  # A change in z over which a Newton model holds, and keeps its dual value feasible.
 _HOT = 5.0  # Times the mean, for a row's recent gains.
-_FALL = 30.0  # A round that has set rows aside ends once the gap on the others has fallen this many times.
+_FALL = 30.0  # A round that has set rows aside ends soon after the others' gap has fallen this many times.
 # Any round ends once the pulls have shrunk this much. Extrapolation subtracts, and so loses digits sooner.
 _FINEST, _FINEST_EXTRAPOLATED = 1e-4, 3e-3
 _MOST_GROWTH = 1e2  # Each extrapolation multiplies the rounding error in the one before.
@@ -281,7 +281,8 @@ def ascend(
     done = is_near and first_gap + astray <= rule.tolerance * value
     if is_near and shrinks and astray < first_gap:
         count = _in_play(playing, table, pulls, 1.5 * first_pull)
-    visits, since, b, before, settled, growth, jump, answered = 0, 0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0
+    visits, since, overtime, growth = 0, 0, 0, 1.0
+    b = before = settled = jump = answered = 0.0
     while not done:
         # The intercept is the multiplier of the constraint that the dual sums to zero. It would swing if
         # it moved again before the rows had answered, and crawl if it did not hurry when none does.
@@ -315,11 +316,9 @@ def ascend(
             done = is_whole or table[0, BEND] > 0  # At a kink, the least move of a row set aside counts.
             break
         finest = _FINEST_EXTRAPOLATED if is_slow and not rows.is_gram else _FINEST
-        if (
-            visits >= rule.visits
-            or typical < finest * first_pull
-            or (gap <= first_gap / _FALL and not is_whole)
-        ):
+        # The next round begins with a pass, which is worth putting off while few rows are in play.
+        overtime += count if gap <= first_gap / _FALL and not is_whole else 0
+        if visits >= rule.visits or typical < finest * first_pull or 6 * overtime > len(table):
             break
         if 100 * since >= len(last):  # On wide data, short sweeps cost less than a look at every column.
             wanted = is_slow and growth < _MOST_GROWTH
