@@ -1,6 +1,5 @@
 """The normal equations as `auto` runs them."""
 
-import math
 from dataclasses import dataclass
 
 from numpy.random import Generator
@@ -15,7 +14,7 @@ from optserve.problems.linear import LinearProblem
 _FREE_ENTRIES = 400_000  # On fewer, a round of refinement costs next to nothing.
 _WELL_CONDITIONED = 1e-5  # The least pivot.
 _COEFFICIENTS = 10  # Their relative error may be so many times the tolerance.
-_MOST_ROUNDS = 6
+_WIDE_ROUNDS = 2
 _ROWS_PER_VARIABLE = 4  # In a sample for the proof.
 
 
@@ -34,43 +33,42 @@ class BriefNormalEquations(NormalEquations):
         is_large = problem.rows * problem.row_length > _FREE_ENTRIES
         if not (is_large and factor.least_pivot > _WELL_CONDITIONED):
             return super().solved(system, factor, fit, rng)
-        if not isinstance(system, Tall) and self.tries_single(system):
-            fit = _one_round_short(system, factor, fit)
-        point = system.reached(fit, factor.solve(fit.residual))
-        target = problem.stop.tolerance * problem.scale(point.objective) / 4
-        is_proven = min(point.objective, _ridge_gap(problem, point)) <= target
-        if not isinstance(system, Tall):
-            return RefinedState(point, factor, fit) if is_proven else super().solved(system, factor, fit, rng)
-        error = system.norm(factor.solve(point.gradient))
-        if error <= _COEFFICIENTS * problem.stop.tolerance * system.norm(point.x):
-            if is_proven or not self.tries_single(system):
-                return RefinedState(point, factor, None, NewtonModel(system.curvature, factor))
-            if model := _sampled_model(problem, point, target, rng):
+        if isinstance(system, Tall):
+            point = system.reached(fit, factor.solve(fit.residual))
+            model = self._proof(system, factor, point, rng)
+            if model:
                 return RefinedState(point, factor, None, model)
-        return super().solved(system, factor, system.first(point), rng)
+            return super().solved(system, factor, system.first(point), rng)
+        for number in range(_WIDE_ROUNDS):
+            if number or self.tries_single(system):
+                fit = system.moved(fit, factor.solve(fit.residual))
+            point = system.reached(fit, factor.solve(fit.residual))
+            if _gradient_suffices(problem, point):
+                return RefinedState(point, factor, fit)
+        return super().solved(system, factor, fit, rng)
+
+    def _proof(self, system: Tall, factor: Factor, point: Point, rng: Generator) -> NewtonModel | None:
+        """The Hessian to offer the certificate; None if the point needs refining."""
+        problem = system.problem
+        error = system.norm(factor.solve(point.gradient))
+        if not error <= _COEFFICIENTS * problem.stop.tolerance * system.norm(point.x):
+            return None
+        if _gradient_suffices(problem, point) or not self.tries_single(system):
+            return NewtonModel(system.curvature, factor)
+        return _sampled_model(problem, point, rng)
 
 
-def _one_round_short(system: System, factor: Factor, fit: Fit) -> Fit:
-    """Refine the dual equations until the next round looks set to leave a gradient that proves the fit."""
-    problem, l2 = system.problem, system.problem.penalty.l2
-    right = fit.residual
-    # The gradient's gap is the residual's square times the Gram matrix's eigenvalues, over l2.
-    stretch = float(system.units @ system.units) / math.sqrt(system.size) / l2 if l2 else 1.0
-    for _ in range(_MOST_ROUNDS):
-        last, fit = float(fit.residual @ fit.residual), system.moved(fit, factor.solve(fit.residual))
-        left, scale = float(fit.residual @ fit.residual), problem.scale(l2 * float(right @ fit.unknown) / 2)
-        if not 10 * stretch * left * left > problem.stop.tolerance * scale * last:
-            break
-    return fit
+def _target(problem: LinearProblem, point: Point) -> float:
+    return 0.8 * problem.stop.tolerance * problem.scale(point.objective)
 
 
-def _ridge_gap(problem: LinearProblem, point: Point) -> float:
-    """About the gap that the gradient alone can prove."""
-    slopes, l2 = point.gradient[: problem.width], problem.penalty.least_l2
-    return float(slopes @ slopes) / (2 * l2) if l2 else math.inf
+def _gradient_suffices(problem: LinearProblem, point: Point) -> bool:
+    """Whether the fit is exact, or l2 turns so small a gradient into a proof."""
+    slopes, target = point.gradient[: problem.width], _target(problem, point)
+    return point.objective <= target or float(slopes @ slopes) < 2 * problem.penalty.least_l2 * target
 
 
-def _sampled_model(problem: LinearProblem, point: Point, target: float, rng: Generator) -> NewtonModel | None:
+def _sampled_model(problem: LinearProblem, point: Point, rng: Generator) -> NewtonModel | None:
     """A few rows on which the certificate can correct its dual point, if they cost less than a pass."""
     rows = _ROWS_PER_VARIABLE * problem.size
     if problem.rows * problem.size < 8 * _FREE_ENTRIES or rows > problem.affordable_rows(0.3, problem.size):
@@ -78,4 +76,8 @@ def _sampled_model(problem: LinearProblem, point: Point, target: float, rng: Gen
     sample = problem.curvature(point, rows, "uniform", rng)
     model = NewtonModel(sample, cholesky(problem.hessian(sample)))
     decrement = float(point.gradient @ model.factor.solve(point.gradient)) * sample.thinning
-    return model if model.factor.least_pivot > _WELL_CONDITIONED and decrement <= target else None
+    return (
+        model
+        if model.factor.least_pivot > _WELL_CONDITIONED and decrement <= _target(problem, point)
+        else None
+    )
