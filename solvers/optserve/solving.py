@@ -19,6 +19,7 @@ from optserve.driver import Driver, Progress
 from optserve.errors import InputError
 from optserve.link import Link
 from optserve.matrices import Matrix
+from optserve.matrices.compressing import compressed_if_sparse
 from optserve.methods.base import Solver
 from optserve.problems import own
 from optserve.problems.base import FiniteSum, Problem
@@ -115,6 +116,7 @@ def solve(
         else:
             given = [part is not None for part in (y, weights, offset, start, resume)]
             request = (model, chosen, stop, seed, relatedness, given, device)
+            X = compressed_if_sparse(X) if kind == "linear" and device == "cpu" and not link else X
             matrix, shape = (
                 _shard(X, names, device, link, request) if link else whole_matrix(X, names, device)
             )

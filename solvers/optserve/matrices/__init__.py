@@ -13,7 +13,7 @@ from optserve.matrices.sparse import SparseMatrix
 __all__ = ["DenseMatrix", "Matrix", "SparseMatrix", "Targets", "as_matrix"]
 
 MAX_SIDE = 2**31 - 1
-DENSE_FROM = 2 / 3  # At this density a dense copy is no larger, and much faster.
+DENSE_FROM = 1 / 3  # At this density a dense copy is twice as large, and solves repay it.
 
 
 def as_matrix(X: Any) -> Matrix:

@@ -63,6 +63,8 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     for s in range(block * _SLICES, block * _SLICES + (len(rows) + LANES - 1) // LANES):
         u0, u1, u2, u3 = u[order[s, 0]], u[order[s, 1]], u[order[s, 2]], u[order[s, 3]]
         u4, u5, u6, u7 = u[order[s, 4]], u[order[s, 5]], u[order[s, 6]], u[order[s, 7]]
+        if abs(u0) + abs(u1) + abs(u2) + abs(u3) + abs(u4) + abs(u5) + abs(u6) + abs(u7) == 0:
+            continue  # Hinges leave most rows no slope.
         for p in range(spans[s, 0], spans[s, 1]):
             out[c[p, 0]] += u0
             out[c[p, 1]] += u1

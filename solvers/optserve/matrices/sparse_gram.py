@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.jit import kernel
+from optserve.jit import formula, kernel
 from optserve.matrices.compressed import ONE, TWO, look_ahead
 
-THREE = ONE + TWO
+THREE, FOUR = ONE + TWO, TWO + TWO
 
 
 @kernel
@@ -35,22 +35,54 @@ def triangle(
             count += np.uint64(place >= 0)
             if pooled:
                 rest += value * (place < 0)
-        kept[count], x[count] = size - 2, rest
-        count += np.uint64(pooled)
-        # Four of the row's entries go at a time, padded with zeros.
+        if pooled:
+            kept[count], x[count] = size - 2, rest
+            count += ONE
+        # The column of ones comes last, and then three zeros.
         for extra in (np.uint64(0), ONE, TWO, THREE):
             kept[count + extra], x[count + extra] = size - 1, 0.0 if extra else 1.0
-        weight = weights[k]
-        for a in range(np.uint64(0), count + ONE, ONE + THREE):
-            i0, i1, i2, i3 = kept[a], kept[a + ONE], kept[a + TWO], kept[a + THREE]
-            f0, f1, f2, f3 = weight * x[a], weight * x[a + ONE], weight * x[a + TWO], weight * x[a + THREE]
-            for b in range(a, count + ONE):
-                j, value = kept[b], x[b]
-                out[i0, j] += f0 * value
-                out[i1, j] += f1 * value
-                out[i2, j] += f2 * value
-                out[i3, j] += f3 * value
+        if pooled or len(values):
+            _add_products(out, kept, x, count + ONE, weights[k])
+        else:
+            _add_pairs(out, kept, count + ONE, weights[k])
     return out
+
+
+@formula
+def _add_products(out: Array, kept: Indices, x: Array, count: Any, weight: float) -> None:
+    """Four of the row's entries go at a time, which spills below the diagonal."""
+    for a in range(np.uint64(0), count, FOUR):
+        i0, i1, i2, i3 = kept[a], kept[a + ONE], kept[a + TWO], kept[a + THREE]
+        f0, f1, f2, f3 = weight * x[a], weight * x[a + ONE], weight * x[a + TWO], weight * x[a + THREE]
+        for b in range(a, count):
+            j, value = kept[b], x[b]
+            out[i0, j] += f0 * value
+            out[i1, j] += f1 * value
+            out[i2, j] += f2 * value
+            out[i3, j] += f3 * value
+
+
+@formula
+def _add_pairs(out: Array, kept: Indices, count: Any, weight: float) -> None:
+    """For a row of ones."""
+    whole = count - count % FOUR
+    for a in range(np.uint64(0), whole, FOUR):
+        i0, i1, i2, i3 = kept[a], kept[a + ONE], kept[a + TWO], kept[a + THREE]
+        out[i0, i0] += weight
+        out[i0, i1] += weight
+        out[i0, i2] += weight
+        out[i1, i1] += weight
+        out[i1, i2] += weight
+        out[i2, i2] += weight
+        for b in range(a + THREE, count):
+            j = kept[b]
+            out[i0, j] += weight
+            out[i1, j] += weight
+            out[i2, j] += weight
+            out[i3, j] += weight
+    for a in range(whole, count):
+        for b in range(a, count):
+            out[kept[a], kept[b]] += weight
 
 
 @kernel

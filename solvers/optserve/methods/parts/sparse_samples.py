@@ -18,15 +18,15 @@ from optserve.records import Record
 _PRICED = 1000  # Rows, from which the time of a sample is estimated.
 _LEAST_ROWS, _MOST_ROWS = 16, 256  # For each variable.
 _FLOOR = 0.1  # The share of the mean curvature that is added to every row's, as in `draw`.
-_EVEN = 0.3  # Likewise of the mean leverage. It keeps the weights, and so a proof's slack, moderate.
-_SEARCHED = 2500  # Rows, from which a step's length is estimated.
+_SEARCHED = 1200  # Rows, from which a step's length is estimated.
 _LONGEST = 2.5  # A longer step overshoots in rare columns, which a sample does not show.
 
 
 def leverages(problem: LinearProblem, point: LinearPoint, diagonal: Array) -> Array:
     """Of each row, for a unit of curvature, if the Hessian were this diagonal."""
     scores = problem.design.row_norms(1 / diagonal)
-    scores += (1 + _EVEN * problem.width) / (point.mean_curvature * problem.total_weight or 1.0)
+    # Adding their mean keeps the drawn rows' weights, and so a proof's slack, moderate.
+    scores += problem.size / (point.mean_curvature * problem.total_weight or 1.0)
     return scores
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array
-from optserve.factors import Cholesky, cholesky
+from optserve.factors import Cholesky
 from optserve.matrices import SparseMatrix
 from optserve.problems.base import Curvature
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.records import Record
+from optserve.small_cholesky import cholesky
 
 _LEAST_ALONE = 1 / 64  # A sample says less of a rarer column than the diagonal does.
 _LEAST_CATEGORY = 0.05  # The share of the rows that a run of columns must cover to count as a category.
@@ -54,6 +55,13 @@ class Coarse(Record):
         places = np.where(alone, alone.cumsum() - 1, -1).astype(np.int32)
         places[merged] = places[firsts[np.searchsorted(firsts, merged, "right") - 1]]
         return cls(places, int(alone.sum()) + 1)
+
+    def triangle(self, problem: LinearProblem, curvature: Curvature) -> Array:
+        """The upper half of the coarse variables' Gram matrix."""
+        design = problem.design.take(curvature.rows)
+        assert isinstance(design.matrix, SparseMatrix)
+        design.count_pass()
+        return design.matrix.triangle(curvature.weights, self.places, self.count + 1, self.merges)
 
 
 def _largest(values: Array, count: int) -> NDArray[np.bool_]:
@@ -108,19 +116,16 @@ def diagonal(problem: LinearProblem, point: LinearPoint, *, rough: bool) -> Arra
     return squares + problem.ridge[: problem.width] * problem.total_weight
 
 
-def two_level(problem: LinearProblem, coarse: Coarse, curvature: Curvature, whole: Array | None) -> TwoLevel:
-    """If columns are merged, it needs the `diagonal` of the `whole` Hessian."""
-    design, size = problem.design.take(curvature.rows), coarse.count + 1
-    assert isinstance(design.matrix, SparseMatrix)
-    design.count_pass()
-    upper = design.matrix.triangle(curvature.weights, coarse.places, size, coarse.merges)
+def two_level(problem: LinearProblem, coarse: Coarse, upper: Array, whole: Array | None) -> TwoLevel:
+    """From a `triangle`, which is overwritten. If columns are merged, it needs the `diagonal` of the `whole` Hessian."""
+    design, size = problem.design, coarse.count + 1
     ridge, fine = np.append(problem.ridge[: problem.width] * problem.total_weight, 0.0), None
     if whole is not None:
         owners, whole = np.append(coarse.places % coarse.count, coarse.count), np.append(whole, 1.0)
         ridge = np.bincount(owners, ridge, size)
         fine = Fine(owners, 1 / whole, 1 / np.maximum(np.bincount(owners, whole, size), 1e-300))
     if not design.intercept:
-        upper[:, -1] = 0.0
+        upper[:, -1], upper[-1, -1] = 0.0, 1.0
     upper.flat[:: size + 1] += ridge
     factor, lift = cholesky(upper), design.columns.lift if design.intercept else None
     return TwoLevel(factor.lower, factor.least_pivot, lift, problem.total_weight, fine)

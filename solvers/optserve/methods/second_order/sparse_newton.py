@@ -16,15 +16,14 @@ from optserve.methods.parts.secants import Secants, remember, two_loop
 from optserve.methods.parts.sparse_samples import Prices, Sample, leverages
 from optserve.methods.parts.two_level import Coarse, diagonal, two_level
 from optserve.methods.second_order.newton import NewtonState
-from optserve.problems.base import Hint, NewtonModel
+from optserve.problems.base import Curvature, Hint, NewtonModel
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.records import changed
 
-# These three are of the last step's Newton decrement, as a share of the objective.
+# These two are of the last step's Newton decrement, as a share of the objective.
 _FAR = 0.3  # Leverages change, and a rough Hessian will do.
-_NEARER = 5e-3  # A step's length is worth looking for, and merged columns need a new diagonal.
-_NEAR = 1e-3  # Below this a Hessian may serve again.
-_SLOW = 0.05  # A whole Hessian is kept only if it leaves no more than this share of the decrement.
+_NEAR = 5e-3  # Below this a step of length 1 is right, and a Hessian may serve again.
+_SLOW = 0.08  # A whole Hessian is kept only if it leaves no more than this share of the decrement.
 _OLDEST = 8  # Steps.
 _ROUGH_PASSES = 0.3  # The time for a rough Hessian's sample. Other samples take that of one pass.
 _MEMORY = 20
@@ -38,6 +37,7 @@ class SparseState(NewtonState):
     coarse: Coarse
     prices: Prices
     leverages: Array | None = None
+    exact: tuple[Array, Array] | None = None  # The model's curvatures and triangle, if it drew no sample.
     secants: Secants = ()
     decrement: float = math.inf  # The decrease that the last step predicted.
     age: int = 0  # Of the model, in steps.
@@ -90,7 +90,7 @@ class SparseNewton(Method[LinearProblem, SparseState]):
             state, sample = _rebuilt(problem, state, rng)
             direction = _direction(state)
         slope, length = float(point.gradient @ direction), 1.0
-        if sample and -slope / 2 > _NEARER * point.objective:
+        if sample and -slope / 2 > _NEAR * point.objective:
             length = sample.likely_length(problem, point, direction)
         moved, _ = armijo(problem, point, length * direction, length * slope)
         secants = remember(state.secants, point, moved, _MEMORY)
@@ -108,28 +108,40 @@ def _direction(state: SparseState) -> Array:
 
 def _reused(state: SparseState) -> Array | None:
     """The direction from the last model, if that is still good."""
-    merges = state.coarse.merges
-    if state.is_beyond(_NEARER if merges else _NEAR) or state.age >= _OLDEST:
+    if state.is_beyond(_NEAR) or state.age >= _OLDEST:
         return None
     direction = _direction(state)
-    return direction if merges or -state.iterate.gradient @ direction / 2 <= _SLOW * state.decrement else None
+    return direction if state.coarse.merges or -state.iterate.gradient @ direction / 2 <= _SLOW * state.decrement else None
 
 
 def _rebuilt(problem: LinearProblem, state: SparseState, rng: Generator) -> tuple[SparseState, Sample | None]:
     """With a new model; and its sample, unless it has every row that has curvature."""
     point, coarse, scores, sample = state.iterate, state.coarse, state.leverages, None
     is_far, is_first = state.is_beyond(_FAR), state.model is None
-    if not (curvature := state.prices.exact(problem, point)):
+    if curvature := state.prices.exact(problem, point):
+        exact = point.curvatures, _exact_triangle(problem, state, curvature)
+        upper = exact[1].copy()
+    else:
         if not coarse.merges and (is_far or scores is None):
             scores = leverages(problem, point, diagonal(problem, point, rough=is_first))
         passes = _ROUGH_PASSES if is_far or coarse.merges else 1.0
         sample = state.prices.sample(problem, point, scores, passes, coarse.count, rng)
-        curvature = sample.curvature
+        curvature, exact = sample.curvature, None
+        upper = coarse.triangle(problem, curvature)
     fine = diagonal(problem, point, rough=is_first) if coarse.merges else None
-    factor = two_level(problem, coarse, curvature, fine)
+    factor = two_level(problem, coarse, upper, fine)
     if not factor.least_pivot > TRUSTED_PIVOT:
         raise Stuck("its Hessian was nearly singular")
     secants = state.secants if coarse.merges and not is_far else ()
-    return changed(
-        state, model=NewtonModel(curvature, factor), leverages=scores, secants=secants, age=0
-    ), sample
+    model = NewtonModel(curvature, factor)
+    return changed(state, model=model, leverages=scores, exact=exact, secants=secants, age=0), sample
+
+
+def _exact_triangle(problem: LinearProblem, state: SparseState, curvature: Curvature) -> Array:
+    """Under a loss that is quadratic in pieces, few rows have changed since the last one."""
+    if state.exact:
+        (before, upper), now = state.exact, state.iterate.curvatures
+        rows = np.flatnonzero(now != before).astype(np.uint32)
+        if len(rows) < len(curvature.weights):
+            return upper + state.coarse.triangle(problem, Curvature(rows, now[rows] - before[rows], 1.0))
+    return state.coarse.triangle(problem, curvature)
