@@ -15,7 +15,9 @@ def cholesky(upper: Array) -> factors.Cholesky:
     if len(upper) > _MOST_SIDE:
         return factors.cholesky(upper)
     diagonal = upper.diagonal().copy()
-    return factors.Cholesky(upper.T, float((upper.diagonal() ** 2 / diagonal).min()) if _factor(upper) else 0.0)
+    return factors.Cholesky(
+        upper.T, float((upper.diagonal() ** 2 / diagonal).min()) if _factor(upper) else 0.0
+    )
 
 
 @kernel
@@ -48,8 +50,18 @@ def _subtract_earlier(U: Array, i: int, j: int) -> None:
     a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = simd.zeros()
     for k in range(i):
         left, right, above = simd.load(U, (k, j), lanes), simd.load(U, (k, second), lanes), U[k, i:]
-        a0, a1, b0, b1 = a0 + left * above[0], a1 + right * above[0], b0 + left * above[1], b1 + right * above[1]
-        c0, c1, d0, d1 = c0 + left * above[2], c1 + right * above[2], d0 + left * above[3], d1 + right * above[3]
+        a0, a1, b0, b1 = (
+            a0 + left * above[0],
+            a1 + right * above[0],
+            b0 + left * above[1],
+            b1 + right * above[1],
+        )
+        c0, c1, d0, d1 = (
+            c0 + left * above[2],
+            c1 + right * above[2],
+            d0 + left * above[3],
+            d1 + right * above[3],
+        )
     for row, left, right in ((i, a0, a1), (i + 1, b0, b1), (i + 2, c0, c1), (i + 3, d0, d1)):
         simd.store(U, (row, j), lanes, simd.load(U, (row, j), lanes) - left)
         simd.store(U, (row, second), lanes, simd.load(U, (row, second), lanes) - right)

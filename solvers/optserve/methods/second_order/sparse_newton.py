@@ -111,7 +111,11 @@ def _reused(state: SparseState) -> Array | None:
     if state.is_beyond(_NEAR) or state.age >= _OLDEST:
         return None
     direction = _direction(state)
-    return direction if state.coarse.merges or -state.iterate.gradient @ direction / 2 <= _SLOW * state.decrement else None
+    return (
+        direction
+        if state.coarse.merges or -state.iterate.gradient @ direction / 2 <= _SLOW * state.decrement
+        else None
+    )
 
 
 def _rebuilt(problem: LinearProblem, state: SparseState, rng: Generator) -> tuple[SparseState, Sample | None]:

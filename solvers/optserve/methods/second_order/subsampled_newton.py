@@ -25,7 +25,10 @@ from optserve.spec import Traits
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
-_HESSIAN_PASSES = 0.5, 2.0  # An adaptive sample is as large as the first allows, and if it can, within the second.
+_HESSIAN_PASSES = (
+    0.5,
+    2.0,
+)  # An adaptive sample is as large as the first allows, and if it can, within the second.
 _DRIFT = 0.2  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
 _STALE = 0.01  # After this much of a fall, a slow step is blamed on the Hessian's age and not on its sample.
@@ -182,7 +185,9 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
     def _stepped(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> SubsampledState:
         return self._moved(problem, *self._aimed(problem, state, rng))
 
-    def _aimed(self, problem: FiniteSum, state: SubsampledState, rng: Generator) -> tuple[SubsampledState, Array]:
+    def _aimed(
+        self, problem: FiniteSum, state: SubsampledState, rng: Generator
+    ) -> tuple[SubsampledState, Array]:
         """The state with the Hessian for the next step, and that step's direction."""
         point, model, secants, rows = state.iterate, state.model, state.secants, state.rows
         if self.inner_solver == "cg":
@@ -193,7 +198,11 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
                 -point.gradient,
                 lambda right: truncated_newton(problem, curvature, -right, scales, self.inner_tolerance),
             )
-        if self.adaptive and model and (problem.quadratic or state.built_at <= (1 + _DRIFT) * point.objective):
+        if (
+            self.adaptive
+            and model
+            and (problem.quadratic or state.built_at <= (1 + _DRIFT) * point.objective)
+        ):
             direction = two_loop(secants, -point.gradient, model.factor.solve)
             if -point.gradient.dot(direction) / 2 <= _SLOW * state.decrement:
                 return state, direction
