@@ -1,6 +1,6 @@
 """Races optserve's defaults against its peers: warm time to 1e-6 relative suboptimality.
 
-python -m benchmarks.race FOLDER [--suites headline] [--tasks a9a] [--methods lbfgs] [--results FILE]
+python -m benchmarks.race FOLDER [--suites headline] [--tasks a9a] [--methods lbfgs] [--http]
 """
 
 import argparse
@@ -10,10 +10,12 @@ import math
 import pickle
 import pkgutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import entrants, standings, suites
+from benchmarks import entrants, served, serving, standings, suites
 from benchmarks.entrants import Timing
 from benchmarks.tasks import Task
 
@@ -46,6 +48,23 @@ def shortlist(earlier: dict[str, dict]) -> list[str]:
     return sorted(near, key=seconds.__getitem__) or list(earlier)
 
 
+def entries(options: argparse.Namespace, port: int | None) -> Iterator[dict]:
+    earlier = json.loads(options.shortlist.read_text()) if options.shortlist else []
+    shortlists = {entry["task"]: shortlist(entry["peers"]) for entry in earlier}
+    for suite in options.suites:
+        tasks = importlib.import_module(f"{suites.__name__}.{suite}").TASKS
+        for name in (name for name in tasks if any(part in name for part in options.tasks)):
+            task = tasks[name](options.folder)
+            print(f"{name}, {task.X.shape[0]:,} x {task.X.shape[1]:,}", flush=True)
+            peers = shortlists.get(name, list(entrants.peers_of(suite)))
+            timings = race(suite, task, peers, options.methods, options.repeats)
+            theirs = {peer: asdict(timings[peer]) for peer in peers if peer in timings}
+            entry = {"suite": suite, "task": name, "shape": task.X.shape, "ours": timings["auto"].seconds}
+            if port and isinstance(task, Task):
+                entry["http"] = served.through(port, task, options.repeats).seconds
+            yield entry | {"peers": theirs}
+
+
 def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -54,27 +73,18 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=[""], help="only those whose names have one of these")
     parser.add_argument("--methods", nargs="+", default=[], help="named methods to time beside auto")
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--http", action="store_true", help="also time a job, on PostgreSQL and Redis")
     parser.add_argument("--results", type=Path, help="write every time to this JSON file")
     parser.add_argument("--shortlist", type=Path, help="race only the peers that came near in these results")
-    options = parser.parse_args()
-    earlier = json.loads(options.shortlist.read_text()) if options.shortlist else []
-    shortlists = {entry["task"]: shortlist(entry["peers"]) for entry in earlier}
-    results = []
-    for suite in options.suites:
-        tasks = importlib.import_module(f"{suites.__name__}.{suite}").TASKS
-        for name in (name for name in tasks if any(part in name for part in options.tasks)):
-            try:
-                task = tasks[name](options.folder)
-            except FileNotFoundError as missing:
-                parser.error(str(missing))
-            print(f"{name}, {task.X.shape[0]:,} x {task.X.shape[1]:,}", flush=True)
-            peers = shortlists.get(name, list(entrants.peers_of(suite)))
-            timings = race(suite, task, peers, options.methods, options.repeats)
-            theirs = {peer: asdict(timings[peer]) for peer in peers if peer in timings}
-            entry = {"suite": suite, "task": name, "shape": task.X.shape, "ours": timings["auto"].seconds}
-            results.append(entry | {"peers": theirs})
-            if options.results:
-                options.results.write_text(json.dumps(results, indent=1))
+    options, results = parser.parse_args(), []
+    with serving.server() if options.http else nullcontext() as stack:
+        try:
+            for entry in entries(options, stack and stack.port):
+                results.append(entry)
+                if options.results:
+                    options.results.write_text(json.dumps(results, indent=1))
+        except FileNotFoundError as missing:
+            parser.error(str(missing))
     print(standings.tables(results))
 
 

@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 SUITES = {"headline": "Tuned on", "held_out": "Kept aside"}
+HTTP_FROM = 0.05  # Seconds. A quicker peer is done before a job could be stored and handed out.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Standing:
     shape: list[int]
     ours: float
     peers: dict[str, dict]
+    http: float | None = None
 
     @property
     def fastest(self) -> str:
@@ -34,7 +36,9 @@ class Standing:
         peer, over = (self.fastest, "") if theirs["finished"] else ("None finished", "over ")
         size = " x ".join(f"{side:,}" for side in self.shape)
         cells = self.task, size, _ms(self.ours), peer, over + _ms(theirs["seconds"])
-        return f"| {' | '.join(cells)} | {over}{self.ratio:.1f}x |"
+        is_served = self.http and theirs["seconds"] >= HTTP_FROM
+        served = f"{over}{theirs['seconds'] / self.http:.1f}x" if is_served else ""
+        return f"| {' | '.join(cells)} | {over}{self.ratio:.1f}x | {served} |"
 
 
 def _ms(seconds: float) -> str:
@@ -47,10 +51,10 @@ def tables(results: list[dict]) -> str:
         standings = [Standing(**entry) for entry in entries]
         mean = statistics.geometric_mean(standing.ratio for standing in standings)
         lines += [
-            f"\n| {SUITES.get(suite, suite)} | Size | optserve, ms | Fastest peer | Its ms | Ratio |",
-            "|---|---|---|---|---|---|",
+            f"\n| {SUITES.get(suite, suite)} | Size | Our ms | Fastest peer | Its ms | Ratio | By HTTP |",
+            "|---|---|---|---|---|---|---|",
             *(standing.line() for standing in standings),
-            f"| Geometric mean | | | | | {mean:.1f}x |",
+            f"| Geometric mean | | | | | {mean:.1f}x | |",
         ]
     return "\n".join(lines)
 
