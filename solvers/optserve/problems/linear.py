@@ -69,6 +69,7 @@ class LinearProblem(FiniteSum):
         self.offset_size = 0.0 if targets.offset is None else math.sqrt(self.mean(targets.offset**2))
         if (perfect := loss.perfect(targets.y)) is not None:
             self.baseline = self.mean(perfect)
+        self._mean_target = self.mean(targets.y)
         self._level = self._good_level()
         self.null_objective = self._mean_loss(self._level)
 
@@ -79,10 +80,6 @@ class LinearProblem(FiniteSum):
             return self.design.total(targets.total_loss(self.loop, level)) / self.total_weight
         shares = np.array([1 - self._mean_target, 1 + self._mean_target]) / 2
         return pointwise.total_loss(self.loop, *Targets(np.array([-1.0, 1.0]), shares).arguments(), level)
-
-    @cached_property
-    def _mean_target(self) -> float:
-        return self.mean(self.targets.y)
 
     def penalised(self, l2: float, l1: float) -> Self:
         """The same problem with other strengths."""
