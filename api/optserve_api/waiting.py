@@ -105,7 +105,8 @@ class Patience:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(min(deadline, clock() + RECHECK_SECONDS)):
                         await changed.wait()
-                if job := waiters.finished(work.id):  # `work` shows that it is the caller's to see.
+                # `work` shows that it is the caller's to see. An older notice may be of a restored database.
+                if changed.is_set() and (job := waiters.finished(work.id)):
                     return cast(W, job)
                 if not changed.is_set() and await self.request.is_disconnected():
                     return work

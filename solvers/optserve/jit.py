@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 import sys
 import threading
 import time
@@ -13,6 +14,9 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, ccallback, event
+from numba.core.dispatcher import Dispatcher
+from numba.core.extending import _Intrinsic
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
@@ -20,6 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = {"reassoc", "contract"}
+_OWN_IMPORTS = re.compile(r"^from optserve\S* import (\([^)]*\)|.*)", re.MULTILINE)
 _inlined: set[int] = set()
 callbacks: dict[int, Callable[..., Any]] = {}  # By address, for a GPU to compile in its turn.
 
@@ -107,16 +112,37 @@ def _hashed(text: str) -> str:
 
 @cache
 def digest(name: str) -> str:
+    """Of a module, and of what its kernels may take from others: compiled code, and constants."""
     module = sys.modules[name]
-    used = {value.__module__ for value in vars(module).values() if id(value) in _inlined} - {name}
-    return hashlib.sha256(inspect.getsource(module).encode()).hexdigest() + "".join(sorted(map(digest, used)))
+    source, values = inspect.getsource(module), vars(module)
+    used = {value.__module__ for value in values.values() if _is_compiled(value)}
+    constants = []
+    for imported in re.findall(r"\w+", " ".join(_OWN_IMPORTS.findall(source))):
+        value = values.get(imported)
+        if isinstance(value, int | float | np.number):
+            constants.append(repr(value))
+        elif inspect.ismodule(value):
+            used |= {value.__name__} & {
+                each.__module__ for each in vars(value).values() if _is_compiled(each)
+            }
+    others = sorted(map(digest, used - {name}))
+    return "".join([hashlib.sha256(source.encode()).hexdigest(), *others, *constants])
 
 
-def mark(beside: Any, name: str) -> Path:
-    """A file in this kernel's cache. Its name changes with the package, the compiler and the processor."""
+def _is_compiled(value: object) -> bool:
+    return id(value) in _inlined or isinstance(value, Dispatcher | _Intrinsic)
+
+
+def cache_folder(compiled: Any) -> Path:
+    return Path(compiled.stats.cache_path)
+
+
+@cache
+def cache_version() -> str:
+    """It changes with the package, the compiler and the processor, as what the cache must hold does."""
     sources = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
-    tools = sys.version, numba.__version__, beside.targetctx.codegen().magic_tuple()
-    return Path(beside.stats.cache_path, f"{name}-{_hashed(sources.hexdigest() + repr(tools))}.done")
+    tools = sys.version, numba.__version__, cpu_target.target_context.codegen().magic_tuple()
+    return _hashed(sources.hexdigest() + repr(tools))
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]

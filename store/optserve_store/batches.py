@@ -121,7 +121,8 @@ def _accept(store: Store, spec: BatchSpec, once: Idempotency | None) -> RowMappi
         datasets.hold(db, dataset=spec.dataset)
         webhooks.add(db, id, spec.webhook)
 
-    values = {"spec": spec.stored(), "niceness": -spec.priority, "memory": planned and planned.memory}
+    values: dict[str, Any] = {"spec": spec.stored(), "niceness": -spec.priority}
+    values["memory"] = planned and planned.memory
     row = rows.create(store.database, batches, once, along, id=id, dataset_id=spec.dataset, **values)
     store.broker.wake(row["pool"])
     return row

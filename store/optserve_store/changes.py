@@ -1,6 +1,7 @@
 """Tells waiting requests that a row has changed, so that they need not poll.
 
-A notice is only a hint to look again. One may be lost, so waiters also look now and then.
+A notice is an id, and for a job that has just ended perhaps its row. One may be lost, so waiters also look
+now and then.
 """
 
 import asyncio

@@ -222,12 +222,13 @@ def usable(store: Store, id: str, field: str = "dataset") -> Dataset:
 
 def lately_usable(store: Store, id: str, field: str = "dataset") -> Dataset:
     """`usable`, for work that holds the dataset. One that is ready never changes, but may just have gone."""
-    read_at, dataset = _lately.get((store, id), (0.0, None))
-    if dataset is None or time.monotonic() - read_at > projects.STALE_SECONDS:
-        if len(_lately) >= _MOST_KEPT:
-            _lately.clear()
-        if (dataset := usable(store, id, field)).ended:
-            _lately[store, id] = time.monotonic(), dataset
+    read_at, kept = _lately.get((store, id), (0.0, None))
+    if kept is not None and time.monotonic() - read_at <= projects.STALE_SECONDS:
+        return kept
+    if len(_lately) >= _MOST_KEPT:
+        _lately.clear()
+    if (dataset := usable(store, id, field)).ended:
+        _lately[store, id] = time.monotonic(), dataset
     return dataset
 
 

@@ -61,7 +61,8 @@ class Job(Work):
     @classmethod
     def announced(cls, row: str) -> "Job | None":
         """From the JSON that came with a notice, unless `get` may have more to tell."""
-        job = cls(**json.loads(row))
+        given = json.loads(row)  # It has more columns than this process knows, once a later one has migrated.
+        job = cls(**{name: given[name] for name in jobs.c.keys()})  # noqa: SIM118 (iterating gives columns)
         return job if job.result is not None else None
 
 

@@ -99,4 +99,6 @@ def _as_reply(solution: dict[str, Any]) -> Response:
     else:
         names = to_json(list(features))
     rest = to_json(solution, inf_nan_mode="null", fallback=np.ndarray.tolist)
-    return Response(b'%b,"features":%b}' % (memoryview(rest)[:-1], names), media_type="application/json")
+    return Response(
+        b"".join([memoryview(rest)[:-1], b',"features":', names, b"}"]), media_type="application/json"
+    )

@@ -1,28 +1,24 @@
-"""Compiles a stage of the rehearsals into the cache, and leaves a mark. It exits when stdin closes."""
+"""Compiles a stage of the practice jobs into the cache. It exits when stdin closes."""
 
-import fcntl
 import logging
 import os
 import sys
 import threading
-from pathlib import Path
 
 
-def main(stage: str, mark: Path) -> None:
+def main(stage: str) -> int:
     os.nice(19)
     threading.Thread(target=_follow_parent, daemon=True).start()
-    with mark.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Of the servers that share a cache, one compiles.
-        if mark.exists():
-            return
-        from optserve.warming.rehearsals import STAGES
+    from optserve.warming.jobs import STAGES
 
-        for job in STAGES[stage]():
-            try:
-                job()
-            except Exception:  # A job of this sort will say so itself, and the others are still worth it.
-                logging.getLogger("optserve.warming").exception("A rehearsal failed")
-        mark.touch()
+    status = 0
+    for job in STAGES[stage]():
+        try:
+            job()
+        except Exception:  # The others are still worth it.
+            logging.getLogger("optserve.warming").exception("A practice job failed")
+            status = 1
+    return status
 
 
 def _follow_parent() -> None:
@@ -31,4 +27,4 @@ def _follow_parent() -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    sys.exit(main(sys.argv[1]))

@@ -9,14 +9,15 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from obstore.exceptions import GenericError
 
-from optserve import InputError, machine, warming
+from optserve import InputError, machine
 from optserve.devices import DeviceFault
+from optserve.warming import aside
 from optserve_store import room
 from optserve_store.blobs import Blobs
 from optserve_worker.child.placing import warming_the_gpu
@@ -81,15 +82,17 @@ def main() -> None:
     pausing, pulse = threading.Event(), Pulse()
     heard = requests, inbox, outbox, rank, setup, pausing
     threading.Thread(target=_listen, args=heard, daemon=True).start()
-    warm_up = {"cpu": warming.steps, "gpu": warming_the_gpu}[setup.device]() if setup.warms_up else iter(())
+    warm_up = {"cpu": aside.steps, "gpu": warming_the_gpu}[setup.device]() if setup.warms_up else iter(())
     while True:
         _while_idle(warm_up, inbox)
         # Requests come in runs, such as an upload and then its job, so warming up waits for a pause.
         with suppress(queue.Empty):
-            while True:
-                request, cancelled = inbox.get(timeout=IDLE_SECONDS)
-                desk = Desk(setup, blobs, shelf, outbox.send, cancelled.is_set, pausing.is_set, pulse)
-                outbox.send(_answer(request, desk, rank))
+            request, cancelled = inbox.get(timeout=IDLE_SECONDS)
+            with aside.held_back() if setup.warms_up else nullcontext():
+                while True:
+                    desk = Desk(setup, blobs, shelf, outbox.send, cancelled.is_set, pausing.is_set, pulse)
+                    outbox.send(_answer(request, desk, rank))
+                    request, cancelled = inbox.get(timeout=IDLE_SECONDS)
         shelf.drop_deleted()
         rank.drop_stale()
 

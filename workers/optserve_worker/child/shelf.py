@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +67,6 @@ class Shelf:
 
 def _bytes_copied(design: Design) -> int:
     """What is only mapped is read-only."""
-    X = design.X
+    X: Any = design.X
     parts = [X] if isinstance(X, np.ndarray) else [X.data, X.indices]
     return sum(part.nbytes for part in parts if part.flags.writeable)

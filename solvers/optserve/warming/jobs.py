@@ -1,6 +1,7 @@
-"""Jobs on generated data that between them reach the kernels of `auto`, the commonest first.
+"""Practice jobs on generated data that between them reach the kernels of `auto`, the commonest first.
 
 A kernel is compiled for each storage and numeric type, and many are chosen only from some size on.
+A drill, `test_kernel_cache`, names any kernel that none of them reaches.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from optserve.tuning.paths import path
 Jobs = Iterator[Callable[[], object]]
 
 _STEPS = 25
+_SPARSE_SIZES = (2000, 40, 5), (40_000, 150, 12), (60_000, 2000, 12), (6000, 30_000, 80)
 # Each loss with its l2, and its l1 as a share of about the least that leaves no coefficient.
 _USUAL = (("logistic", 1e-4, 0.0), ("squared", 1e-4, 0.0), ("squared", 0.0, 0.05), ("logistic", 0.0, 0.05))
 _OTHER = (("softmax", 1e-3, 0.0), ("hinge", 1e-3, 0.0), ("squared_hinge", 1e-4, 0.0), ("poisson", 1e-4, 0.0))
@@ -41,12 +43,17 @@ def common() -> Jobs:
         yield from _fits(X, _USUAL)
     for loss in ("logistic", "squared", "poisson"):
         yield partial(_fit_table, 42, loss=loss, l2=1e-2)
+    yield from _fits(_dense(10_000, 50), _USUAL[:2])
+    for ones in (True, False):
+        yield from _fits(_sparse(30_000, 150, 8, ones=ones), _USUAL[:2])
 
 
-def rest() -> Jobs:
-    for shape in ((2000, 20), (10_000, 100), (150_000, 80), (80, 5000), (600, 6000)):
+def stored() -> Jobs:
+    """The others on what a stored dataset gives: float64, in C order or as sparse rows."""
+    yield from _readers()
+    for shape in ((2000, 20), (10_000, 100), (150_000, 80), (12_000, 700), (80, 5000), (600, 6000)):
         yield from _fits(_dense(*shape), (*_USUAL, *_OTHER))
-    for sizes, ones in product(((2000, 40, 5), (40_000, 150, 12), (6000, 30_000, 80)), (True, False)):
+    for sizes, ones in product(_SPARSE_SIZES, (True, False)):
         yield from _fits(_sparse(*sizes, ones=ones), (*_USUAL, *_OTHER))
     for loss, l2, _ in (*_USUAL[:2], *_OTHER):
         yield partial(_fit_table, 30_000, loss=loss, l2=l2)
@@ -58,6 +65,11 @@ def rest() -> Jobs:
         yield from _fits(X, _USUAL, lower=0, weights=np.arange(X.shape[0]) % 3)
     for X in (*small[:2], _dense(4000, 300)):
         yield from _kinds(X)
+
+
+def in_memory() -> Jobs:
+    """On arrays that only a library's user can give."""
+    yield from _fits(_sparse(30_000, 150, 8).toarray(), _USUAL[:1])
     for dtype, order in ((np.float32, "C"), (np.float64, "F"), (np.uint8, "C"), (np.float32, "F")):
         for shape in ((2000, 20), (10_000, 100), (150_000, 80), (600, 6000)):
             X = np.asarray(abs(_dense(*shape)).clip(max=7) * 8, dtype, order=order)  # type: ignore[call-overload]
@@ -66,7 +78,13 @@ def rest() -> Jobs:
         yield from _kinds(X)
 
 
-STAGES = {"common": common, "rest": rest}
+STAGES = {"common": common, "stored": stored, "in_memory": in_memory}
+
+
+def _readers() -> Jobs:
+    yield partial(_loaded, b'{"x": 1.5, "k": "a"}\n{"x": null, "k": "b"}\n')
+    yield partial(_loaded, b'x;k\n"1,5";"a ""b"""\n2;c\n')
+    yield partial(_loaded, b"1 3:2 1:1\n0 2:1\n")
 
 
 def _dense(rows: int, columns: int) -> Any:
