@@ -25,7 +25,7 @@ OUTAGES = (exc.OperationalError, exc.TimeoutError)
 # For another process's lock on SQLite.
 LOCK_SECONDS = 4
 
-# PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops in the middle of a statement.
+# PostgreSQL's own idle_in_transaction_session_timeout misses a client that stops within a statement.
 _END_ABANDONED = text(
     """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
