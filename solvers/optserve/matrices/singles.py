@@ -62,7 +62,7 @@ def squared_length(table: Singles, i: int) -> float:
 @bare_formula
 def _gather(table: Singles, rows: Indices, roots: Array, _: Indices, __: Array, out: Singles) -> None:
     for k in range(len(rows)):
-        for j in range(0, table.shape[1], LINE):
+        for j in range(0, out.shape[1], LINE):  # With no intercept, the table may be a line wider.
             store_singles(out, (k, j), load_singles(table, (rows[k], j)) * roots[k])
 
 
