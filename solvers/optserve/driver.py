@@ -119,6 +119,11 @@ class Driver:
             self._link.seconds = now.communication
         if (limit := self.stop.max_iterations) is not None:  # A method counts its steps over all runs.
             self.problem.stop = replace(self.stop, max_iterations=now.earlier + limit)
+        stages = self.plan.stages
+        if now.stage >= len(stages) or not stages[now.stage].method.continues(now.state):
+            # Another method or release left it, so only its best point carries over.
+            state, at = stages[0].method.init(self.problem, now.best.x, self._rng), now.iteration
+            now = self.now = changed(now, stage=0, stage_start=at, last_gain=at, state=state)
         if now.earlier and now.iteration == 0:  # Its iterate 0 is the best of the runs before.
             best = Point(now.best.x, now.best.objective, math.nan, np.empty(0))
             self._report(now, now.ends[0] if now.ends else best)

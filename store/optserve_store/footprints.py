@@ -37,6 +37,7 @@ _APPETITES = {
     **dict.fromkeys(("saga", "svrg", "frank-wolfe", "primal-dual", "sublinear"), Appetite(16)),
     **dict.fromkeys(("brute-force", "site-lists", "projected-cells"), Appetite(16, copies=1.6)),
     "subsampled-newton": Appetite(squares=3, longest_side=8192),
+    "sparse-newton": Appetite(8, squares=3, longest_side=2000, copies=0.4),
     "normal-equations": Appetite(squares=2.2, by_rows=True),
     "prox-newton": Appetite(10, squares=2, longest_side=1000, by_rows=True, copies=0.15),
     "coordinate-descent": Appetite(14, copies=1.1),

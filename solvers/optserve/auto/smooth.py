@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
 
 from optserve import costs
+from optserve.arrays import Array
 from optserve.auto.tall_sparse import with_sparse_newton
 from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
 from optserve.methods.base import Stuck
 from optserve.methods.needs import MOST_VARIABLES
-from optserve.methods.parts import rehearsal
+from optserve.methods.parts import in_cache
 from optserve.methods.second_order.barrier_newton import BarrierNewton
 from optserve.methods.second_order.lbfgs import Lbfgs, LbfgsState
 from optserve.methods.second_order.newton import Newton
@@ -22,6 +23,7 @@ from optserve.methods.second_order.subsampled_newton import GrowingState, Subsam
 from optserve.plans import Plan, Stage
 from optserve.problems.base import Curvature, FiniteSum, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
+from optserve.records import changed
 from optserve.spec import Shape, Traits
 
 # Prices are of one sampled, factored Hessian, in passes.
@@ -51,7 +53,24 @@ class Hopeful(Lbfgs):
         return super().step(problem, state, rng)
 
 
-class _Wary(SubsampledNewton):
+@dataclass(frozen=True)
+class _Tuned(SubsampledNewton):
+    """On a small dense problem, it takes its steps in compiled code before the first iteration."""
+
+    sampling: Literal["row-norm"] = "row-norm"
+    adaptive: bool = True
+    memory: int = 10
+    warm_start: bool = True
+
+    def init(self, problem: FiniteSum, x: Array, rng: Generator) -> SubsampledState | GrowingState:
+        if not (in_cache.suits(problem) and np.array_equal(x, problem.start())):
+            return super().init(problem, x, rng)
+        x, model = in_cache.solved(problem, problem.stop.tolerance, rng, proving=True)
+        point = problem.evaluate(x)
+        return changed(self._at(problem, point), model=model, decrement=point.objective)
+
+
+class _Wary(_Tuned):
     """For losses that have no curvature in many rows, which it leaves out of its Hessians.
 
     It gives up when fewer rows are left than there are variables, unless l2 makes up for that.
@@ -81,11 +100,10 @@ class _Wary(SubsampledNewton):
         return Curvature(chosen, drawn.weights.take(kept), drawn.thinning)
 
 
-_TUNED: dict[str, Any] = {"sampling": "row-norm", "adaptive": True, "memory": 10, "warm_start": True}
 _BARRIER = BarrierNewton()
 _LAST = Stage(Newton(), _SAMPLED_STEPS), Stage(Lbfgs()), Stage(Newton())
-_NEWTON = Stage(SubsampledNewton(**_TUNED), _SAMPLED_STEPS), *_LAST
-_PIECEWISE = Stage(_Wary(**_TUNED), _PIECEWISE_STEPS), Stage(_BARRIER), *_LAST
+_NEWTON = Stage(_Tuned(), _SAMPLED_STEPS), *_LAST
+_PIECEWISE = Stage(_Wary(), _PIECEWISE_STEPS), Stage(_BARRIER), *_LAST
 
 
 def plan(traits: Traits) -> Plan:
@@ -99,8 +117,8 @@ def _by_hessian_price(traits: Traits) -> Plan:
     if shape.columns > MOST_VARIABLES // 2:
         return Plan(_matrix_free(traits), f"{hessian} is too large")
     is_dense_here = shape.density >= DENSE_FROM and shape.nodes == 1 and shape.device == "cpu"
-    if is_dense_here and rehearsal.fits(shape.rows, shape.columns + 1):
-        return Plan(newton, f"{hessian} is cheap")
+    if is_dense_here and in_cache.fits(shape.rows, shape.columns + 1):
+        return Plan(newton, f"{hessian} is cheap, on data that fits in the processor's cache")
     # Switching once L-BFGS has used what Newton's method would need wastes at most half the time.
     if price > _COSTLY or not _hessian_fits(shape):
         steps = round(_HESSIANS * max(price, _COSTLY))

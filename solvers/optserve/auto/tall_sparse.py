@@ -1,10 +1,9 @@
 """What goes first for a smooth loss with l2, on short sparse rows that outnumber the columns."""
 
 from optserve import costs
+from optserve.auto.sparse_newton import SparseNewton
 from optserve.matrices import DENSE_FROM
 from optserve.matrices.sliced import LEAST_ENTRIES
-from optserve.methods.second_order.sparse_newton import SparseNewton
-from optserve.methods.second_order.subsampled_newton import SubsampledNewton
 from optserve.plans import Plan, Stage
 from optserve.spec import Traits
 
@@ -12,12 +11,6 @@ _LONGEST_ROW = 64  # On average. A row's share of a Hessian grows with the squar
 _WHOLE = 400  # So many columns always get a whole Hessian, and more if factoring it takes under two passes.
 _COARSE = 200
 _STEPS, _MOST_STEPS = 40, 1000
-
-
-class _Named(SparseNewton):
-    """Results give it the name of the method that it is a form of."""
-
-    name = SubsampledNewton.name
 
 
 def with_sparse_newton(traits: Traits, then: Plan) -> Plan:
@@ -30,10 +23,10 @@ def with_sparse_newton(traits: Traits, then: Plan) -> Plan:
         shape.rows, shape.entries / shape.rows, shape.columns
     )
     if shape.columns <= _WHOLE or price <= 2:
-        first, hessian = Stage(_Named(shape.columns), _STEPS), "a sample's Hessian is cheap"
+        first, hessian = Stage(SparseNewton(shape.columns), _STEPS), "a sample's Hessian is cheap"
     else:
         # It gives way once it has used what Newton's method would need.
-        first = Stage(_Named(_COARSE), min(_STEPS + round(5 * price), _MOST_STEPS))
+        first = Stage(SparseNewton(_COARSE), min(_STEPS + round(5 * price), _MOST_STEPS))
         hessian = "the Hessian is taken as diagonal but for the commonest columns"
     return Plan(
         (first, *then.stages), f"the objective is smooth and the data is tall and sparse, so {hessian}"

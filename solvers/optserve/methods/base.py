@@ -1,8 +1,10 @@
 """The Method interface: frozen settings, and `init` and `step` over a state of arrays and numbers."""
 
+import inspect
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from types import UnionType
+from typing import Any, ClassVar, Generic, TypeVar
 
 from numpy.random import Generator
 
@@ -73,6 +75,12 @@ class Method(Solver, ABC, Generic[P, S]):
         if not self.kinds and isinstance(traits, BracketTraits):
             return f"needs a gradient, which the kind {traits.kind} does not have"
         return super().refusal(traits)
+
+    def continues(self, state: State) -> bool:
+        """Whether `step` takes this state, as far as its annotation tells."""
+        kind: Any = inspect.get_annotations(type(self).step).get("state")
+        is_told = isinstance(kind, UnionType) or (isinstance(kind, type) and issubclass(kind, State))
+        return not is_told or isinstance(state, kind)
 
     @abstractmethod
     def init(self, problem: P, x: Array, rng: Generator) -> S: ...

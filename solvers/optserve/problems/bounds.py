@@ -62,8 +62,8 @@ def _slack(
     excess = v - inside - l2 * w
     forgiven = _within(excess, -room, room)
     excess -= forgiven
-    # With the l1 term's share of v fixed, the rest is a parabola or a line in the move from w.
-    move = _within(excess / l2 if excess else 0.0, low - w, high - w)
+    # With the l1 term's share of v fixed, the rest is a parabola or a line in the move. l2 may be -0.0.
+    move = _within(excess / abs(l2) if excess else 0.0, low - w, high - w)
     gain = move * (excess - (l2 * move / 2 if l2 else 0.0))
     # That share is the best one unless a bound keeps the coefficient from zero or from crossing it.
     best = w + move if (l2 != 0) | (excess != 0) else _within(0.0, low, high)
@@ -98,7 +98,7 @@ def proven(
     noise, reach = np.empty(len(w)), np.empty(len(w))
     spread = level = linear = squares = unpenalised = lost = unheld = 0.0
     (ridge, thresholds, lower, upper), (noises, stored, lifts, levels, typicals, _) = penalty, scales
-    # The loop has no jumps, and finds its largest ratio by their bits, so that it runs in vectors.
+    # So that the loop runs in vectors, it has no jumps, and compares the ratios by their bits.
     steepest, move = np.float64(1.0).view(np.int64), at.objective / (at.slope_size or 1.0)
     for j in range(len(w)):
         size, l2, l1, lift = abs(w[j]), ridge[j], thresholds[j], abs(lifts[j])
@@ -111,7 +111,7 @@ def proven(
         level += levels[j] * size
         lost += lift * far
         linear += error * size if (l1 != 0) | (low > -math.inf) | (high < math.inf) else 0.0
-        squares += 0.0 if is_held | (error == 0) else error * error / (2 * l2)
+        squares += 0.0 if is_held | (error == 0) else error * error / abs(2 * l2)
         unpenalised += v[j] * w[j] - (l2 / 2 * size + l1) * size
         pull = abs(v[j]) + error if (high > 0 if v[j] > 0 else low < 0) else 0.0
         is_noise = (l1 == 0) & (abs(v[j]) <= error) & (len(typicals) > 0)

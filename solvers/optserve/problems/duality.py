@@ -241,9 +241,10 @@ class Proof:
         if not doubt:
             self.prove(gradient, slack)
         elif not self.penalty.box:  # At a bound, the sign of v must be beyond doubt.
+            doubts = doubt * rounding.deviations(self.design.columns, self.problem.rows)
             if self.penalty.l1:  # Its bound takes v.w as it is given.
-                slack += doubt * float(self.design.columns.stored @ abs(self.w))
-            self.bound = max(self.bound, self._proven(gradient, slack, doubt=doubt)[0])
+                slack += float(doubts @ abs(self.w))
+            self.bound = max(self.bound, self._proven(gradient, slack, doubts=doubts)[0])
 
     def prove(self, gradient: Array, slack: float) -> None:
         """Record the bound of a feasible dual point, given X'(s u) + l2 w and the rows' total slack."""
@@ -257,9 +258,9 @@ class Proof:
             self.bound = max(self.bound, self._proven(gradient, slack, self.problem.typical_entries())[0])
 
     def _proven(
-        self, gradient: Array, slack: float, typical: Array | None = None, *, doubt: float = 0.0
+        self, gradient: Array, slack: float, typical: Array | None = None, *, doubts: Array | None = None
     ) -> tuple[float, float]:
-        """See `bounds.proven`. Each entry of v may be off by `doubt` times its column's size."""
+        """See `bounds.proven`. Each entry of v may be off by its `doubts`, beyond rounding."""
         problem, point, columns, w = self.problem, self.point, self.design.columns, self.w
         own, sides = slice(len(w)), (problem.box.lower, problem.box.upper) if problem.box else (w[:0], w[:0])
         strengths = bounds.Strengths(problem.ridge, problem.thresholds, *sides)
@@ -267,8 +268,8 @@ class Proof:
         at = bounds.Evidence(point.objective, float(slack), point.slope_size, point.mean_curvature, constant)
         sizes = abs(w) if self._step is None else abs(w) + abs(self._step[own])
         noise = problem.column_noise
-        if doubt:
-            noise = noise + np.divide(doubt, point.slope_size) * columns.stored
+        if doubts is not None:
+            noise = noise + doubts / point.slope_size
         vectors = (noise, columns.stored, columns.first_lift, columns.levels)
         scales = bounds.Scales(
             *vectors, w[:0] if typical is None else typical, rounding.sum_error(problem.rows)

@@ -87,7 +87,7 @@ def balanced(
     """Move each u by a share of its room, so that they sum to zero: the slack then, and the doubt in v.
 
     The columns are centred, so only the spread of the moves changes v. By Cauchy and Schwarz, an entry
-    changes by at most the doubt times its column's root mean square, and no pass need measure it.
+    changes by at most the doubt times its column's standard deviation, and no pass need measure it.
     """
     if type(problem.loss) is Squared:
         return _joined(slack, imbalance * imbalance / 2), 0.0
@@ -108,9 +108,10 @@ def _rooms(problem: "LinearProblem", point: "LinearPoint") -> tuple[float, float
         squares = problem.design.total(own.dot(own if weights is None else own / weights))
         return mean, squares / problem.total_weight / (mean * mean)
     if type(problem.loss) is SquaredHinge and problem.targets.offset is None:
-        # The room is |u|, which is u^2 / 2 - u z.
+        # The room is |u|, which is u^2 / 2 - u z. Its mean is taken at the least that rounding allows.
         squares = point.slope_size * point.slope_size
         mean = squares / 2 - float(point.gradient.dot(point.x)) + 2 * problem.penalty.smooth(w)
+        mean -= point.slope_size * float(problem.column_noise.dot(abs(w)))
         if mean > 1e-100:
             return mean, squares / (mean * mean)
     return 0.0, math.inf

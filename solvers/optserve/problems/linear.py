@@ -179,7 +179,7 @@ class LinearProblem(FiniteSum):
         thinned, total = self.comm.all_reduce(np.array([weights @ stands_for, weights.sum()]))
         return Curvature(chosen, weights, thinned / total if total else 1.0)
 
-    @cached_property
+    @property
     def has_even_columns(self) -> bool:
         """Whether each column is spread over so many rows that any sample stands for them all."""
         return bool(self.design.columns.peaks.max(initial=0.0) <= _EVEN_COLUMNS)

@@ -18,6 +18,11 @@ def column_noise(columns: Columns, rows: int) -> Array:
     return sum_error(rows) * columns.stored + EPSILON * columns.levels
 
 
+def deviations(columns: Columns, rows: int) -> Array:
+    """The columns' standard deviations, at the most that their rounding allows."""
+    return np.sqrt(columns.squares + 4 * sum_error(rows) * columns.stored**2)
+
+
 def predictor_noise(columns: Columns, sizes: Array, constant: float) -> float:
     """The error in each z, for coefficients and an added constant of these sizes."""
     return 4 * EPSILON * (float((columns.stored + abs(columns.first_lift)) @ sizes) + constant)

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array
-from optserve.factors import Cholesky
+from optserve.factors import Cholesky, cholesky
 from optserve.matrices import SparseMatrix
 from optserve.problems.base import Curvature
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.records import Record
-from optserve.small_cholesky import cholesky
 
 _LEAST_ALONE = 1 / 64  # A sample says less of a rarer column than the diagonal does.
 _LEAST_CATEGORY = 0.05  # The share of the rows that a run of columns must cover to count as a category.
@@ -117,7 +116,7 @@ def diagonal(problem: LinearProblem, point: LinearPoint, *, rough: bool) -> Arra
 
 
 def two_level(problem: LinearProblem, coarse: Coarse, upper: Array, whole: Array | None) -> TwoLevel:
-    """From a `triangle`, which is overwritten. If columns are merged, it needs the `diagonal` of the `whole` Hessian."""
+    """From a `triangle`, which is overwritten; and if columns are merged, the `whole` Hessian's diagonal."""
     design, size = problem.design, coarse.count + 1
     ridge, fine = np.append(problem.ridge[: problem.width] * problem.total_weight, 0.0), None
     if whole is not None:

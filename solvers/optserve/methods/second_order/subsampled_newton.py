@@ -10,7 +10,7 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
-from optserve.methods.parts import rehearsal
+from optserve.methods.parts import in_cache
 from optserve.methods.parts.inexact import truncated_newton
 from optserve.methods.parts.line_search import armijo
 from optserve.methods.parts.secants import Secants, remember, two_loop
@@ -25,16 +25,14 @@ from optserve.spec import Traits
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
-_HESSIAN_PASSES = (
-    0.5,
-    2.0,
-)  # An adaptive sample is as large as the first allows, and if it can, within the second.
+# An adaptive sample is as large as the first time allows, and is cut by up to half to fit the second.
+_LEAST_PASSES, _MOST_PASSES = 0.5, 2.0
 _DRIFT = 0.2  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
 _STALE = 0.01  # After this much of a fall, a slow step is blamed on the Hessian's age and not on its sample.
 _WARM_RATIO = 6  # Of the rows in one level of the warm start to those in the next.
 _WARM_STEPS = 8
-_SHORT = 0.02
+_SHORT = 0.02  # Of the objective. A level's last step is not evaluated if it promises less.
 _WARM_ERROR = 5  # A level ends at a decrement of this many times its sampling error.
 
 
@@ -115,10 +113,6 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
             return GrowingState(x, rows)
         # A start that the user or an earlier method gave is likely to be better than a sample's.
         cold = self.warm_start and np.array_equal(x, problem.start())
-        if cold and rehearsal.suits(problem):
-            x, model = rehearsal.solved(problem, problem.stop.tolerance, rng, proving=True)
-            point = problem.evaluate(x)
-            return changed(self._at(problem, point), model=model, decrement=point.objective)
         return self._at(problem, self._warmed(problem, x, rng) if cold else problem.evaluate(x))
 
     def step(
@@ -137,7 +131,7 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         usual = _ROWS_PER_VARIABLE * problem.size
         if self.sample_size or not self.adaptive:
             return self.sample_size or usual
-        least, most = (problem.affordable_rows(passes, problem.size) for passes in _HESSIAN_PASSES)
+        least, most = (problem.affordable_rows(each, problem.size) for each in (_LEAST_PASSES, _MOST_PASSES))
         return max(least, min(usual, most), usual / 2)
 
     def _at(self, problem: FiniteSum, point: Point) -> SubsampledState:
@@ -164,8 +158,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
 
     def _rough(self, sample: FiniteSum, rows: float, x: Array, rng: Generator) -> tuple[Array, float]:
         """From a warm start, until less is left than the sampling error; and that start's objective."""
-        if rehearsal.suits(sample):
-            return rehearsal.solved(sample, 0.3 * sample.size / rows, rng)[0], sample.null_objective
+        if in_cache.suits(sample):
+            return in_cache.solved(sample, 0.3 * sample.size / rows, rng)[0], sample.null_objective
         state = self._at(sample, self._warmed(sample, x, rng))
         expected = state.iterate.objective
         with suppress(Stuck):
@@ -198,11 +192,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
                 -point.gradient,
                 lambda right: truncated_newton(problem, curvature, -right, scales, self.inner_tolerance),
             )
-        if (
-            self.adaptive
-            and model
-            and (problem.quadratic or state.built_at <= (1 + _DRIFT) * point.objective)
-        ):
+        is_current = problem.quadratic or state.built_at <= (1 + _DRIFT) * point.objective
+        if self.adaptive and model and is_current:
             direction = two_loop(secants, -point.gradient, model.factor.solve)
             if -point.gradient.dot(direction) / 2 <= _SLOW * state.decrement:
                 return state, direction

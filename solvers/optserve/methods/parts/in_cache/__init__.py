@@ -14,8 +14,8 @@ from optserve import threads
 from optserve.arrays import Array, frozen
 from optserve.factors import Cholesky
 from optserve.matrices import DenseMatrix, singles
-from optserve.methods.parts import rehearsal_jobs as jobs
-from optserve.methods.parts.rehearsal_steps import descend
+from optserve.methods.parts.in_cache import jobs
+from optserve.methods.parts.in_cache.steps import descend
 from optserve.problems.base import Curvature, NewtonModel, Problem
 from optserve.problems.linear import LinearProblem
 

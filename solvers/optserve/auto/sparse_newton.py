@@ -58,6 +58,8 @@ class SparseNewton(Method[LinearProblem, SparseState]):
     levels, and secant pairs make up for what it leaves out.
     """
 
+    name = "sparse-newton"
+
     most_coarse: int
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> SparseState:

@@ -1,4 +1,4 @@
-"""The work on the rows in a `rehearsal`, and how threads share it without the interpreter.
+"""The work on the rows of a solve in cache, and how threads share it without the interpreter.
 
 One thread leads. It posts a job, which is cut into fixed parts that any thread may take. So the answer does
 not depend on who took which, and nobody waits for a thread that has not started.

@@ -1,4 +1,4 @@
-"""The steps of a `rehearsal`: conjugate gradients (Polak-Ribiere), preconditioned by sampled Hessians."""
+"""The steps of a solve in cache: sub-sampled Newton, with directions made conjugate (Polak-Ribiere)."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from optserve.arrays import Array
 from optserve.jit import bare_formula, vector_kernel
-from optserve.methods.parts.rehearsal_jobs import AIM, CURVE, MOVE, PREPARE, PROBE, Room, Rows, share
+from optserve.methods.parts.in_cache.jobs import AIM, CURVE, MOVE, PREPARE, PROBE, Room, Rows, share
 from optserve.problems.sampling import FLOOR
 from optserve.simd import LANES, load, total, zeros
 
