@@ -71,10 +71,11 @@ def of_data(description: Description, chosen: Selection, shape: Shape, *, is_div
     """The bytes of the copies that make the design, on each node. Ranks, folds and groups divide the rows."""
     numbers = _stored(shape) * is_divided
     if chosen.terms is not None:  # The columns are taken out of the table, and then encoded.
-        taken = chosen.rows * len(chosen.listed or ())
-        if description.storage == "sparse":  # They stay sparse, or are first filled in.
-            taken = 0 if chosen.is_plain and chosen.storage == "sparse" else taken + round(_stored(shape))
-        numbers += max(taken, _stored(shape))
+        is_sparse, filled = chosen.storage == "sparse", chosen.rows * len(chosen.listed or ())
+        encoded = 1.5 * shape.entries if is_sparse else _stored(shape)
+        # What is stored sparse stays so, or is filled in before it is encoded.
+        taken = 0 if is_sparse and chosen.is_plain else filled + encoded * (description.storage == "sparse")
+        numbers += max(taken, encoded + _stored(shape) * (is_sparse and shape.density >= DENSE_FROM))
     elif chosen.columns < description.columns or (chosen.storage == "sparse" and shape.density >= DENSE_FROM):
         numbers += _stored(shape)
     return round(8 * numbers / shape.nodes)

@@ -1,17 +1,28 @@
 """No kernel is compiled twice, and a warm-up leaves none for a job."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
+import pytest
 from numba.core import event
 
 import optserve
-from optserve import jit, spinning, warming
+from optserve import data
+from optserve.arrays import frozen
+from optserve.warming import aside, jobs
 from tests.core import oracle
+from tests.drills import kernels
+from tests.service.backing import eventually
+from tests.service.examples import npz
+from tests.service.stack import is_alive
+
+# Only a GPU, a named method or a library's own arrays reach these.
+NOT_OF_AUTO = ("gpu/",)
 
 
 def compiled_by(work):
@@ -55,38 +66,104 @@ print([double(numpy.dtype(name).type(3)) for name in sys.argv[1:]], len(double.s
     assert run_python(program, *names, PYTHONPATH=path) == "[6, 6, 6.0, 6.0] 4\n"
 
 
-def test_the_compiling_process_stands_still_between_steps_and_is_started_only_once():
-    mark = jit.mark(spinning.watch, "common")
-    mark.unlink(missing_ok=True)
-    others, steps = set(psutil.Process().children()), warming._compiled_aside("common")
-    next(steps)
-    (compiler,) = set(psutil.Process().children()) - others
-    assert os.WIFSTOPPED(os.waitpid(compiler.pid, os.WUNTRACED)[1])
+def test_a_kernel_is_compiled_anew_when_what_it_takes_from_another_file_changes(tmp_path):
+    shutil.copytree(kernels.ROOT, tmp_path / "optserve", ignore=shutil.ignore_patterns("__pycache__"))
+    files = {
+        "constants": "STEP = 1",
+        "helpers": "from optserve.jit import formula\n@formula\ndef helper(): return 10",
+        "callees": "from optserve.jit import kernel\n@kernel\ndef callee(): return 100",
+        "callers": "from optserve import helpers, jit\nfrom optserve.constants import STEP\n"
+        "from optserve.callees import callee\n"
+        "@jit.kernel\ndef total(): return STEP + helpers.helper() + callee()",
+    }
+    found, program = [], "from optserve.callers import total; print(total())"
+    for changed in ("callers", "constants", "helpers", "callees"):
+        files[changed] = files[changed].replace(" 1", " 2")
+        for name, source in files.items():
+            (tmp_path / "optserve" / f"{name}.py").write_text(source)
+        found.append(int(run_python(program, PYTHONPATH=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")))
+    assert found == [111, 112, 122, 222]
+
+
+@pytest.fixture
+def own_marks(tmp_path, monkeypatch):
+    monkeypatch.setattr(aside, "_folder", lambda: tmp_path)
+
+
+def test_the_compiling_process_stands_still_between_steps_and_while_any_job_is_at_work(own_marks):
+    others, steps = set(psutil.Process().children()), aside.compiled("common")
+    with aside.held_back():
+        next(steps)
+        (compiler,) = set(psutil.Process().children()) - others
+        assert os.WIFSTOPPED(os.waitpid(compiler.pid, os.WUNTRACED)[1])
+        switches = compiler.num_ctx_switches()
+        for _ in zip(range(50), steps, aside.compiled("common"), strict=False):  # The second awaits its turn.
+            assert set(psutil.Process().children()) - others == {compiler}
+        assert compiler.num_ctx_switches() == switches
+
     list(steps)
-    assert mark.exists()
-    assert not list(warming._compiled_aside("common"))
+
+    assert aside.mark("common").exists()
+    assert not list(aside.compiled("common"))
     assert compiled_by(optserve.warm_up) == []
 
 
+def test_a_warm_up_that_fails_leaves_no_mark(own_marks):
+    with pytest.raises(ChildProcessError):
+        list(aside.compiled("no such stage"))
+    assert not aside.mark("no such stage").exists()
+
+
+def test_the_compiling_process_does_not_outlive_one_that_is_killed(tmp_path):
+    program = f"""
+import os, pathlib, psutil
+from optserve.warming import aside
+aside._folder = lambda: pathlib.Path({str(tmp_path)!r})
+next(steps := aside.compiled("stored"))
+(compiler,) = psutil.Process().children()
+os.waitpid(compiler.pid, os.WUNTRACED)
+print(compiler.pid, flush=True)
+input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], start_new_session=True, **pipes) as solver:
+        compiler = psutil.Process(int(solver.stdout.readline()))
+        solver.kill()
+    eventually(lambda: not is_alive(compiler))
+
+
+def warm_up_as_a_server():
+    for job in (*jobs.common(), *jobs.stored()):
+        job()
+
+
 def run_other_jobs():
-    for seed, (rows, columns, density) in enumerate(
-        ((900, 7, 1), (60_000, 50, 1), (20_000, 200, 0.05), (150, 2500, 1))
-    ):
-        for loss, l1 in (
-            ("logistic", 0),
-            ("logistic", 0.02),
-            ("squared", 0),
-            ("squared", 0.05),
-            ("hinge", 0),
+    shapes = (900, 7, 1), (60_000, 50, 1), (20_000, 200, 0.05), (150, 2500, 1), (3000, 9000, 0.01)
+    for seed, (rows, columns, density) in enumerate(shapes):
+        case = oracle.generated(seed, rows, columns, "squared", density)
+        X, y = data.load(npz(X=case.X)).matrix(range(rows)), frozen(case.y)
+        classes = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
+        for loss, target, l1 in (
+            *(("logistic", classes > 1, l1) for l1 in (0, 0.005)),
+            *(("squared", y, l1) for l1 in (0, 0.01)),
+            *((loss, classes > 1, 0) for loss in ("hinge", "squared_hinge")),
+            *((loss, classes, 0) for loss in ("softmax", "poisson")),
         ):
-            case = oracle.generated(seed, rows, columns, loss, density, l1=l1, l2=0 if l1 else 1e-3)
-            case.solve("auto", "dense" if density == 1 else "sparse")
-        X = case.X.astype(np.float32)
-        X.flags.writeable = False
-        optserve.solve(X, np.arange(rows) % 4, loss="softmax", l2=1e-2)
-        optserve.path(X, X[:, 0], loss="squared", points=3)
+            optserve.solve(X, target, loss=loss, l1=l1, l2=0 if l1 else 1e-3, intercept=seed % 2 == 0)
+        optserve.path(X, y, loss="squared", points=3, min_ratio=0.2)
 
 
-def test_after_a_whole_warm_up_jobs_on_other_data_compile_nothing():
-    optserve.warm_up(everything=True)
+@pytest.fixture(scope="module")
+def unreached():
+    """The kernels that a server's warm-up leaves out. It runs in a process that has used no others."""
+    program = f"from {__name__} import *; warm_up_as_a_server(); print(*kernels.unused())"
+    return set(run_python(program).split())
+
+
+def test_a_servers_warm_up_reaches_every_kernel_that_its_auto_may_use(unreached):
+    """For a new kernel, add to `warming/jobs.py` a job that reaches it."""
+    assert not {kernel for kernel in unreached if not kernel.startswith(NOT_OF_AUTO)}
+
+
+def test_after_it_jobs_on_other_data_compile_nothing(unreached):
     assert run_python(f"from {__name__} import *; print(compiled_by(run_other_jobs))") == "[]\n"

@@ -26,7 +26,7 @@ from optserve_store.tables import State
 from optserve_worker.child.__main__ import Inbox, _while_idle
 from optserve_worker.child.parsing import Parsing
 from optserve_worker.child.shelf import Shelf
-from optserve_worker.child.thinning import Thinning
+from optserve_worker.child.thinning import BYTES_PER_SECOND, FREE_BYTES, SMALL_BYTES, Pacing, Thinning
 from optserve_worker.process import SolverProcess
 from optserve_worker.rescuer import rescue
 from tests.service.examples import TABLE_B
@@ -260,6 +260,27 @@ def test_version_1_solutions_stay_readable() -> None:
     assert packing.pack(packing.unpack(stored)) == stored
     with pytest.raises(ValueError, match="newer"):
         packing.unpack(stored.replace(b"OSV1", b"OSV3"))
+
+
+def test_version_2_holds_only_the_entries_of_an_array_that_is_mostly_zeros() -> None:
+    header = b'{"w":{"$array":[2,200],"entries":1},"b":{"$array":[1]}}'
+    numbers = bytes.fromhex("000000000000f03f 0101000000000000 00000000000000c0")
+    stored = b"OSV2" + len(header).to_bytes(4, "little") + header + numbers
+    w = np.zeros((2, 200), order="F")
+    w[1, 57] = 1
+
+    assert packing.pack({"w": w, "b": np.array([-2.0])}) == stored
+    assert packing.unpack(stored, lists=True) == {"w": w.tolist(), "b": [-2.0]}
+    assert packing.unpack(packing.pack({"w": 0 * w}), lists=True) == {"w": (0 * w).tolist()}
+
+
+@pytest.mark.parametrize("size", [SMALL_BYTES, SMALL_BYTES + 1, 4 * FREE_BYTES])
+def test_large_iterates_are_stored_at_the_pace_of_the_solve(size: int) -> None:
+    pacing, iterate = Pacing(5.0), bytes(size)
+
+    kept = sum(pacing.afforded(lambda: iterate, 5 + k / 100) is not None for k in range(1001))
+
+    assert kept == (1001 if size <= SMALL_BYTES else (FREE_BYTES + 10 * BYTES_PER_SECOND) // size)
 
 
 @pytest.mark.parametrize("room", [0, 1, 2, 16, 170, 100_000])

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from optserve.data.description import Description
 from optserve.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "dataset.json"
 
 # Arrays are copied this many cells at a time, which bounds the working memory.
