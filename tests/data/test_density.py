@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import optserve
 from optserve import data
 from optserve.comm import Alone
 from optserve.data.assembly import dense
@@ -79,6 +80,23 @@ def test_a_sparse_table_gives_the_designs_of_a_dense_one(
         assert (list(found.features), found.counts) == (list(expected.features), expected.counts)
         assert found.encoder.reading.means == pytest.approx(expected.encoder.reading.means)
     assert_allclose(dense(whole.encoder.design(thin).X), dense(expected.encoder.design(full).X), rtol=1e-14)
+
+
+def test_a_sparse_table_is_fitted_in_folds_and_groups_and_predicted_as_a_dense_one(monkeypatch) -> None:
+    thin = data.load(table())
+    monkeypatch.setattr("optserve.data.sparse.DENSE_FROM", 0)
+    full = data.load(table())
+    fit = {"target": "x0", "features": ["x2", "x3"], "loss": "squared", "tolerance": 1e-12}
+
+    def results(dataset: data.Dataset) -> list[Any]:
+        return [
+            optserve.fit(dataset, l2=0.1, **fit).predict(dataset).predictions,
+            optserve.fit_batch(dataset, group_by="shop", l2=0.1, **fit).coefficients,
+            optserve.fit_path(dataset, folds=2, points=3, **fit).coefficients,
+        ]
+
+    for found, expected in zip(results(thin), results(full), strict=True):
+        assert_allclose(dense(found), dense(expected), atol=1e-6)
 
 
 def test_a_sparse_matrix_takes_categoricals(tmp_path: Path) -> None:

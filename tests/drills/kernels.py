@@ -1,4 +1,4 @@
-"""Finds the kernels of the package that this process has not used."""
+"""Finds which kernels of the package this process has used."""
 
 import ast
 import gc
@@ -16,12 +16,20 @@ ROOT = Path(optserve.__file__).parent
 
 def unused() -> set[str]:
     """Each as `path/of/module:function`. One that a used kernel calls is part of that."""
-    made = [each for each in gc.get_objects() if type(each).__name__ == "CPUDispatcher"]
-    used: set[FunctionType] = set()
+    made, used = _made(), set[FunctionType]()
     for kernel in made:
         if kernel.overloads:
             _follow(kernel, used)
     return {*_declared(), *_names(kernel.py_func for kernel in made)} - _names(used)
+
+
+def loaded() -> set[str]:
+    """Each kernel with each of the types that it has been called with, whatever the cache holds."""
+    return {f"{kernel.py_func.__qualname__}{types}" for kernel in _made() for types in kernel.overloads}
+
+
+def _made() -> list[Dispatcher]:
+    return [each for each in gc.get_objects() if issubclass(type(each), Dispatcher)]
 
 
 def _declared() -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,10 @@ from optserve_store.spec import JobSpec
 
 LOGISTIC = {"loss": "logistic", "l2": 1e-4}
 SQUARED = {"loss": "squared", "l2": 1e-4}
+COMMON = (
+    *(LOGISTIC | {"loss": loss} for loss in ("logistic", "squared", "hinge", "softmax")),
+    *({"loss": loss, "l1": 1e-3} for loss in ("logistic", "squared")),
+)
 NO_TARGET = ("game", "neighbors", "enclosing_ball")
 
 
@@ -30,6 +35,10 @@ MATRICES = {
     "tall": lambda rng: rng.standard_normal((400_000, 12)),
     "square": lambda rng: scattered(rng, 6000, 1500, 20),
     "wide": lambda rng: scattered(rng, 2000, 300_000, 200),
+    "short rows": lambda rng: scattered(rng, 300_000, 200, 12),
+    "text": lambda rng: scattered(rng, 20_000, 50_000, 150),
+    "full": lambda rng: rng.standard_normal((30_000, 400)),
+    "wide and full": lambda rng: rng.standard_normal((500, 20_000)),
 }
 
 
@@ -37,14 +46,14 @@ MATRICES = {
 def datasets(tmp_path_factory):
     @cache
     def dataset(name, classes):
-        rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp(name)
+        rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("data")
         X = MATRICES.get(name, MATRICES["tall"])(rng)
         z = X @ rng.standard_normal(X.shape[1])
         y = np.digitize(z / z.std() + rng.logistic(size=len(z)), np.arange(classes - 1) - classes / 2 + 1)
         if name in MATRICES:
             parts = (
                 {"X": X}
-                if name == "tall"
+                if isinstance(X, np.ndarray)
                 else {"format": "csr", "shape": X.shape}
                 | {part: getattr(X, part) for part in ("data", "indices", "indptr")}
             )
@@ -80,6 +89,7 @@ def datasets(tmp_path_factory):
         ("tall", {"kind": "mlp", "hidden": [8]}, "lbfgs"),
         ("tall", {"kind": "enclosing_ball"}, "auto"),
         ("square", {"kind": "neighbors"}, "brute-force"),
+        *product(("short rows", "text", "full", "wide and full"), COMMON, ["auto"]),
     ],
     ids=lambda part: "-".join(map(str, part.values())) if isinstance(part, dict) else part,
 )

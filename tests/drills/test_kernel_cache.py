@@ -10,19 +10,25 @@ import numpy as np
 import psutil
 import pytest
 from numba.core import event
+from scipy import sparse
 
 import optserve
-from optserve import data
 from optserve.arrays import frozen
 from optserve.warming import aside, jobs
 from tests.core import oracle
 from tests.drills import kernels
 from tests.service.backing import eventually
-from tests.service.examples import npz
 from tests.service.stack import is_alive
 
 # Only a GPU, a named method or a library's own arrays reach these.
-NOT_OF_AUTO = ("gpu/",)
+NOT_OF_AUTO = (
+    "gpu/",
+    "matrices/by_column:",
+    "matrices/compressing:",
+    "methods/games/kernels:",
+    "methods/stochastic/kernels:",
+    "neighbors/walking:",
+)
 
 
 def compiled_by(work):
@@ -138,10 +144,10 @@ def warm_up_as_a_server():
 
 
 def run_other_jobs():
-    shapes = (900, 7, 1), (60_000, 50, 1), (20_000, 200, 0.05), (150, 2500, 1), (3000, 9000, 0.01)
+    shapes = (900, 7, 1), (60_000, 50, 1), (20_000, 200, 0.05), (150, 2500, 1), (2000, 6000, 0.01)
     for seed, (rows, columns, density) in enumerate(shapes):
         case = oracle.generated(seed, rows, columns, "squared", density)
-        X, y = data.load(npz(X=case.X)).matrix(range(rows)), frozen(case.y)
+        X, y = frozen(case.X) if density == 1 else sparse.csr_array(case.X), frozen(case.y)
         classes = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
         for loss, target, l1 in (
             *(("logistic", classes > 1, l1) for l1 in (0, 0.005)),
@@ -165,5 +171,11 @@ def test_a_servers_warm_up_reaches_every_kernel_that_its_auto_may_use(unreached)
     assert not {kernel for kernel in unreached if not kernel.startswith(NOT_OF_AUTO)}
 
 
-def test_after_it_jobs_on_other_data_compile_nothing(unreached):
-    assert run_python(f"from {__name__} import *; print(compiled_by(run_other_jobs))") == "[]\n"
+def test_a_second_warm_up_compiles_nothing_and_other_jobs_need_no_other_kernel(unreached):
+    program = f"""
+from {__name__} import *
+compiled, warm = compiled_by(warm_up_as_a_server), kernels.loaded()
+run_other_jobs()
+print(*compiled, *kernels.loaded() - warm, sep="\\n")
+"""
+    assert run_python(program).strip() == ""

@@ -56,12 +56,13 @@ def stored() -> Jobs:
     for sizes, ones in product(_SPARSE_SIZES, (True, False)):
         yield from _fits(_sparse(*sizes, ones=ones), (*_USUAL, *_OTHER))
     for loss, l2, _ in (*_USUAL[:2], *_OTHER):
-        yield partial(_fit_table, 30_000, loss=loss, l2=l2)
+        yield partial(_fit_table, 50_000, loss=loss, l2=l2)
     small = _dense(2000, 20), _sparse(2000, 40, 5), _sparse(300, 3000, 30), _dense(60, 600)
     for X in small:
         yield from _families(X)
     for X in small:
         yield from _fits(X, _RARE)
+        yield partial(_fit_with_outliers, X)
         yield from _fits(X, _USUAL, lower=0, weights=np.arange(X.shape[0]) % 3)
     for X in (*small[:2], _dense(4000, 300)):
         yield from _kinds(X)
@@ -82,7 +83,9 @@ STAGES = {"common": common, "stored": stored, "in_memory": in_memory}
 
 
 def _readers() -> Jobs:
-    yield partial(_loaded, b'{"x": 1.5, "k": "a"}\n{"x": null, "k": "b"}\n')
+    import pyarrow
+
+    yield partial(data.load, pyarrow.table({"x": [1.5, None], "k": ["a", "b"]}))
     yield partial(_loaded, b'x;k\n"1,5";"a ""b"""\n2;c\n')
     yield partial(_loaded, b"1 3:2 1:1\n0 2:1\n")
 
@@ -121,6 +124,11 @@ def _fits(X: Any, models: tuple[tuple[str, float, float], ...], **keywords: Any)
         solve(X, y, loss=loss, l2=l2, l1=l1, max_iterations=_STEPS, **keywords)
 
     return (partial(run, *model) for model in models)
+
+
+def _fit_with_outliers(X: Any) -> None:
+    """Few rows have curvature, so that Newton's steps are cut short."""
+    solve(X, 100 * _target(X, "huber") ** 4, loss="huber", l1=1e-3, max_iterations=_STEPS)
 
 
 def _families(X: Any) -> Jobs:
