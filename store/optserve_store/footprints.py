@@ -24,7 +24,8 @@ class Appetite:
     squares: float = 0  # Matrices with a side of the number of variables,
     longest_side: float = math.inf  # or of this much;
     by_rows: bool = False  # or of the number of rows, if that is less.
-    copies: float = 0  # Of the data.
+    copies: float = 0  # Of the data,
+    wide_copies: float = 0  # and more of them if it has more columns than rows.
     per_unit: float = 0  # For each row, and each unit of a network.
 
 
@@ -33,13 +34,14 @@ _SKETCHED = Appetite(12, squares=5, by_rows=True)
 _APPETITES = {
     **dict.fromkeys(("newton", "bfgs", "barrier-newton"), _NEWTON),
     **dict.fromkeys(("blendenpik", "lsrn", "newton-sketch"), _SKETCHED),
-    **dict.fromkeys(("sdca", "cocoa"), Appetite(24)),
+    "sdca": Appetite(24, copies=0.4),
+    "cocoa": Appetite(24),
     **dict.fromkeys(("saga", "svrg", "frank-wolfe", "primal-dual", "sublinear"), Appetite(16)),
     **dict.fromkeys(("brute-force", "site-lists", "projected-cells"), Appetite(16, copies=1.6)),
     "subsampled-newton": Appetite(squares=3, longest_side=8192),
     "sparse-newton": Appetite(8, squares=3, longest_side=2000, copies=0.4),
     "normal-equations": Appetite(squares=2.2, by_rows=True),
-    "prox-newton": Appetite(10, squares=2, longest_side=1000, by_rows=True, copies=0.15),
+    "prox-newton": Appetite(10, squares=2, longest_side=1000, by_rows=True, copies=0.15, wide_copies=0.7),
     "coordinate-descent": Appetite(14, copies=1.1),
     "interior-point": Appetite(42, squares=3, longest_side=4096, by_rows=True),
     "linear-program": Appetite(18, squares=3, by_rows=True),
@@ -63,7 +65,8 @@ def of_solve(method: Solver, model: Model, traits: Traits) -> int:
     secants = getattr(method, "memory", None) or 0  # The pairs of vectors of a quasi-Newton method.
     # The variables of a game or a ball are its rows, which have been counted.
     state = (20 + 2 * secants) * traits.variables if traits.kind in ("linear", "mlp") else 16 * shape.columns
-    own = (per_row * shape.rows + appetite.copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
+    copies = appetite.copies + appetite.wide_copies * (shape.columns > shape.rows)
+    own = (per_row * shape.rows + copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
     return round(8 * (own + state + appetite.squares * side**2 + _SCRATCH))
 
 

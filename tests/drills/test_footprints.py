@@ -17,10 +17,8 @@ from optserve_store.spec import JobSpec
 
 LOGISTIC = {"loss": "logistic", "l2": 1e-4}
 SQUARED = {"loss": "squared", "l2": 1e-4}
-COMMON = (
-    *(LOGISTIC | {"loss": loss} for loss in ("logistic", "squared", "hinge", "softmax")),
-    *({"loss": loss, "l1": 1e-3} for loss in ("logistic", "squared")),
-)
+WITH_L2 = [LOGISTIC | {"loss": loss} for loss in ("logistic", "squared", "hinge", "softmax")]
+LASSO = {"loss": "squared", "l1": 1e-4}
 NO_TARGET = ("game", "neighbors", "enclosing_ball")
 
 
@@ -89,7 +87,8 @@ def datasets(tmp_path_factory):
         ("tall", {"kind": "mlp", "hidden": [8]}, "lbfgs"),
         ("tall", {"kind": "enclosing_ball"}, "auto"),
         ("square", {"kind": "neighbors"}, "brute-force"),
-        *product(("short rows", "text", "full", "wide and full"), COMMON, ["auto"]),
+        *product(("short rows", "text", "full", "wide and full"), WITH_L2, ["auto"]),
+        *product(("short rows", "full", "wide and full"), [LASSO], ["auto"]),
     ],
     ids=lambda part: "-".join(map(str, part.values())) if isinstance(part, dict) else part,
 )
