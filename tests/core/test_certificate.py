@@ -164,7 +164,7 @@ def test_the_slack_of_a_gentle_move_is_no_less_than_the_true_one(loss):
     (problem, point, _), rng = near_the_minimum(0, loss, 0.1, l2=1e-3), np.random.default_rng(0)
     for length in (1e-3, 0.3, 30.0):
         step = length * rng.standard_normal(problem.size)
-        _, slack = gentle.Mover(problem, point, Curvature(None, point.curvatures + 1e-9, 1.0)).moved(step)
+        slack = gentle.Mover(problem, point, Curvature(None, point.curvatures + 1e-9, 1.0)).moved(step)[1]
         room = 0.9 * point.curvatures * gentle._room(problem, point, Curvature(None, point.curvatures, 1.0))
         change = np.clip((point.curvatures + 1e-9) * problem.design.product(step), -abs(room), abs(room))
         z = problem.predictors(point.x)

@@ -31,6 +31,7 @@ _CHEAP = 3  # Up to this price, Newton's method is about as quick as L-BFGS at i
 _COSTLY = 20  # Above it, L-BFGS is likely to finish first.
 _HESSIANS = 5  # About as many as a solve builds.
 _PLAIN_STEPS = 2000
+_TRIAL_STEPS = 12  # About what sparse-newton takes on long rows, in passes.
 _SAMPLED_STEPS = 100  # Five times what hard problems take.
 _PIECEWISE_STEPS = 25  # Where barrier-newton can take over.
 
@@ -107,7 +108,8 @@ _PIECEWISE = Stage(_Wary(), _PIECEWISE_STEPS), Stage(_BARRIER), *_LAST
 
 
 def plan(traits: Traits) -> Plan:
-    return with_dual_ascent(traits, with_sparse_newton(traits, _by_hessian_price(traits)))
+    trial = hopeful_lbfgs(traits, _TRIAL_STEPS)
+    return with_dual_ascent(traits, with_sparse_newton(traits, trial, _by_hessian_price(traits)))
 
 
 def _by_hessian_price(traits: Traits) -> Plan:

@@ -1,11 +1,11 @@
 """Losses with a log link. The formulas give half the deviance, which is the loss less its least value."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from optserve.arrays import Array
 from optserve.elementary import exp, exp_excess, log, log1p
@@ -46,7 +46,7 @@ class Poisson(LogLink):
         return near - u if mean >= 0 else math.inf
 
     def perfect(self, y: Array) -> Array:
-        return np.asarray(y - special.xlogy(y, y))
+        return np.asarray(y * (1 - np.log(np.maximum(y, sys.float_info.min))))
 
     def information(self, z: Array) -> Array:
         return np.exp(z)

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
-from optserve.jit import formula, vector_formula, vector_kernel
+from optserve.jit import bare_formula, formula, vector_kernel
 from optserve.matrices.by_row import entry, span
 from optserve.matrices.integer_gram import compile_gram
 from optserve.matrices.passes import compile_passes
+
+_LONG_BLOCK = 4096  # Rows, for a pass that reads each entry only once.
 
 
 def block_rows(row_bytes: int) -> int:
@@ -27,18 +29,27 @@ def _at(X: NDArray[Any], rows: Indices, first: int, k: int, j: int) -> float:
     return X[np.uint64(first + k), j] if first >= 0 else X[rows[k], j]  # type: ignore[no-any-return]
 
 
-@vector_formula
+@bare_formula
 def _dots(storage: Any, rows: Indices, w: Array, out: Array) -> None:
     X, shift = storage
     first = _first_if_consecutive(rows)
-    out[: len(rows)] = 0.0
-    for j in range(X.shape[1]):
+    whole = len(shift) - len(shift) % 4 if first >= 0 else 0
+    for k in range(len(rows)):
+        out[k] = 0.0
+    for j in range(0, whole, 4):  # Memory serves several streams faster than one.
+        ma, mb, mc, md = shift[j], shift[j + 1], shift[j + 2], shift[j + 3]
+        wa, wb, wc, wd = w[j], w[j + 1], w[j + 2], w[j + 3]
+        for k in range(len(rows)):
+            i = np.uint64(first + k)
+            left = (X[i, j] - ma) * wa + (X[i, j + 1] - mb) * wb
+            out[k] += left + (X[i, j + 2] - mc) * wc + (X[i, j + 3] - md) * wd
+    for j in range(whole, len(shift)):
         m, factor = shift[j], w[j]
         for k in range(len(rows)):
             out[k] += (_at(X, rows, first, k, j) - m) * factor
 
 
-@vector_formula
+@bare_formula
 def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     X, shift = storage
     first = _first_if_consecutive(rows)
@@ -49,27 +60,30 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
         out[j] += total
 
 
+@bare_formula
+def _add_powers(storage: Any, rows: Indices, s: Array, out: Array) -> None:
+    X, shift = storage
+    first = _first_if_consecutive(rows)
+    for j in range(X.shape[1]):
+        m, plain, squares, fourths = shift[j], 0.0, 0.0, 0.0
+        for k in range(len(rows)):
+            x = _at(X, rows, first, k, j) - m
+            plain += s[k] * x
+            squares += s[k] * x * x
+            fourths += s[k] * (x * x) * (x * x)
+        out[0, j] += plain
+        out[1, j] += squares
+        out[2, j] += fourths
+
+
 @vector_kernel
 def power_sums(
     storage: Any, rows: Indices, start: int, stop: int, block: int, width: int, weights: Array
 ) -> Array:
-    X, shift = storage
-    out, ones, column = np.zeros((3, width)), np.ones(block), np.empty(block)
-    for top in range(start, stop, block):
-        these = rows[top : min(top + block, stop)]
-        first, s = _first_if_consecutive(these), weights[top:] if len(weights) else ones
-        for j in range(width):
-            m, plain, squares, fourths = shift[j], 0.0, 0.0, 0.0
-            for k in range(len(these)):
-                column[k] = _at(X, these, first, k, j) - m
-            for k in range(len(these)):
-                x = column[k]
-                plain += s[k] * x
-                squares += s[k] * x * x
-                fourths += s[k] * (x * x) * (x * x)
-            out[0, j] += plain
-            out[1, j] += squares
-            out[2, j] += fourths
+    out, ones = np.zeros((3, width)), np.ones(_LONG_BLOCK)
+    for top in range(start, stop, _LONG_BLOCK):
+        these = rows[top : min(top + _LONG_BLOCK, stop)]
+        _add_powers(storage, these, weights[top:] if len(weights) else ones, out)
     return out
 
 

@@ -14,16 +14,18 @@ from optserve.jit import kernel
 LEAST_CELLS = 1_000_000  # A smaller array would not repay compiling the sparse kernels.
 # The density up to which a solve repays the copy. A value other than 1 counts as one and a half entries.
 _SPARSE_BELOW = 1 / 8
+_ENTRY_BYTES = 24  # While the threads' parts are joined. The copy should be no larger than the array.
 _MOST = 1 / 5  # The density at which the copy is given up, since the entries looked at were misleading.
 
 
 def compressed_if_sparse(X: Any) -> Any:
-    """A CSR copy of a large array of few entries. Anything else is returned as it is."""
-    is_plain = type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.char in "?bBhHiIlLqQfd"
+    """A CSR copy of a large array of few entries. Anything else, a mapped file too, is returned as it is."""
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "?bBhHiIlLqQfd"
     if not (is_plain and LEAST_CELLS <= X.size < 2**31 / _MOST and X.dtype.isnative and X.flags.aligned):
         return X
     some = X[:: len(X) // 32 + 1, :: X.shape[1] // 128 | 1]
-    if 1.5 * np.count_nonzero(some) - np.count_nonzero(some == 1) / 2 >= _SPARSE_BELOW * some.size:
+    entries, ones = np.count_nonzero(some), np.count_nonzero(some == 1)
+    if 1.5 * entries - ones / 2 >= _SPARSE_BELOW * some.size or _ENTRY_BYTES * entries > some.nbytes:
         return X
     parts = threads.split(partial(_compress, frozen(X)), len(X), X.size)
     if any(lengths[-1] < 0 for lengths, _, _ in parts):

@@ -129,7 +129,7 @@ class Proof:
         step[free], last = first, float(self._pull[free].dot(first))
         mover = gentle.Mover(problem, self.point, model.curvature)
         for _ in range(_HINT_PRODUCTS):
-            change, slack = mover.moved(step)
+            change, slack, is_kinked = mover.moved(step)
             self._prove_nearly(self.point.gradient + change, slack)
             if not (self.is_open and slack <= self.target):
                 return True
@@ -138,7 +138,7 @@ class Proof:
             if not (left := float(residual @ more)) < last / 4:
                 break
             step[free], last = step[free] + more, left
-        return False
+        return is_kinked  # Past a kink, their dual point would not be feasible.
 
     def try_dual(self, dual: Array) -> None:
         """Use the method's own dual variables."""

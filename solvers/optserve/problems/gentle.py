@@ -49,17 +49,21 @@ class Mover:
         limits *= _FOR_STEP * _room(problem, point, curvature)
         self._targets = Targets(limits, curvature.weights)
 
-    def moved(self, step: Array) -> tuple[Array, float]:
-        """The change in X'(s u), and the slack. It is one fused pass, with `_clipped` for the loss."""
+    def moved(self, step: Array) -> tuple[Array, float, bool]:
+        """The change in X'(s u), the slack, and whether a kink stopped any row.
+
+        It is one fused pass, with `_clipped` for the loss.
+        """
         problem, design = self._problem, self._design
         loop, changes = pointwise.bind(pointwise.derivatives_loop, _clipped, ()), design.matrix.row_buffer()
-        change, _ = design.sweep(loop, self._targets, step, changes)
+        change, (stopped, _, _) = design.sweep(loop, self._targets, step, changes)
         t = changes / self._own
         slack = changes.dot(t)
         if type(problem.loss) in _CURVED:
             changes *= t
             slack += changes.dot(np.abs(t, out=t))
-        return change / problem.total_weight, design.total(slack) / (2 * problem.total_weight)
+        is_kinked = stopped > 0 and type(problem.loss) in _PIECEWISE
+        return change / problem.total_weight, design.total(slack) / (2 * problem.total_weight), is_kinked
 
 
 def _room(problem: "LinearProblem", point: "LinearPoint", curvature: Curvature) -> Array | float:
@@ -67,10 +71,8 @@ def _room(problem: "LinearProblem", point: "LinearPoint", curvature: Curvature) 
     loss, rows = problem.loss, curvature.rows
     if type(loss) not in _PIECEWISE:
         return 1.0 if type(loss) in _CURVED else math.inf
-    y, z = (
-        problem.targets.y if rows is None else problem.targets.y.take(rows),
-        problem.predictors(point.x, rows),
-    )
+    y = problem.targets.y if rows is None else problem.targets.y.take(rows)
+    z = problem.predictors(point.x, rows)
     return loss.delta - abs(y - z) if isinstance(loss, Huber) else 1 - y * z
 
 
@@ -78,7 +80,7 @@ def _room(problem: "LinearProblem", point: "LinearPoint", curvature: Curvature) 
 def _clipped(limit: float, wanted: float) -> tuple[float, float, float]:
     """Times the row's c, the move is both added up and written out. A limit that is NaN allows none."""
     move = min(max(wanted, -limit), limit) if limit > 0 else 0.0
-    return 0.0, move, move
+    return 0.0 if move == wanted else 1.0, move, move
 
 
 def balanced(
