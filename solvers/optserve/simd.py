@@ -110,7 +110,7 @@ def _place(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any
 
 
 def _load(_: Any, array: Any, position: Any, count: Any) -> Any:
-    """As doubles, `count` entries along the last axis from this position, and then zeros."""
+    """As doubles, up to `count` entries along the last axis from this position, and then zeros."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer, mask, stride, name = _place(context, builder, signature, values)
@@ -119,7 +119,9 @@ def _load(_: Any, array: Any, position: Any, count: Any) -> Any:
             # Entries that lie apart are first brought together.
             apart = builder.icmp_signed("!=", stride, stride.type(array.dtype.bitwidth // 8))
             room = cgutils.alloca_once(builder, vector.element, LANES)
-            with builder.if_then(apart), cgutils.for_range(builder, values[2]) as lane:
+            most = values[2].type(LANES)
+            count = builder.select(builder.icmp_signed("<", values[2], most), values[2], most)
+            with builder.if_then(apart), cgutils.for_range(builder, count) as lane:
                 source = cgutils.pointer_add(builder, pointer, builder.mul(lane.index, stride), room.type)
                 builder.store(builder.load(source), builder.gep(room, [lane.index]))
             pointer = builder.select(apart, builder.bitcast(room, pointer.type), pointer)
