@@ -129,6 +129,10 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
         """Whether one model on every variable is quicker than a working set that has to grow."""
         return False
 
+    def copies(self, problem: FiniteSum) -> bool:
+        """Whether steps on a few columns would be quicker on a copy of them."""
+        return _MOST_COPIED * problem.size > _FIRST_SET and not self.takes_all(problem)
+
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> WorkingSetState:
         return WorkingSetState(problem.evaluate(x), Course())
 
@@ -136,8 +140,7 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
         point = state.iterate
         unproven = state.course.decrease <= 1e-3 * problem.stop.tolerance * problem.scale(point.objective)
         whole = Scope(problem, problem.diagonal(point), 1.0, unproven)
-        wide = _MOST_COPIED * problem.size > _FIRST_SET and not self.takes_all(problem)
-        if wide and isinstance(problem, LinearProblem):
+        if self.copies(problem) and isinstance(problem, LinearProblem):
             kept = (point.x != 0) | problem.free(point.x)
             room = max(_FIRST_COPY, 3 * int(np.count_nonzero(kept)))
             pool, complete = _choose(whole, point, kept, room, nearly=0.3)
@@ -185,8 +188,11 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
             chosen, complete = built.variables if built else np.arange(problem.size, dtype=np.uint32), True
         else:
             kept = problem.free(point.x)
-            room = max(_FIRST_SET, int(np.count_nonzero(kept)))
-            chosen, complete = _choose(scope, point, kept, room, nearly=0.2 if problem.quadratic else 0.1)
+            room, nearly = max(_FIRST_SET, int(np.count_nonzero(kept))), 0.2 if problem.quadratic else 0.1
+            if problem.row_length < problem.width:
+                # Sparse columns add little to a Hessian's cost, and few come in only to leave again.
+                room, nearly = max(_FIRST_COPY, 2 * room), 2 * nearly
+            chosen, complete = _choose(scope, point, kept, room, nearly)
         if not (problem.quadratic and complete):
             # Nor more closely than the model can be trusted, which the last step's size suggests.
             accuracy = max(

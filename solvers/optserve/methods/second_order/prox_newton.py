@@ -41,6 +41,7 @@ _WARM_RATIO = 8  # Of the rows in one level of the warm start to those in the ne
 _WARM_STEPS = 8
 _WARM_ERROR = 10  # A level ends at a decrease of this many times its sampling error.
 _TALL = 30  # Rows a variable.
+_SHORT_ROW = 50
 _SMALL = 200  # A factorisation of so many variables takes no time to speak of.
 
 
@@ -63,6 +64,10 @@ class ProxNewton(WorkingSetMethod):
 
     def takes_all(self, problem: FiniteSum) -> bool:
         return problem.size <= problem.rows and _exact_pays(problem, problem.size)
+
+    def copies(self, problem: FiniteSum) -> bool:
+        # A step on short rows spends most of its time on each row's loss, whichever columns it reads.
+        return not _has_short_rows(problem) and super().copies(problem)
 
     def init(self, problem: FiniteSum, x: Array, rng: Generator) -> WorkingSetState:
         # A start that the user or an earlier method gave is likely to be better than a sample's.
@@ -105,7 +110,9 @@ class ProxNewton(WorkingSetMethod):
             _ROWS_PER_VARIABLE * size, problem.affordable_rows(0.7 / scope.share, size)
         )
         rows = problem.rows if rows > problem.rows / 2 or _exact_pays(problem, size) else rows
-        if isinstance(problem, LinearProblem) and problem.comm.size == 1:
+        # Copying the columns of short rows takes as long as their Hessian, which later models can use too.
+        is_kept = size <= _LARGEST_KEPT and _has_short_rows(problem)
+        if isinstance(problem, LinearProblem) and problem.comm.size == 1 and not is_kept:
             sweeps = _sweeps_for_a_hessian(problem, rows, size)
             # One Hessian seldom gives many digits, as the working set changes meanwhile.
             if sweeps > course.sweeps * min(0.5 - math.log10(accuracy), 4):
@@ -154,9 +161,17 @@ def _is_on_host(problem: FiniteSum) -> TypeGuard[LinearProblem]:
     return isinstance(problem, LinearProblem) and problem.comm.size == 1 and problem.device == "cpu"
 
 
+def _is_tall(problem: FiniteSum) -> bool:
+    return problem.rows >= _TALL * problem.size
+
+
+def _has_short_rows(problem: FiniteSum) -> bool:
+    return _is_on_host(problem) and _is_tall(problem) and problem.row_length < _SHORT_ROW
+
+
 def _is_pooled(problem: FiniteSum) -> TypeGuard[LinearProblem]:
     """On tall data a few columns are read no quicker than all, and a row sample gives a good Hessian."""
-    is_wide = problem.size > _SMALL and problem.rows < _TALL * problem.size
+    is_wide = problem.size > _SMALL and not _is_tall(problem)
     return is_wide and _is_on_host(problem) and problem.penalty.least_l1 > 0 and not problem.box
 
 
