@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from optserve.arrays import EPSILON, Array, frozen, optional
 from optserve.batching.results import BatchResult
 from optserve.matrices import Matrix, Targets
+from optserve.methods.parts.stored_rows import Rows
 from optserve.models.linear import LinearModel
 from optserve.problems import box, rounding, separation
 from optserve.problems.penalties import Penalty
@@ -77,7 +78,7 @@ def fit(
         x[:, -1] = [loss.link(mean) for mean in sums(shares * own.y).tolist()]
         x[:, -1] -= 0.0 if own.offset is None else sums(shares * own.offset)
 
-    rows = kernels.Rows(
+    rows = Rows(
         (np.empty(0, np.uint64), np.empty(0, np.uint32), tables), frozen(own.y), shares, optional(own.offset)
     )
     slopes = np.zeros(len(run.rows))

@@ -27,7 +27,7 @@ class ColumnCopy:
         self.matrix, self.count, height = matrix, 0, len(matrix)
         self._room = height * most
         if matrix.is_sparse:
-            self._room = min(self._room, matrix.compiled(_count)() + height)
+            self._room = min(self._room, int(matrix.compiled(_count)()) + height)
         self.starts, self.values = np.zeros(most + 1, np.uint64), np.empty(self._room)
         self.rows = np.empty(self._room * matrix.is_sparse, np.uint32)
 
@@ -95,8 +95,8 @@ def _copy_dense(span: Kernel, entry: Kernel) -> Kernel:
 
 
 def _count(span: Kernel, entry: Kernel) -> Kernel:
-    def count(storage: Any, rows: Indices) -> int:
-        total = 0
+    def count(storage: Any, rows: Indices) -> Any:
+        total = np.int64(0)
         for i in rows:
             first, last = span(storage, i)
             total += np.int64(last - first)

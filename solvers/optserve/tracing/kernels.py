@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, vector_formula, vector_kernel
 from optserve.matrices.column_copies import Store
+from optserve.methods.parts.column_sweeps import unweighed
 from optserve.methods.parts.faces import COUNT
 from optserve.methods.parts.lasso_kernels import Positions
 from optserve.methods.parts.stored_rows import Fit, Rows, evaluate, model_at, new_fit, pulls, search
-from optserve.methods.parts.sweeps import unweighed
 from optserve.pointwise import Loop, total_slack
 from optserve.problems.bounds import Evidence, Scales, Strengths, proven
 from optserve.tracing.models import begin, by_faces, by_sweeps, new_hessian, refine

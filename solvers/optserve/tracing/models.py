@@ -8,11 +8,11 @@ import numpy as np
 from optserve.arrays import Array
 from optserve.jit import bare_formula, vector_formula
 from optserve.matrices.column_copies import Store
+from optserve.methods.parts.column_sweeps import Weighed, no_block, sweep, weigh
 from optserve.methods.parts.faces import COUNT, DAMPING, Faces, finish, new_faces
 from optserve.methods.parts.lasso_kernels import Positions, backward, column_add, forward, sweep_matrix
 from optserve.methods.parts.stored_grams import build
 from optserve.methods.parts.stored_rows import Model
-from optserve.methods.parts.sweeps import Weighed, no_block, sweep, weigh
 
 _DAMPING = 1e-11  # Generous, as the factor is updated many times.
 _ROUNDS = 50
@@ -121,6 +121,6 @@ def by_sweeps(
     enough = max(by_l1 * accuracy[0] * accuracy[0], by_l2 * accuracy[1])
     most = min(20 + int(_SWEEP_WORK / (entries + 5 * len(roots))), 2000)
     gain, _, read = sweep(
-        weighed, members, len(roots), total * intercept, model, no_block(), (most, accuracy[2], enough)
+        weighed, members, len(roots), (intercept, total), model, no_block(), (most, accuracy[2], enough)
     )
     return gain <= enough, read

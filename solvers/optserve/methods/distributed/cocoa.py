@@ -10,6 +10,7 @@ from optserve.matrices import as_matrix
 from optserve.methods.base import Method
 from optserve.methods.stochastic import duals
 from optserve.methods.stochastic.dual_kernels import DUAL, WEIGHT
+from optserve.methods.stochastic.rounds import Standing
 from optserve.methods.stochastic.sdca import Sdca, SdcaState
 from optserve.problems.base import Hint
 from optserve.problems.linear import LinearProblem
@@ -46,7 +47,7 @@ class Cocoa(Method[LinearProblem, CocoaState]):
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> CocoaState:
         cold = Sdca().init(_subproblem(problem), np.zeros(problem.size), rng)
-        return CocoaState(x, cold.table, cold.v, cold.key, begun=False)
+        return CocoaState(x, cold.table, cold.v, cold.key, begun=False, standing=cold.standing)
 
     def step(self, problem: LinearProblem, state: CocoaState, rng: Generator) -> CocoaState:
         local, ranks, own_rng = _subproblem(problem), problem.comm.size, own_stream(problem.comm, rng)
@@ -62,9 +63,8 @@ class Cocoa(Method[LinearProblem, CocoaState]):
             table, change = passed.table, (passed.v - v) / ranks
         message = problem.comm.all_reduce(np.append(change, table[:, WEIGHT] @ table[:, DUAL]))
         v += message[:-1]
-        return CocoaState(
-            duals.variables(local, v), table, v, state.key, True, float(message[-1]), state.steps + 1
-        )
+        x, imbalance = duals.variables(local, v), float(message[-1])
+        return CocoaState(x, table, v, state.key, True, imbalance, state.steps + 1, standing=Standing())
 
 
 def _subproblem(problem: LinearProblem) -> LinearProblem:

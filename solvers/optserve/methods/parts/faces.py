@@ -168,8 +168,8 @@ def descend(
 
 @vector_formula
 def finish(
-    hessian: Array, faces: Faces, slope: Array, x: Array, terms: Terms, enough: float, rounds: int
+    hessian: Array, faces: Faces, slope: Array, x: Array, terms: Terms, enough: float, rounds: np.int64
 ) -> None:
     """`descend` from a start that is near, until no variable is left to let in."""
     faces.notes[ROOM], faces.notes[PATIENCE] = len(x), 1
-    descend(hessian, faces, slope, x, terms, enough, rounds)
+    descend(hessian, faces, slope, x, terms, enough, int(rounds))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from optserve.arrays import Array, Indices
 from optserve.matrices.column_copies import ColumnCopy
-from optserve.methods.parts import faces, sweeps
+from optserve.methods.parts import column_sweeps, faces
 from optserve.methods.parts.lasso_kernels import Terms
 from optserve.methods.parts.stored_rows import Model
 from optserve.problems.base import Curvature, FiniteSum, Point
@@ -75,22 +75,25 @@ def minimise_on_columns(
     if own:
         copy.add_ones()
     copy.extend(columns)
-    weighed = sweeps.unweighed(copy.store, height)
-    sweeps.weigh(copy.store, members[own:], roots, weighed)
+    weighed = column_sweeps.unweighed(copy.store, height)
+    column_sweeps.weigh(copy.store, members[own:], roots, weighed)
     # They also take it for the columns as they are stored.
     lift, gradient, start = design.columns.lift[columns], model.gradient[order], model.start[order]
-    gradient[own:] -= own * gradient[0] * lift
+    gradient[own:] -= gradient[:own].sum() * lift
     ridge = (problem.ridge[model.variables] + model.damped(0 * model.usual))[order]
     terms = (model.terms[0][order], model.terms[1][order], model.terms[2][order])
-    swept, level = Model(start, gradient, ridge, terms, start.copy()), own * (roots @ roots + ridge[0])
+    swept, level = (
+        Model(start, gradient, ridge, terms, start.copy()),
+        float(roots @ roots + ridge[:own].sum()),
+    )
     most = int(min(most, 20 + _ROUND_WORK / (copy.starts[-1] + 5 * height)))
     # Sweeps are dear and the working set may yet be wrong, so a distant goal is left to later models.
     share = accuracy**2 if accuracy > 1e-3 else 1e-4
-    _, pace, read = sweeps.sweep(
-        weighed, members, height, level, swept, sweeps.no_block(), (most, share, 0.0)
+    _, pace, read = column_sweeps.sweep(
+        weighed, members, height, (own, level), swept, column_sweeps.no_block(), (most, share, 0.0)
     )
     design.work.read(read / (design.pass_rows * design.matrix.row_length or 1.0), read)
-    swept.goal[0] -= own * (lift @ (swept.goal - start)[own:])
+    swept.goal[:own] -= lift @ (swept.goal - start)[own:]
     return np.roll(swept.goal, -own), pace
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from optserve import threads
 from optserve.arrays import Array
 from optserve.matrices.column_copies import Store
-from optserve.methods.parts import faces, stored_grams, sweeps
+from optserve.methods.parts import column_sweeps, faces, stored_grams
 from optserve.methods.parts.lasso import LEAST_CURVATURE
 from optserve.methods.parts.lasso_kernels import Positions
 from optserve.methods.parts.stored_rows import Fit, Model
 
 _NONE = np.empty(0, np.int64)
-_NO_BLOCK = sweeps.no_block()
+_NO_BLOCK = column_sweeps.no_block()
 _LARGEST_HESSIAN = 4000
 _LOOK = 2e8  # The time between two looks at the clock.
 _VISIT = 50  # The time that a sweep spends on a column, apart from its entries.
@@ -36,7 +36,7 @@ class Minimiser:
         self.store, self.height, self.own, self.lasting, self.late = store, height, own, lasting, late
         self.pace = pace  # The sweeps that a digit has taken.
         self.built: Positions = _NONE  # The Hessian's members.
-        self._weighed = sweeps.unweighed(store, height)
+        self._weighed = column_sweeps.unweighed(store, height)
         self._roots: Array | None = None
         self._heat = np.zeros(len(store[0]))  # How much each column has been moving when sweeps were slow.
 
@@ -78,19 +78,23 @@ class Minimiser:
             self._roots = np.sqrt(fit.curvatures)
             self._weighed.norms.fill(-1.0)
         store, roots, weighed, columns = self.store, self._roots, self._weighed, members[self.own :]
-        threads.split(lambda a, b: sweeps.weigh(store, columns[a:b], roots, weighed), len(columns), 4 * sweep)
+        threads.split(
+            lambda a, b: column_sweeps.weigh(store, columns[a:b], roots, weighed), len(columns), 4 * sweep
+        )
         block, is_sparse = _NO_BLOCK, len(store[1]) > 0
         if is_sparse:
             block = self._block(members, fit, sweep)
             most = min(most, _SWEEPS_ON_BLOCK if len(block.places) else _SWEEPS_TO_FIND)
-        level, limits = fit.sums[2] * self.own, (most, accuracy**2, 0.0)
-        _, self.pace, read = sweeps.sweep(weighed, members, self.height, level, model, block, limits)
+        intercept, limits = (self.own, fit.sums[2]), (most, accuracy**2, 0.0)
+        _, self.pace, read = column_sweeps.sweep(
+            weighed, members, self.height, intercept, model, block, limits
+        )
         if is_sparse and self.pace > _SLOW and (total := block.heat.sum()):
             self._heat *= 0.7
             self._heat[members] += block.heat / total
         return read
 
-    def _block(self, members: Positions, fit: Fit, sweep: float) -> sweeps.Block:
+    def _block(self, members: Positions, fit: Fit, sweep: float) -> column_sweeps.Block:
         """In sparse data a few columns, which share their rows, often cause all the delay."""
         starts, places = self.store[0], self._heat[members].nonzero()[0]
         if len(places):
@@ -103,7 +107,7 @@ class Minimiser:
         gram = np.empty((len(places), len(places)))
         if len(places):
             stored_grams.build(self.store, members[places], 0, fit.curvatures, gram)
-        return sweeps.Block(places, gram, faces.new_faces(len(places)), np.zeros(len(members)))
+        return column_sweeps.Block(places, gram, faces.new_faces(len(places)), np.zeros(len(members)))
 
     def _by_faces(self, members: Positions, model: Model, fit: Fit, units: Array, accuracy: float) -> None:
         size, built = len(members), len(self.built)

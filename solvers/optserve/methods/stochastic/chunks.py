@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from optserve import simd
 from optserve.jit import inlined
 
 LANES = 8
@@ -21,7 +22,6 @@ DENSE, SHORT, LONG = 8, 12, 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FUSED = ["contract"]
 _lane = ir.IntType(32)
-_HINT = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _lane, _lane, _lane])
 _AHEAD = 384  # Words.
 
 
@@ -42,10 +42,8 @@ def _chunks(
         ):
             chunk = builder.gep(words, [position])
             if fetch:
-                hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], _HINT)
-                builder.call(
-                    hint, [cast(builder.gep(chunk, [_lane(_AHEAD)]), cgutils.int8_t), *map(_lane, (0, 3, 1))]
-                )
+                ahead = cast(builder.gep(chunk, [_lane(_AHEAD)]), cgutils.int8_t)
+                simd.call(builder, "prefetch.p0", ir.VoidType(), ahead, *map(_lane, (0, 3, 1)))
             entries = builder.load(cast(chunk, _VECTOR), align=4)
             if known == DENSE:
                 places = [cast(builder.gep(v, [builder.mul(count, count.type(LANES))]), _VECTOR)]
@@ -68,9 +66,7 @@ def _dot(_: Any, words: Any, size: Any, start: Any, stop: Any, v: Any) -> Any:
             builder.store(builder.fadd(builder.load(sums), terms, flags=_FUSED), sums)
         total = builder.load(sums)
         for half in (4, 2, 1):
-            kind = ir.VectorType(_lane, half)
-            masks = (kind(list(range(first, first + half))) for first in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, mask) for mask in masks))
+            total = builder.fadd(*(simd.shuffled(builder, total, range(at, at + half)) for at in (0, half)))
         return builder.extract_element(total, _lane(0))
 
     return types.float32(words, types.intp, types.intp, types.intp, v), emit
@@ -78,9 +74,7 @@ def _dot(_: Any, words: Any, size: Any, start: Any, stop: Any, v: Any) -> Any:
 
 def _add(_: Any, words: Any, size: Any, start: Any, stop: Any, v: Any, factor: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        factors = ir.Constant(_VECTOR, None)
-        for k in range(LANES):
-            factors = builder.insert_element(factors, values[5], _lane(k))
+        factors = simd.repeated(builder, values[5], LANES)
         for entries, there, places in _chunks(context, builder, signature, values, fetch=False):
             sums = builder.fadd(there, builder.fmul(entries, factors, flags=_FUSED), flags=_FUSED)
             for k, place in enumerate(places):

@@ -21,7 +21,7 @@ from optserve.pointwise import Loop, run
 # A row's numbers share one cache line. AIM is the z, less any offset, at which its dual value is the best,
 # and moves by BEND for each unit of that value. NORM is negative until the row is first read. LAST is the
 # dual value at the last extrapolation.
-DUAL, AIM, BEND, LOW, HIGH, WEIGHT, NORM, LAST = range(COLUMNS := 8)
+DUAL, AIM, LOW, HIGH, WEIGHT, NORM, BEND, LAST = range(COLUMNS := 8)
 
 
 class Rule(NamedTuple):

@@ -27,11 +27,12 @@ from optserve.problems.penalties import soft
 
 # The intercept acts as a column whose squared entries are this share of a mean row's squared norm.
 _INTERCEPT_SHARE = 0.1
+_BENDS: dict[type, float] = {SquaredHinge: 0.5, Huber: 1.0, Squared: 1.0}
 _NO_LOOP = (0, 0.0, 0.0, 0.0)
 
 
 def has_closed_form(problem: LinearProblem) -> bool:
-    return isinstance(problem, KinkedProblem) or type(problem.loss) in (SquaredHinge, Huber, Squared)
+    return isinstance(problem, KinkedProblem) or type(problem.loss) in _BENDS
 
 
 def begun(problem: LinearProblem, x: Array) -> tuple[Array, Array]:
@@ -40,7 +41,7 @@ def begun(problem: LinearProblem, x: Array) -> tuple[Array, Array]:
     table, v = np.empty((len(design), COLUMNS)), np.zeros(problem.width + 1)
     v[-1], row = design.constant(problem.start()), np.zeros(COLUMNS)
     row[[AIM, LOW, HIGH, WEIGHT, NORM]] = v[-1], -math.inf, math.inf, 1.0, -1.0
-    row[BEND] = {SquaredHinge: 0.5, Huber: 1.0, Squared: 1.0}.get(type(loss), 0.0)
+    row[BEND] = _BENDS.get(type(loss), 0.0)
     table[:] = row
     if targets.weights is not None:
         table[:, WEIGHT] = targets.weights
@@ -67,6 +68,14 @@ def begun(problem: LinearProblem, x: Array) -> tuple[Array, Array]:
             z -= 0.0 if targets.offset is None else targets.offset
             table[:, AIM] = table[:, AIM] + row[BEND] * dual if has_closed_form(problem) else z
     return table, v
+
+
+def with_bends(problem: LinearProblem, table: Array) -> Array:
+    """From an earlier release's table, whose aims were those of a dual value of 0."""
+    table = table.copy()
+    table[:, BEND] = _BENDS.get(type(problem.loss), 0.0)
+    table[:, AIM] += table[:, BEND] * table[:, DUAL]
+    return table
 
 
 def rule(problem: LinearProblem) -> Rule:

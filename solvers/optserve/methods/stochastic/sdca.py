@@ -9,7 +9,7 @@ from optserve.methods import needs
 from optserve.methods.base import Method, State
 from optserve.methods.parts import kinks
 from optserve.methods.parts.row_order import order_key, order_setting, visits
-from optserve.methods.stochastic import duals, sweeps
+from optserve.methods.stochastic import duals, rounds
 from optserve.methods.stochastic.dual_kernels import DUAL, ascent
 from optserve.problems.base import Hint, Point
 from optserve.problems.kinked import KinkedProblem
@@ -25,7 +25,7 @@ class SdcaState(State):
     v: Array  # The coefficients before the l1 term and the bounds act, and then the stored rows' intercept.
     key: int
     begun: bool
-    standing: sweeps.Standing = field(default=sweeps.Standing(), kw_only=True)
+    standing: rounds.Standing | None = field(default=None, kw_only=True)  # Earlier releases saved none.
 
     @property
     def hint(self) -> Hint:
@@ -62,21 +62,22 @@ class Sdca(Method[LinearProblem, SdcaState]):
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> SdcaState:
         table, v = duals.begun(problem, x)
-        return SdcaState(self._shown(problem, x), table, v, order_key(rng), begun=False)
+        return SdcaState(self._shown(problem, x), table, v, order_key(rng), False, standing=rounds.Standing())
 
     def step(self, problem: LinearProblem, state: SdcaState, rng: Generator) -> SdcaState:
-        table, v, rows = state.table.copy(), state.v.copy(), len(problem.design)
-        if self.shrinking and sweeps.takes(problem):
+        table = state.table.copy() if state.standing else duals.with_bends(problem, state.table)
+        v, rows, standing = state.v.copy(), len(problem.design), state.standing or rounds.Standing()
+        if self.shrinking and rounds.takes(problem):
             order = visits(self.order, rows, state.key, rng) if self.order == "shuffled-once" else None
-            run = sweeps.Sweeps(problem, table, v, order, self.most_passes(problem), rng).run
-            iterate, standing = run(state.standing)
+            run = rounds.Rounds(problem, table, v, order, self.most_passes(problem), rng).run
+            iterate, standing = run(standing)
             return SdcaState(iterate, table, v, state.key, begun=True, standing=standing)
         order, box = visits(self.order, rows, state.key, rng), duals.sides(problem)
         problem.design.matrix.compiled(ascent)(
             order, duals.curved(problem), box, duals.rule(problem), table, v
         )
         problem.design.count_pass()
-        return SdcaState(duals.variables(problem, v), table, v, state.key, begun=True)
+        return SdcaState(duals.variables(problem, v), table, v, state.key, begun=True, standing=standing)
 
     def _shown(self, problem: LinearProblem, x: Array) -> Point | Array:
         """Spare the driver a gradient that the certificate of a kink has no use for."""

@@ -9,10 +9,10 @@ from numpy.random import Generator
 
 from optserve.arrays import Array, Indices
 from optserve.methods.parts.row_order import order_key
-from optserve.methods.stochastic import duals, packing
+from optserve.methods.stochastic import duals, packed_rows
 from optserve.methods.stochastic.dual_kernels import DUAL, NORM, WEIGHT
-from optserve.methods.stochastic.packing import Packed
-from optserve.methods.stochastic.sweep_kernels import Round, Vectors, ascend
+from optserve.methods.stochastic.packed_rows import Packed
+from optserve.methods.stochastic.row_sweeps import Round, Vectors, ascend
 from optserve.problems.base import Point
 from optserve.problems.kinked import KinkedProblem
 from optserve.problems.linear import LinearProblem
@@ -46,14 +46,14 @@ def _packed(problem: LinearProblem) -> Packed:
     if problem not in _copies:
         design, penalty = problem.design, problem.penalty
         is_few = not design.matrix.is_sparse and len(design) <= min(design.width / 2, _MOST_IN_GRAM)
-        pack = packing.packed_gram if is_few and not (penalty.l1 or penalty.box) else packing.packed
+        pack = packed_rows.packed_gram if is_few and not (penalty.l1 or penalty.box) else packed_rows.packed
         # A power of two that brings the rows' norms near 1, unless l2 dwarfs them.
         square = max(duals.squared_norm(problem), penalty.l2 * problem.total_weight / 1e6)
         _copies[problem] = pack(design, math.ldexp(1.0, math.frexp(square)[1] // 2))
     return _copies[problem]
 
 
-class Sweeps:
+class Rounds:
     """It changes the table and v in place. With no `order`, each sweep draws its own."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Sweeps:
         rng: Generator,
     ) -> None:
         self._problem, self._table, self._v, self._order, self._rng = problem, table, v, order, rng
-        self._rows, self._centre, self._value = _packed(problem), packing.centre(problem.design), 0.0
+        self._rows, self._centre, self._value = _packed(problem), packed_rows.centre(problem.design), 0.0
         self._share = len(table) / problem.width if self._rows.is_gram else 1.0  # Of a row, for each visit.
         self._visits = round(passes * len(table) / self._share)
         table[:, NORM] = self._rows.norms
@@ -125,7 +125,7 @@ class Sweeps:
 
     def _vectors(self, problem: LinearProblem) -> Vectors:
         rows, box = self._rows, duals.sides(problem)
-        moved = np.zeros(packing.padded(len(self._table) if rows.is_gram else problem.width), np.float32)
+        moved = np.zeros(packed_rows.padded(len(self._table) if rows.is_gram else problem.width), np.float32)
         if not (problem.penalty.l1 or len(box)):
             return Vectors(moved, moved, np.empty(0), box)
         more = (0, len(moved) - problem.width)

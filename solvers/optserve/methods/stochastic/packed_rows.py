@@ -10,11 +10,10 @@ from optserve.arrays import Array, Indices
 from optserve.jit import formula
 from optserve.matrices.moments import row_moments
 from optserve.matrices.passes import Kernel
+from optserve.matrices.singles import Singles
 from optserve.methods.stochastic import chunks
 from optserve.methods.stochastic.chunks import DENSE, LANES, LONG, SHORT
 from optserve.problems.design import Design
-
-Words = NDArray[np.float32]
 
 
 class Packed(NamedTuple):
@@ -23,7 +22,7 @@ class Packed(NamedTuple):
     Zeros fill each last chunk. In a sparse row they have the first column beyond the data's.
     """
 
-    words: Words
+    words: Singles
     starts: NDArray[np.int64]
     size: int  # Of a chunk.
     unit: float  # It brings the entries into single precision's range.
@@ -32,14 +31,14 @@ class Packed(NamedTuple):
 
 
 @formula
-def dot(rows: Packed, k: int, v: Array) -> float:
+def dot(rows: Packed, k: int, v: Singles) -> float:
     if rows.is_gram:
         return v[k]  # type: ignore[no-any-return]
     return chunks.dot(rows.words, rows.size, rows.starts[k], rows.starts[k + 1], v)  # type: ignore[no-any-return]
 
 
 @formula
-def add(rows: Packed, k: int, factor: float, v: Array) -> None:
+def add(rows: Packed, k: int, factor: float, v: Singles) -> None:
     chunks.add(rows.words, rows.size, rows.starts[k], rows.starts[k + 1], v, factor)
 
 
@@ -98,7 +97,7 @@ def _filling(span: Kernel, entry: Kernel) -> Kernel:
         unit: float,
         lift: Array,
         starts: NDArray[np.int64],
-        words: Words,
+        words: Singles,
         norms: Array,
     ) -> None:
         """With no `words` to fill, it only finds where the rows start."""
@@ -106,7 +105,8 @@ def _filling(span: Kernel, entry: Kernel) -> Kernel:
         for k in range(start, stop):
             i, total = rows[k], 0.0
             first, last = span(storage, i)
-            count, to = np.int64(last - first), starts[k]
+            count: Any = np.int64(last - first)
+            to = starts[k]
             if not len(words):
                 starts[k + 1] = to + (count + LANES - 1) // LANES * size
                 continue
@@ -120,13 +120,15 @@ def _filling(span: Kernel, entry: Kernel) -> Kernel:
                 for lane in range(LANES):
                     # Without a branch, since each row ends at a lane that cannot be foreseen.
                     inside = done + lane < count
-                    j, value = entry(storage, i, np.uint64(np.int64(first) + min(done + lane, count - 1)))
-                    value, j = value * scale if inside else 0.0, np.int64(j) if inside else len(lift)
+                    stored, value = entry(
+                        storage, i, np.uint64(np.int64(first) + min(done + lane, count - 1))
+                    )
+                    value, place = value * scale if inside else 0.0, np.int64(stored) if inside else len(lift)
                     words[np.uint64(to + lane)], total = value, total + value * value
                     if size == SHORT:
-                        short[np.uint64(2 * (to + LANES) + lane)] = j
+                        short[np.uint64(2 * (to + LANES) + lane)] = place
                     else:
-                        long[np.uint64(to + LANES + lane)] = j
+                        long[np.uint64(to + LANES + lane)] = place
                 to += size
             norms[k] = total
 

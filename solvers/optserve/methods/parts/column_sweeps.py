@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, formula, inlined, vector_formula, vector_kernel
 from optserve.matrices.column_copies import Store
+from optserve.matrices.singles import Singles
 from optserve.methods.parts.faces import Faces, finish, new_faces
 from optserve.methods.parts.lasso_kernels import (
     Positions,
@@ -25,8 +26,6 @@ from optserve.methods.parts.lasso_kernels import (
     forward,
 )
 from optserve.methods.parts.stored_rows import Model
-
-Singles = NDArray[np.float32]
 
 FINEST = 1e-6  # The least share of the first sweep's gain that is worth reaching.
 _MEMORY = 10  # Sweeps that Anderson's extrapolation combines.
@@ -183,12 +182,12 @@ def sweep(
     weighed: Weighed,
     members: Positions,
     height: int,
-    level: float,
+    intercept: tuple[int, float],
     model: Model,
     block: Block,
     limits: tuple[int, float, float],
 ) -> tuple[float, float, float]:
-    """Find the model's goal. `level` is the intercept's curvature, or 0 if the first member is no intercept.
+    """Find the model's goal. `intercept` is 1 if the first member is one, or else 0; and its curvature.
 
     After each sweep comes Anderson's extrapolation, kept to the face and taken only if it is lower.
     `limits` are the most sweeps; and the share of the first one's gain, and the gain, that are enough.
@@ -196,7 +195,8 @@ def sweep(
     """
     start, ridge, terms, x, size = model.start, model.ridge, model.terms, model.goal, len(members)
     (sweeps, share, enough), hot = limits, block.places
-    own, root = int(level > 0), math.sqrt(level) if level else math.inf
+    own, level = intercept
+    root = math.sqrt(max(level, 1e-300)) if own else math.inf
     length = height if len(weighed.rows) else _padded(height)
     parts, singles = np.zeros((5 + 2 * _MEMORY, size)), np.zeros((2, length), np.float32)
     gradient, levels, curvatures, waits, leap = parts[0], parts[1], parts[2], parts[3], parts[4]
@@ -277,5 +277,6 @@ def sweep(
                 image[i] += turn[i]
     for a in range(len(block.heat) if done > 1 else 0):
         block.heat[a] = moves[(done - 1) % _MEMORY, a] ** 2 + moves[(done - 2) % _MEMORY, a] ** 2
-    x[0] -= (pull + mean) / root
+    if own:
+        x[0] -= (pull + mean) / root
     return gain, done / min(max(math.log10(first / gain) / 2 if gain else 16, 0.25), 16), read

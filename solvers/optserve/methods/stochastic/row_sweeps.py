@@ -15,6 +15,7 @@ import numpy as np
 from optserve.arrays import Array, Indices
 from optserve.jit import bare_formula, formula, vector_kernel
 from optserve.matrices.prefetch import prefetch
+from optserve.matrices.singles import Singles
 from optserve.methods.stochastic.chunks import LANES
 from optserve.methods.stochastic.dual_kernels import (
     AIM,
@@ -30,7 +31,7 @@ from optserve.methods.stochastic.dual_kernels import (
     best_value,
     coefficient,
 )
-from optserve.methods.stochastic.packing import Packed, Words, add, column, dot
+from optserve.methods.stochastic.packed_rows import Packed, add, column, dot
 from optserve.pointwise import run
 
 _TRUSTED = 0.9  # A change in z over which a Newton model holds, and keeps its dual value feasible.
@@ -59,8 +60,8 @@ class Round(NamedTuple):
 class Vectors(NamedTuple):
     """How far v and the coefficients have moved: one array, unless there is an l1 term or a bound."""
 
-    v: Words
-    w: Words
+    v: Singles
+    w: Singles
     first: Array  # What v was at the start, if the two differ. Otherwise it is empty.
     box: Array
 
@@ -197,8 +198,8 @@ def _in_play(order: Indices, table: Array, pulls: Array, limit: float) -> int:
 
 @bare_formula
 def _along(
-    is_gram: bool, order: Indices, rule: Round, table: Array, v: Words, w: Words, b: float,
-    last: Words, moves: Array, length: float,
+    is_gram: bool, order: Indices, rule: Round, table: Array, v: Singles, w: Singles, b: float,
+    last: Singles, moves: Array, length: float,
 ) -> tuple[float, float, float]:  # fmt: skip
     """The dual's slope and curvature, and its sum's change, for moves that add length * (v - last) to v."""
     slope = curvature = change = 0.0
@@ -213,14 +214,14 @@ def _along(
     for j in range(0 if is_gram else len(v)):
         way = v[j] - last[j]
         cross, square = cross + w[j] * way, square + way * way
-    curvature += square * length * length / rule.step + rule.intercept_rate * change * change
-    return slope - cross * length / rule.step, curvature, change
+    curvature += np.float64(square) * length * length / rule.step + rule.intercept_rate * change * change
+    return slope - np.float64(cross) * length / rule.step, curvature, change
 
 
 @bare_formula
 def _extrapolate(
     rows: Packed, order: Indices, rule: Round, table: Array, x: Vectors, b: float,
-    last: Words, moves: Array, ends: Array, wanted: bool,
+    last: Singles, moves: Array, ends: Array, wanted: bool,
 ) -> tuple[float, float, float]:  # fmt: skip
     """If `wanted`, go on the way travelled since last time, and else only measure it from here.
 
