@@ -33,7 +33,7 @@ Penalised = LinearProblem | SoftmaxProblem
 
 _MOST_COPIED = 2**28  # Entries, over all the threads: the kernel reads a copy of the data by columns.
 _MOST_BUILT = 1200
-_MOST_REBUILT = 150  # On wide sparse data, a Hessian that changes soon costs more than sweeps.
+_MOST_REBUILT = 150  # On wide data, a factor that changes soon costs more than sweeps.
 _MOST_FAILURES = 4
 _ROOM = 2**22  # For the coefficients of one call of the kernel.
 
@@ -175,7 +175,7 @@ class Tracer:
         fitter, count, failures = self.fitter, len(self.l1s), 0
         last = self.parts[-1].solution(-1) if self.parts else None
         x = problem.start() if last is None else problem.variables(last)
-        compiled = _Compiled.of(problem, fitter, self.l1s, self.sharing)
+        compiled = _Compiled.of(problem, fitter, self.l2s, self.l1s, self.sharing)
         # Only the driver looks into whether there is a minimum. That is alike at all penalties but zero.
         doubtful = compiled and compiled.problem.penalised(self.l2s[0], self.l1s[0]).may_be_unattained
         end = count - (self.l1s[-1] == 0 < self.l1s[0] or self.l2s[-1] == 0 < self.l2s[0])
@@ -202,10 +202,11 @@ class _Compiled:
     """A linear problem as the kernel takes it, whose intercept goes with the columns as they are stored."""
 
     @classmethod
-    def of(cls, problem: Penalised, fitter: Fitter, l1s: Array, sharing: int) -> Self | None:
+    def of(cls, problem: Penalised, fitter: Fitter, l2s: Array, l1s: Array, sharing: int) -> Self | None:
         matrix = problem.design.matrix
-        is_wide_sparse = matrix.row_length < matrix.width > len(matrix)
-        most = _MOST_REBUILT if is_wide_sparse and not problem.quadratic else _MOST_BUILT
+        is_elastic = l2s[0] != l2s[-1] and l1s.any()  # Each l2 needs a factor of its own.
+        is_brief = is_elastic or (matrix.row_length < matrix.width and not problem.quadratic)
+        most = _MOST_REBUILT if is_brief and matrix.width > len(matrix) else _MOST_BUILT
         job, entries = fitter.job(most), len(matrix) * matrix.row_length
         # With no l1 every variable is in play, and on so many the driver has better methods than sweeps.
         if (
