@@ -77,6 +77,9 @@ class Rounds:
         tolerance, is_near = standing.strictness * problem.stop.tolerance, bool(self._table[:, DUAL].any())
         if is_near:
             self._move(problem, self._derived(problem))  # This drops earlier rounding errors.
+            if not self._value:  # The dual values came from a start, and no sweep has counted their gains.
+                objective = problem.evaluate(duals.variables(problem, self._v)).objective
+                self._value = min(problem.null_objective, objective) * problem.total_weight
         elif isinstance(problem, KinkedProblem) and problem.rows > problem.width:
             self._approach()
         while True:

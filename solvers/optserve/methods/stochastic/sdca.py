@@ -69,8 +69,8 @@ class Sdca(Method[LinearProblem, SdcaState]):
         v, rows, standing = state.v.copy(), len(problem.design), state.standing or rounds.Standing()
         if self.shrinking and rounds.takes(problem):
             order = visits(self.order, rows, state.key, rng) if self.order == "shuffled-once" else None
-            run = rounds.Rounds(problem, table, v, order, self.most_passes(problem), rng).run
-            iterate, standing = run(standing)
+            swept = rounds.Rounds(problem, table, v, order, self.most_passes(problem), rng)
+            iterate, standing = swept.run(standing)
             return SdcaState(iterate, table, v, state.key, begun=True, standing=standing)
         order, box = visits(self.order, rows, state.key, rng), duals.sides(problem)
         problem.design.matrix.compiled(ascent)(
