@@ -189,7 +189,7 @@ class WorkingSetMethod(Method[FiniteSum, WorkingSetState]):
         else:
             kept = problem.free(point.x)
             room, nearly = max(_FIRST_SET, int(np.count_nonzero(kept))), 0.2 if problem.quadratic else 0.1
-            if problem.row_length < problem.width:
+            if isinstance(problem, LinearProblem) and problem.row_length < problem.width:
                 # Sparse columns add little to a Hessian's cost, and few come in only to leave again.
                 room, nearly = max(_FIRST_COPY, 2 * room), 2 * nearly
             chosen, complete = _choose(scope, point, kept, room, nearly)
