@@ -32,6 +32,8 @@ from optserve.tuning.validation import Monitor
 # Until then a solve's vectors would come from fresh pages, whose faults take up to a fifth of its time.
 np.empty(2**25 - 2**16, np.uint8)
 
+_ARRAYS = np.ndarray, sparse.csr_array, sparse.csr_matrix
+
 
 def solve(
     X: Any,
@@ -109,7 +111,7 @@ def solve(
     limit = nullcontext() if is_own and threads is None else threading.limit(threads)
     # Overflow is an outcome, which the driver reports, and not a matter for NumPy's warnings.
     with limit, np.errstate(all="ignore"), devices.using(device):
-        if isinstance(X, np.ndarray) or sparse.issparse(X):
+        if isinstance(X, _ARRAYS):
             threading.rouse(2 * X.size)
         if model is None:
             problem, traits = own.prepared(X, y, fields, solution, weights=weights, offset=offset)

@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 from optserve.factors import cholesky
 from optserve.matrices import DenseMatrix
 from optserve.models.linear import LinearModel
-from optserve.problems import gentle
+from optserve.problems import gentle, rounding
 from optserve.problems.base import Curvature, NewtonModel
+from optserve.problems.box import Box
+from optserve.problems.design import measure
 from optserve.problems.inputs import linear_problem
+from optserve.problems.penalties import Penalty
+from tests.core import ranks
 from tests.core.oracle import METHODS, Case, generated
 
 QUIRKS = ["units", "far", "twin", "near twin", "constant", "empty", "rare", "one-hot", "outlier"]
@@ -180,3 +184,28 @@ def test_a_small_gradient_is_proven_without_a_pass_though_there_is_an_intercept(
         bound = problem.certify(point, None, 1e-6 * least, 0, np.random.default_rng(0)).lower_bound
     assert bound >= least * (1 - 1e-6)
     assert problem.work.counts["certificate_passes"] == 0
+
+
+@pytest.mark.parametrize("loss", SMOOTH[:-1])
+def test_balancing_without_a_pass_costs_and_moves_no_more_than_it_says(loss):
+    problem, point, _ = near_the_minimum(1, loss, 0.01, l2=1e-3)
+    design, z, imbalance = problem.design, problem.predictors(point.x), point.gradient[-1]
+    slack, doubt = gentle.balanced(problem, point, imbalance, 0.0)
+    room = np.maximum(1 - problem.targets.y * z, 0) if loss == "squared_hinge" else point.curvatures
+    change = -imbalance * room / room.mean()
+    true = design.matrix.total_slack(problem.loss.slack_loop(), problem.targets, z, change) / len(z)
+    assert true / 1.1 <= slack <= 3 * true
+    moved = abs(design.transposed_product(change)[:-1]) / len(z)
+    assert (moved <= doubt * rounding.deviations(design.columns, len(z)) + 1e-15).all()
+
+
+def test_a_deviation_is_that_of_all_shards_though_each_has_its_own_shift():
+    shards = [np.zeros((1, 1)), np.tile([[1.0], [3], [1]], (33, 1)), np.tile([[-1.0], [-3], [-1]], (33, 1))]
+    shards[1][49], shards[2][49] = 1.0, -1.0
+    found = ranks.on_ranks(3, lambda comm: measure(DenseMatrix(shards[comm.rank]), None, True, comm)[1])[0]
+    assert found.stored < np.vstack(shards).std() <= rounding.deviations(found, 199)
+
+
+def test_a_strength_of_minus_zero_is_zero():
+    box, w, v = Box(np.array([-1.0]), np.array([2.0])), np.zeros(1), np.ones(1)
+    assert Penalty(-0.0, 0.0, box).slack(w, v) == 2.0

@@ -144,3 +144,12 @@ def test_auto_recovers_from_a_start_that_saturates_every_row(penalty):
     X, y = load_breast_cancer(return_X_y=True)
     result = optserve.solve(X, y, loss="logistic", start=[100.0] * X.shape[1], **penalty)
     assert result.outcome == "optimal"
+
+
+def test_a_checkpoint_that_another_method_left_goes_on_from_its_best_point():
+    seen = []
+    before = LARGE.solve("lbfgs", max_iterations=2, observer=lambda shown: seen.append(shown.checkpoint))
+    result = LARGE.solve(resume=seen[-1])
+    assert result.outcome == "optimal"
+    assert result.metrics[0].iteration == 3
+    assert result.metrics[0].objective < before.objective

@@ -45,6 +45,20 @@ def test_the_answer_is_newtons_whatever_the_units_weights_and_columns(seed, loss
     assert result.objective <= exact.objective + 1e-6 * result.metrics[-1].scale
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("columns", [1, 15, 16, 17, 32])
+def test_a_row_may_end_anywhere_in_a_cache_line(columns, intercept):
+    case = generated(0, 50_003 // columns + 1, columns, "logistic", l2=1e-4, intercept=intercept)
+    result = case.solve()
+    assert (result.outcome, result.iterations) == ("optimal", 0)
+    assert result.lower_bound <= case.minimum() <= result.objective * (1 + 1e-12)
+
+
+def test_the_method_by_its_name_takes_its_own_steps_after_a_warm_start():
+    case = generated(0, ROWS, COLUMNS, "logistic", l2=1e-4)
+    assert case.solve("subsampled-newton", warm_start=True).iterations > 1
+
+
 def test_separable_classes_are_still_found_out():
     X = np.random.default_rng(0).standard_normal((ROWS, COLUMNS))
     assert optserve.solve(X, X.sum(axis=1) > 0, loss="logistic").outcome == "unbounded"

@@ -69,6 +69,12 @@ def test_kernels_match_numpy(storage, seed, count, width, binary):
         assert_allclose(curvatures, s * curvature, **close)
 
 
+def test_a_pass_with_several_vectors_reads_long_strided_rows():
+    rng = np.random.default_rng(0)
+    X, V = rng.random((9, 1400))[:, ::2], rng.random((700, 3))
+    assert_allclose(DenseMatrix(X).block_product(V, np.zeros(3)), X @ V)
+
+
 def test_unsorted_and_repeated_entries_are_summed_without_touching_the_users_matrix():
     X = sparse.csr_array(([1.0, 2, 3, 4], [5, 0, 5, 1], [0, 3, 3, 4]), shape=(3, 6))
     gram = as_matrix(X).gram(np.ones(3), np.arange(6, dtype=np.uint32))
@@ -88,7 +94,7 @@ def test_a_corrupt_sparse_matrix_is_refused_before_any_kernel_reads_it(part, val
 
 def test_a_nearly_full_sparse_matrix_is_stored_densely():
     assert isinstance(as_matrix(sparse.csr_array(np.ones((3, 3)))), DenseMatrix)
-    assert isinstance(as_matrix(sparse.eye_array(3)), SparseMatrix)
+    assert isinstance(as_matrix(sparse.eye_array(4)), SparseMatrix)
 
 
 def test_a_draw_is_unbiased_and_keeps_the_rows_that_matter():

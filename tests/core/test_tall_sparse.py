@@ -12,6 +12,7 @@ from optserve import threads
 from optserve.checkpoints import Checkpoint
 from optserve.losses.classification import Logistic
 from optserve.matrices import SparseMatrix, Targets, sliced
+from optserve.matrices.compressing import compressed_if_sparse
 from tests.core.oracle import SMOOTH
 
 
@@ -104,6 +105,7 @@ def test_categories_with_rare_levels_take_few_steps(levels, loss, intercept):
     y = fitted(X, loss)
     result = optserve.solve(X, y, loss=loss, l2=1 / len(y), intercept=intercept)
     assert_minimum(X, y, result, loss, 1 / len(y), intercept)
+    assert result.method == "sparse-newton"
     assert result.reason.endswith("cheap" if X.shape[1] < 400 else "columns")
     assert result.iterations <= 25
 
@@ -116,6 +118,35 @@ def test_weights_an_offset_and_numbers_far_from_zero_beside_many_rows_of_categor
     result = optserve.solve(X, y, loss="poisson", l2=1e-5, weights=weights, offset=offset)
     assert_minimum(X, y, result, "poisson", 1e-5, True, weights, offset)
     assert result.iterations <= 5
+
+
+@pytest.mark.parametrize(("spread", "method"), [(0, "lbfgs"), (3, "sparse-newton")])
+def test_long_rows_get_a_hessian_only_if_their_columns_are_related(spread, method):
+    rng = np.random.default_rng(0)
+    factors = spread * rng.standard_normal((6000, 6)) @ rng.standard_normal((6, 280))
+    scores = factors + rng.standard_normal((6000, 280))
+    X = sparse.csr_array(np.maximum(scores - np.quantile(scores, 0.75), 0)) / 8
+    result = optserve.solve(X, y := fitted(X, "logistic"), loss="logistic", l2=1e-4)
+    assert_minimum(X, y, result, "logistic", 1e-4, True)
+    assert result.method == method
+
+
+def test_an_array_of_mostly_zeros_is_solved_as_compressed_rows():
+    X = one_hot(16_000, [3, 5, 8, 9, 20, 30, 60]).toarray()
+    X[5], X[7, 3] = 0.0, -2.5
+    assert_array_equal(compressed_if_sparse(X).toarray(), X)
+    result = optserve.solve(X, y := fitted(X, "logistic"), loss="logistic", l2=1e-4)
+    assert_minimum(sparse.csr_array(X), y, result, "logistic", 1e-4, True)
+    assert result.method == "sparse-newton"
+    X[9, 4] = np.nan
+    with pytest.raises(optserve.InputError, match="row 9"):
+        optserve.solve(X, y, loss="logistic")
+
+
+def test_an_array_is_left_alone_if_its_copy_would_be_large():
+    misleading, narrow = np.ones((10_000, 100)), np.tile(np.eye(10, dtype=np.uint8), (1000, 10))
+    misleading[:: 10_000 // 32 + 1] = 0.0
+    assert all(compressed_if_sparse(X) is X for X in (misleading, narrow))
 
 
 def test_a_penalty_too_weak_for_dependent_columns_hands_over():

@@ -59,7 +59,7 @@ def _look_ahead(X: NDArray[Any], rows: Indices, k: int) -> None:
 
 
 @formula
-def _next_block(X: NDArray[Any], rows: Indices, half: int) -> tuple[int, int]:
+def _next_block(X: NDArray[Any], rows: Indices, half: int) -> tuple[Any, int]:
     """Where to prefetch from, and the bytes to move on by for each pack of four rows.
 
     Memory must stay busy through both products of a pass, so each asks for half of the next block.

@@ -70,7 +70,7 @@ def _accumulate(storage: Any, rows: Indices, u: Array, out: Array) -> None:
     # These rows are in cache by now, which leaves memory free to bring those that are likely to be next.
     ahead, length = np.int64(starts[rows[-1]]), 0
     if len(values) and not scattered(rows):
-        length = (ahead - np.int64(starts[rows[0]])) // len(rows) + 1
+        length = (ahead - np.int64(starts[rows[0]])) // len(rows) + 1  # type: ignore[assignment]
     for k in range(len(rows)):
         for position in range(ahead + k * length, ahead + k * length + length, 16):
             prefetch_far(columns, 4 * position)

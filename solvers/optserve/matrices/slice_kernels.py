@@ -94,7 +94,7 @@ def most_lines(starts: NDArray[np.uint64], rows: Indices) -> NDArray[np.int64]:
     for block in range(len(out) - 1):
         total = longest = 0
         for i in rows[block * BLOCK : (block + 1) * BLOCK]:
-            length = np.int64(starts[i + ONE] - starts[i])
+            length: Any = np.int64(starts[i + ONE] - starts[i])
             total, longest = total + length, max(longest, length)
         # A slice is hardly higher than the shortest row of the next.
         out[block + 1] = out[block] + (total + total // 16) // LANES + longest + 1
@@ -201,11 +201,11 @@ def _write(
     lengths: Any,
     order: Any,
     width: int,
-    line: int,
+    line: Any,
     spans: Any,
     c: Any,
     own: Any,
-) -> int:
+) -> Any:
     """A block's slices, from this line on. Returns the next."""
     unused = -len(lengths) % LANES
     for s in range(len(order)):

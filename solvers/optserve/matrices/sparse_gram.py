@@ -111,6 +111,6 @@ def runs(nearest: Indices) -> Indices:
     numbers, number, end = np.empty(len(nearest), np.uint32), 0, np.int64(len(nearest))
     for j in range(len(nearest)):
         if j == end:
-            number, end = number + 1, len(nearest)
+            number, end = number + 1, np.int64(len(nearest))
         numbers[j], end = number, min(end, np.int64(nearest[j]))
     return numbers

@@ -170,7 +170,7 @@ def table(rows: int, columns: int, like: Any) -> Any:
 
 
 @bare_formula
-def upcoming(X: Any, rows: Indices, first: int, count: int) -> tuple[int, int]:
+def upcoming(X: Any, rows: Indices, first: int, count: int) -> tuple[Any, Any]:
     """The addresses that so many rows span, if they are all that lies there; or else none."""
     base, last = np.int64(X.ctypes.data), min(first + count, len(rows)) - 1
     if last < first or X.strides[1] != X.itemsize or np.int64(rows[last]) - np.int64(rows[first]) > 2 * count:

@@ -22,6 +22,7 @@ from optserve.problems.base import Certificate, Curvature, FiniteSum, Hint, Newt
 from optserve.problems.design import Design
 from optserve.problems.penalties import Penalty
 from optserve.problems.sampling import draw
+from optserve.records import changed
 from optserve.spec import Names
 
 # The gap is relative to the objective, or to this share of the objective at w = 0 if that is more.
@@ -232,12 +233,16 @@ class LinearProblem(FiniteSum):
     def _pass_cost(self) -> float:
         return costs.one_pass(self.rows, self.row_length, self.width, self.device)
 
-    def sample(self, rows: float, rng: Generator) -> Self:
+    def sample(self, rows: float, rng: Generator, *, once: bool = False) -> Self:
+        """If it will be read only `once`, its rows are never copied."""
         wanted = rows * len(self.design) / self.rows
         chosen, weights = draw(len(self.design), wanted, rng, self.targets.weights, self._importance)
         targets = self.targets.take(chosen)
         weights = weights if targets.weights is None else weights * targets.weights
-        sample = self._on_rows(self.design.take(chosen), replace(targets, weights=weights))
+        design = (
+            changed(self.design, matrix=self.design.matrix.take(chosen)) if once else self.design.take(chosen)
+        )
+        sample = self._on_rows(design, replace(targets, weights=weights))
         sample._importance = None if self._importance is None else self._importance.take(chosen)
         return sample
 

@@ -7,6 +7,7 @@ misses, and here they are exact.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +64,7 @@ class Coarse(Record):
         return design.matrix.triangle(curvature.weights, self.places, self.count + 1, self.merges)
 
 
-def _largest(values: Array, count: int) -> NDArray[np.bool_]:
+def _largest(values: NDArray[Any], count: int) -> NDArray[np.bool_]:
     chosen = np.zeros(len(values), bool)
     chosen[np.argpartition(-values, min(count, len(values) - 1))[:count]] = True
     return chosen
@@ -99,7 +100,7 @@ class TwoLevel(Cholesky):
         right *= self.weight
         if not (fine := self.fine):
             return super().solve(right)
-        sums = np.bincount(fine.owners, right, len(self.lower))
+        sums: Any = np.bincount(fine.owners, right, len(self.lower))
         return (super().solve(sums) - sums * fine.merged_inverse).take(fine.owners) + right * fine.inverse
 
 

@@ -142,7 +142,11 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         rows = problem.rows / _WARM_RATIO
         if problem.quadratic or rows / problem.comm.size < max(10 * problem.size, 1500):
             return problem.evaluate(x)
-        sample = problem.sample(rows, rng)
+        sample = (
+            problem.sample(rows, rng, once=True)
+            if in_cache.suits(problem, rows)
+            else problem.sample(rows, rng)
+        )
         if problem.comm.size == 1:
             rough, expected = self._rough(sample, rows, x, rng)
         else:

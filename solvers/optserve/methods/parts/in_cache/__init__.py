@@ -25,17 +25,18 @@ _MOST_VARIABLES = 320  # Beyond this, LAPACK's factorisation is worth the interp
 _SHARE = 1 / 3  # Of the tolerance, which leaves the rest for what the proof loses.
 
 
-def fits(rows: int, size: int) -> bool:
+def fits(rows: float, size: int) -> bool:
     floats = rows * (size + 2 * singles.LINE)
     return size <= min(_MOST_VARIABLES, rows / 5) and rows * size >= _LEAST_ENTRIES and floats <= _MOST_FLOATS
 
 
-def suits(problem: Problem) -> TypeGuard[LinearProblem]:
+def suits(problem: Problem, rows: float | None = None) -> TypeGuard[LinearProblem]:
+    """Whether `solved` takes it, or a sample of so many of its rows."""
     return (
         isinstance(problem, LinearProblem)
         and isinstance(problem.design.matrix, DenseMatrix)
         and problem.comm.size == 1
-        and fits(problem.rows, problem.size)
+        and fits(rows or problem.rows, problem.size)
         and 0 < problem.null_objective < np.inf
     )
 

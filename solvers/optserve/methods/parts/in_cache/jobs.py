@@ -20,17 +20,20 @@ from optserve.problems.sampling import uniform
 from optserve.simd import LANES, store, zeros
 from optserve.spinning import watch
 
+# A plain int would be a type of its own to the compiler, and so have `share` compiled anew for each.
+Job: Any = np.int64
 # Each row keeps its z, and its t, which is the change in z along the direction. The jobs:
-HELP = 0  # Take parts of the leader's jobs, until dismissed.
-AIM = 1  # Find t, and sum the curvature along it.
-PROBE = 2  # Sum the loss and its derivatives at z + length t, for order = (length,). It reads no row.
-MOVE = 3  # Likewise, and keep that z, its curvatures and its gradient.
-PREPARE = 4  # Measure the rows, and then move by nothing.
-CURVE = 5  # Draw rows and sum their Hessian, for order = (rate, floor, seed) as in `sampling.keep`.
+HELP = Job(0)  # Take parts of the leader's jobs, until dismissed.
+AIM = Job(1)  # Find t, and sum the curvature along it.
+PROBE = Job(2)  # Sum the loss and its derivatives at z + length t, for order = (length,). It reads no row.
+MOVE = Job(3)  # Likewise, and keep that z, its curvatures and its gradient.
+PREPARE = Job(4)  # Measure the rows, and then move by nothing.
+CURVE = Job(5)  # Draw rows and sum their Hessian, for order = (rate, floor, seed) as in `sampling.keep`.
 
 _POSTED, _LEFT, _DONE, _JOB, _UNREAD = range(0, 40, 8)  # Counters, each on a cache line of its own.
 _DISMISSED = -1
 _BLOCK = 128
+_AT_ONCE: Any = np.int64(0)
 
 
 class Rows(NamedTuple):
@@ -154,7 +157,7 @@ def share(rows: Rows, room: Room, job: int) -> tuple[float, float, float, float,
             break
         part = parts - _add(counters, _LEFT, -1)
         if part >= parts:
-            watch(counters[awaited:], seen, counters[_UNREAD:], np.int64(0))
+            watch(counters[awaited:], seen, counters[_UNREAD:], _AT_ONCE)
             continue
         start, stop = min(part * each, count), min((part + 1) * each, count)
         if counters[_JOB] == CURVE:

@@ -98,7 +98,7 @@ def descend(
     """
     size, count, ridge, order = len(x), len(rows.y), rows.ridge, room.order
     gradient, before, guess, direction = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
-    loss, _, _, mass, reach = share(rows, room, np.int64(PREPARE))
+    loss, _, _, mass, reach = share(rows, room, PREPARE)
     wanted, pivot, thinning, passes = float(_ROWS_PER_VARIABLE * size), 0.0, 1.0, 2.0
     built_at = last = decrement = math.inf
     for step in range(_MOST_STEPS):
@@ -118,7 +118,7 @@ def descend(
             wanted *= 1.0 if step == 0 else _GROWTH_ADRIFT if is_adrift else _GROWTH
             order[1], order[2] = FLOOR * mass / count, seed + step
             order[0] = wanted / (reach + order[1] * count * (size + 1)) if wanted < count else math.inf
-            share(rows, room, np.int64(CURVE))
+            share(rows, room, CURVE)
             pivot, thinning, built_at = _factor(room.grams, ridge, lower), max(count / wanted, 1.0), objective
             decrement, kept, passes = _solve(lower, gradient, guess), 0.0, passes + 1 / thinning
         else:
@@ -126,11 +126,11 @@ def descend(
             kept = kept if kept * _dot(gradient, direction, size) < decrement else 0.0
         pull, stiffness = _turn(room, ridge, x, guess, kept, direction)
         slope, last, passes = _dot(gradient, direction, size), decrement, passes + 2
-        length = -slope / (share(rows, room, np.int64(AIM))[2] + stiffness)
+        length = -slope / (share(rows, room, AIM)[2] + stiffness)
         low, high = 0.0, math.inf
         for _ in range(_MOST_PROBES if -slope * length > _NEAR * objective or rate > 2 * _SLOW else 0):
             order[0] = length
-            value, first, second, _, _ = share(rows, room, np.int64(PROBE))
+            value, first, second, _, _ = share(rows, room, PROBE)
             first += pull + length * stiffness
             fell = value + penalty + length * (pull + length * stiffness / 2) <= objective
             low, high = (length, high) if fell and first < 0 else (low, length)
@@ -140,7 +140,7 @@ def descend(
                 break
             length = min(newton, 4 * length) if fell and low < newton < high else (low + high) / 2
         order[0] = length
-        loss, _, _, mass, reach = share(rows, room, np.int64(MOVE))
+        loss, _, _, mass, reach = share(rows, room, MOVE)
         if not loss + penalty + length * (pull + length * stiffness / 2) <= objective * (1 + _ROUNDING):
             break
         for j in range(size):
