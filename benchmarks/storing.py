@@ -22,20 +22,20 @@ from tests.service.stack import Json
 
 SECONDS = 1.5
 # Rows, columns, and the entries of a row.
-SHAPES = [(30_000, 120, 14), (1_000, 2_000, 2_000), (15_000, 60_000, 80), (20_000, 1_000_000, 200)]
+SHAPES = [(30_000, 120, 14), (4_000, 2_000, 2_000), (15_000, 60_000, 80), (20_000, 1_000_000, 200)]
 GAMES = [50, 500]  # Their iterations are the quickest, and never stall.
 
 
 def cases() -> Iterator[tuple[Task, Json]]:
-    """Each is still at work when its time is up."""
+    """Each is still at work after a second."""
     rng = np.random.default_rng(0)
     for side in GAMES:
         task = Task(rng.standard_normal((side, side)), np.zeros(side), "squared")
         yield task, {"problem": {"kind": "game"}, "solver": {"method": "primal-dual"}}
     for rows, columns, entries in SHAPES:
         X = sparse.random_array((rows, columns), density=entries / columns, format="csr", rng=rng)
-        task = Task(X.toarray() if entries == columns else X, rng.choice([-1, 1], rows), "logistic", l2=1e-12)
-        yield task, {"problem": problem_of(task), "solver": {"method": "sgd"}}
+        task = Task(X.toarray() if entries == columns else X, rng.choice([-1, 1], rows), "hinge", l2=1e-12)
+        yield task, {"problem": problem_of(task), "solver": {"method": "subgradient"}}
 
 
 def report(caller: Caller, task: Task, spec: Json, repeats: int) -> None:
