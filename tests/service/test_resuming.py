@@ -172,14 +172,31 @@ def flip_a_bit(file: Path) -> None:
     file.write_bytes(data)
 
 
-def put_another_method(file: Path) -> None:
+def put_another_method(file: Path, **changes: object) -> None:
     saved = Checkpoint.from_bytes(file.read_bytes())
-    file.write_bytes(replace(saved, stage=7).to_bytes())
+    file.write_bytes(replace(saved, stage=7, **changes).to_bytes())
+
+
+def leave_no_usable_point(file: Path) -> None:
+    put_another_method(file, best=None)
+
+
+@sqlite_only
+def test_of_another_methods_checkpoint_the_best_point_is_used(eager: Store) -> None:
+    id = submit(eager, "lasso", max_iterations=6)
+    interrupt(eager, id, 4)
+    put_another_method(*stored_checkpoints(eager))
+
+    job = solved(eager, id)
+
+    iterations, objectives, _ = zip(*history(eager, id), strict=True)
+    assert (job.result["resumed_from"], iterations) == (4, tuple(range(7)))
+    assert objectives[5] < min(objectives[:5])
 
 
 @sqlite_only
 @pytest.mark.parametrize(
-    "harm", [Path.unlink, lambda file: file.write_bytes(b""), flip_a_bit, put_another_method]
+    "harm", [Path.unlink, lambda file: file.write_bytes(b""), flip_a_bit, leave_no_usable_point]
 )
 def test_a_damaged_checkpoint_means_starting_over(eager: Store, harm: Callable[[Path], None]) -> None:
     straight, id = (submit(eager, "lasso", max_iterations=6) for _ in range(2))
