@@ -62,6 +62,7 @@ LISTS = [
 
 @contextmanager
 def served(**settings: str) -> Iterator[tuple[Client, Home]]:
+    settings = {"warm_up": "false"} | settings  # Or another process might compile beside what is timed.
     environment = ENVIRONMENT | {f"OPTSERVE_{name.upper()}": value for name, value in settings.items()}
     with tempfile.TemporaryDirectory() as folder:
         home, command = Home(Path(folder)), [OPTSERVE, "serve", "--port", "0", "--home", folder]

@@ -59,7 +59,7 @@ def visits(browser: Browser, url: str, key: str) -> Iterator[str]:
 
 def main() -> None:
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    with interfaces.served(warm_up="false") as (client, home), sync_playwright() as playwright:
+    with interfaces.served() as (client, home), sync_playwright() as playwright:
         found, key = list(pages(client, home)), local.key(home.path).strip()
         browser = playwright.chromium.launch(executable_path=program, args=QUIET)
         print(f"{'First, then again':36}", *[f"{'seconds':>9}{'requests':>9}{'kB':>9}"] * 2)

@@ -26,7 +26,7 @@ ITERATIONS = 10_000
 
 
 def cases() -> Iterator[Case]:
-    with interfaces.served(warm_up="false") as (client, home):
+    with interfaces.served() as (client, home):
         headers = {"Authorization": f"Bearer {local.key(home.path).strip()}"}
         with TestClient(create_app(open_store(home.path)), headers=headers) as app:
 

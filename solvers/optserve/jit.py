@@ -50,7 +50,8 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     # A user's formula may have no source file, or depend on values that no digest would cover.
     own = all(value.__module__.startswith("optserve.") for value in _enclosed(function) if callable(value))
     types = signature.args, signature.return_type
-    compiled = ccallback.CFunc(_stamped(function) if own else function, types, {}, {"error_model": "numpy"})
+    function = _stamped(function) if own else function
+    compiled: Any = ccallback.CFunc(function, types, {}, {"error_model": "numpy"})
     if own:
         compiled._cache = _Cache(function)
     compiled.compile()

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import (
     JSON,
+    BindParameter,
     Connection,
     Executable,
     Insert,
@@ -102,7 +103,8 @@ def _received(table: Table, position: int) -> Select[Any]:
     fields = [column(each.name, Integer if each.name in binary else each.type) for each in table.c]
     fields += [column(f"{name}_size", Integer) for name in binary]
     rows = func.json_to_recordset(bindparam(f"rows_{position}")).table_valued(*fields)
-    given, joined = rows.render_derived(with_types=True).c, bindparam("bytes")
+    given = rows.render_derived(with_types=True).c
+    joined: BindParameter[bytes] = bindparam("bytes")
     return select(
         *(
             func.substr(joined, given[name], given[f"{name}_size"]) if name in binary else given[name]

@@ -105,8 +105,8 @@ def hand_back(db: Connection, lease: Lease) -> None:
     if renew(db, lease):
         end(db, lease, State.CANCELLED)
     else:
-        again = {"state": State.QUEUED, "attempt": lease.attempt + 1, "lease_expires_at": None}
-        _fenced(db, lease, _changing(lease.table), **again)
+        change = _changing(lease.table)
+        _fenced(db, lease, change, state=State.QUEUED, attempt=lease.attempt + 1, lease_expires_at=None)
         after_commit(db, happenings.requeued, lease.table.name, lease.id, lease.attempt)
 
 

@@ -83,7 +83,8 @@ def _objects(source: Source) -> Iterator[tuple[Rows, list[int]]]:
     for text in whole_lines(source.text(), source.limits):
         block, lines = str(text[:-1], "utf-8"), []
         if rows := _flat_objects(block):
-            yield rows, list(range(number + 1, (number := number + len(rows)) + 1))
+            yield rows, list(range(number + 1, number + len(rows) + 1))
+            number += len(rows)
             continue
         for line in block.split("\n"):
             number += 1

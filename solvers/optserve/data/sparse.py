@@ -12,9 +12,8 @@ from scipy.sparse import csr_array
 from optserve.data import layout
 from optserve.data.description import Description
 from optserve.data.options import LARGEST_INDEX, Limits
+from optserve.matrices import DENSE_FROM
 
-# Past this share of the cells, dense storage is the quicker to solve on, and at most twice as large.
-DENSE_FROM = 1 / 3
 _FEWEST_CELLS = 10_000  # A smaller dense matrix has nothing to gain.
 _SAMPLE_ROWS = 256
 
