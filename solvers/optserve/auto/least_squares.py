@@ -6,12 +6,10 @@ from optserve import costs
 from optserve.auto import smooth
 from optserve.auto.wide import with_dual_ascent
 from optserve.matrices import DENSE_FROM
-from optserve.methods.least_squares.brief import BriefNormalEquations
 from optserve.methods.least_squares.normal_equations import NormalEquations
 from optserve.methods.least_squares.sampled import SampledEquations
 from optserve.methods.second_order.lbfgs import Lbfgs
 from optserve.methods.second_order.newton_cg import NewtonCg
-from optserve.methods.second_order.subsampled_newton import SubsampledNewton
 from optserve.plans import Plan, Stage
 from optserve.spec import Shape, Traits
 
@@ -21,28 +19,31 @@ _EVERY_DIGIT = 1e-24  # With no l2, a proof needs a gradient at the level of rou
 _SMALL_TIME = 2e7  # Nanoseconds; below this, coefficients good to every digit are worth more than speed.
 _SAMPLED_GAP = 3e-7  # A proof from a sample needs this gap times the sample's share of the rows.
 _SAMPLED_STEPS = 40
-_AHEAD = 1.3  # The whole Gram matrix gives more digits, which are worth so much time.
+_ROUGH_SPEED = 2.2  # Of a rough Gram matrix of dense data, beside an exact one.
+_AHEAD = 1.1  # The whole Gram matrix gives more digits, which are worth so much time.
 _LARGEST_SAMPLED = 4096
 _LARGEST_SIDE = 8192  # A Gram matrix of half a GiB.
 
 
-class _Sampled(SampledEquations):
-    """Results give it the name of the method that it is a form of."""
+class _HopefulSampled(SampledEquations):
+    """It gives up sooner, since the whole Gram matrix can follow."""
 
-    name = SubsampledNewton.name
+    window = 4
 
 
 def plan(traits: Traits, direct_width: int | None = None) -> Plan:
-    shape, direct = traits.shape, Stage(BriefNormalEquations())
+    """With no l2 the coefficients are what is read, so speed is not bought with their digits."""
+    shape, direct = traits.shape, Stage(NormalEquations(every_digit=not traits.l2))
     if traits.loss != "squared":  # A quadratic loss of the user's own.
         return smooth.plan(traits)
     side = traits.short_side
     sides = "columns" if side == shape.columns else "rows"
     gram = f"the loss is squared, and the {sides}' Gram matrix of side {side:,}"
-    time, one_pass = _times(shape, side)
+    time, one_pass = _times(shape, side, rough=bool(traits.l2))
     if direct_width is None:
-        if time > _SMALL_TIME and (rows := _sample_rows(traits, time, one_pass)):
-            return Plan((Stage(_Sampled(rows), _SAMPLED_STEPS), direct), f"{gram} is cheaper from a sample")
+        if traits.l2 and time > _SMALL_TIME and (rows := _sample_rows(traits, time, one_pass)):
+            sampled = Stage(_HopefulSampled(sample_size=rows), _SAMPLED_STEPS)
+            return Plan((sampled, direct), f"{gram} is cheaper from a sample")
         if side <= _LARGEST_SIDE and time <= max(_ITERATIVE_PASSES * one_pass, _SMALL_TIME):
             return Plan((direct,), f"{gram} is cheap")
     elif side <= min(direct_width, NormalEquations.largest_side):
@@ -72,17 +73,18 @@ def _sample_rows(traits: Traits, whole: float, one_pass: float) -> int:
         passes = math.log(_SAMPLED_GAP * share) / math.log(side / rows * (1 - share))
         return (whole - factor) * share + factor + (1 + passes + 3 * share) * one_pass
 
-    sizes = [side * 2**power for power in range(2, 11) if side * 2**power < shape.rows / 2]
-    best = min(sizes, key=time, default=0)
-    return best if best and _AHEAD * time(best) < whole + 2.5 * one_pass else 0
+    sizes = [round(side * 2 ** (power / 2)) for power in range(4, 21)]
+    best = min((rows for rows in sizes if 0 < rows < shape.rows / 2), key=time, default=0)
+    return best if best and _AHEAD * time(best) < whole + 2 * one_pass else 0
 
 
-def _times(shape: Shape, side: int) -> tuple[float, float]:
+def _times(shape: Shape, side: int, *, rough: bool) -> tuple[float, float]:
     """Of the normal equations, and of one pass."""
     nodes, device = shape.nodes, shape.device
     length = (shape.rows + shape.columns - side) / nodes
     density = 1.0 if shape.density >= DENSE_FROM else shape.density
     # The rows' Gram matrix is factored on the host.
     factor = costs.shared_factor(side, nodes, device if side == shape.columns else "cpu")
-    time = length * costs.gram_row(side, density * side, side, device) + factor
+    speed = _ROUGH_SPEED if rough and density == 1 and device == "cpu" else 1.0
+    time = length * costs.gram_row(side, density * side, side, device) / speed + factor
     return time, costs.shared_pass(shape.rows, density * shape.columns, shape.columns, nodes, device)

@@ -61,7 +61,7 @@ def plan(traits: Traits) -> Plan:
         return Plan(
             (first, *newton), "the objective is smooth, and each class's block of the Hessian is cheap"
         )
-    if not KernelLbfgs().refusal(traits):
+    if shape.rows < shape.columns and not KernelLbfgs().refusal(traits):
         return Plan(
             (Stage(_HopefulKernel(), 2), *newton),
             "the data is wide, and l2 keeps the answer in the rows' span",

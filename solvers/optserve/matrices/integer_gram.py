@@ -22,6 +22,7 @@ from optserve.matrices.passes import Kernel
 
 _SIDE = 16 if "+avx512bw" in simd.FEATURES else 8  # Of a tile, whose sums fill half of the registers.
 _BLOCK = 512
+_PANEL = 256  # Columns whose share of a block stays in the second cache.
 _LENGTH = 32_700.0
 _LEAST_PRODUCTS = 2e6  # Fewer take no time either way, and would not repay compiling.
 
@@ -91,9 +92,24 @@ def _add_block(
         for j in range(side):
             low, high = _rounded(block[2 * k, j] * scales[j]), _rounded(block[2 * k + 1, j] * scales[j])
             pairs[k, j] = (low & 0xFFFF) | (high << 16)
-    for i in range(0, side, _SIDE):
-        for j in range(0, i + 1, _SIDE):
-            _add_tile(pairs, count, units, i, j, gram)
+    for first in range(0, side, _PANEL):
+        for i in range(first, side, _SIDE):
+            for j in range(first, min(first + _PANEL, i + 1), _SIDE):
+                _add_tile(pairs, count, units, i, j, gram)
+
+
+@formula
+def symmetric(lower: Array, size: int) -> Array:
+    """The matrix whose lower triangle is in the first rows and columns of this one, in the same memory."""
+    whole = lower.reshape(lower.size)[: size * size].reshape(size, size)
+    for i in range(size):
+        for j in range(i + 1):
+            whole[i, j] = lower[i, j]
+    for top in range(0, size, 8):
+        for i in range(top, size):
+            for j in range(top, min(top + 8, i)):
+                whole[j, i] = whole[i, j]
+    return whole
 
 
 def compile_gram(gather: Kernel) -> Kernel:
@@ -118,10 +134,6 @@ def compile_gram(gather: Kernel) -> Kernel:
             for j in range(side if count % 2 else 0):
                 block[count, j] = 0.0
             _add_block(block, (count + 1) // 2, lengths, units, pairs, gram)
-        whole = np.empty((size, size))
-        for i in range(size):
-            for j in range(i + 1):
-                whole[i, j] = whole[j, i] = gram[i, j]
-        return whole
+        return symmetric(gram, size)
 
     return inlined(kernel(integer_gram))

@@ -1,5 +1,6 @@
 """Repeated products of A A' with a table of few columns, for wide data."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from optserve.matrices.base import Matrix, added
 from optserve.matrices.moments import row_moments
 from optserve.simd import LANES, load, store, zeros
 
+_MOST_ROWS = 4096  # Building A A' takes 128 MiB for each thread.
+
 
 class RowProducts:
     """Sparse data is read by columns, so nothing as long as a row is stored. Dense data gets its A A'.
@@ -23,7 +26,8 @@ class RowProducts:
 
     def __init__(self, matrix: Matrix, columns: int, count_pass: Callable[[], None]) -> None:
         self._matrix, self._count_pass = matrix, count_pass
-        self._before_gram = len(matrix) // (16 * (columns + 3))
+        is_small = not matrix.is_sparse and len(matrix) <= _MOST_ROWS
+        self._before_gram = len(matrix) // (16 * (columns + 3)) if is_small else math.inf
 
     def __call__(self, table: Array) -> Array:
         matrix = self._matrix
@@ -40,7 +44,7 @@ class RowProducts:
     @property
     def gram(self) -> Array | None:
         """A A', once it pays."""
-        return None if self._before_gram >= 0 or self._matrix.is_sparse else self._gram
+        return None if self._before_gram >= 0 else self._gram
 
     @cached_property
     def _gram(self) -> Array:

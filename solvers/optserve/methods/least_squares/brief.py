@@ -1,83 +1,64 @@
-"""The normal equations as `auto` runs them."""
+"""Refinement that stops at the tolerance, for large and well-conditioned problems with l2."""
 
-from dataclasses import dataclass
+import math
 
-from numpy.random import Generator
+from numpy.linalg import norm
+from scipy.linalg import blas
 
-from optserve.factors import Factor, cholesky
-from optserve.methods.least_squares.normal_equations import NormalEquations
+from optserve.factors import Cholesky, Factor
 from optserve.methods.least_squares.refinement import RefinedState
 from optserve.methods.least_squares.systems import Fit, System, Tall
-from optserve.problems.base import NewtonModel, Point
+from optserve.problems.base import NewtonModel
 from optserve.problems.linear import LinearProblem
 
 _FREE_ENTRIES = 400_000  # On fewer, a round of refinement costs next to nothing.
 _WELL_CONDITIONED = 1e-5  # The least pivot.
-_COEFFICIENTS = 10  # Their relative error may be so many times the tolerance.
-_WIDE_ROUNDS = 2
-_ROWS_PER_VARIABLE = 4  # In a sample for the proof.
+_COEFFICIENTS = 10  # On tall data, their relative error may be so many times the tolerance.
+_ROUNDS = 4
 
 
-@dataclass(frozen=True)
-class BriefNormalEquations(NormalEquations):
-    """On large, well-conditioned data it refines only if the coefficients or the proof need that."""
+def refined(system: System, factor: Factor, fit: Fit, *, rough: bool) -> RefinedState | Fit:
+    """The answer; or else a fit from which to refine in full. The factor may be of a `rough` Gram matrix."""
+    problem = system.problem
+    is_large = problem.rows * problem.row_length > _FREE_ENTRIES
+    if not (is_large and problem.penalty.l2 and factor.least_pivot > _WELL_CONDITIONED):
+        return fit
+    if isinstance(system, Tall):
+        return _tall(system, factor, fit)
+    return _wide(system, factor, fit, rough) if isinstance(factor, Cholesky) else fit
 
-    single_from = (24, 150)
 
-    def step(self, problem: LinearProblem, state: RefinedState, rng: Generator) -> RefinedState:
-        is_first = state.model is None and state.fit is None
-        return (super() if is_first else NormalEquations()).step(problem, state, rng)
+def _tall(system: Tall, factor: Factor, fit: Fit) -> RefinedState | Fit:
+    """The next move measures the error that is left, in the coefficients and in the objective."""
+    problem, move = system.problem, factor.solve(fit.residual)
+    for _ in range(_ROUNDS):
+        fit = system.first(point := system.reached(fit, move))
+        move = factor.solve(fit.residual)
+        is_close = system.norm(move) <= _COEFFICIENTS * problem.stop.tolerance * system.norm(point.x)
+        if is_close and fit.residual @ move <= _target(problem, point.objective):
+            return RefinedState(point, factor, None, NewtonModel(system.curvature, factor))
+    return fit
 
-    def solved(self, system: System, factor: Factor, fit: Fit, rng: Generator) -> RefinedState:
-        problem = system.problem
-        is_large = problem.rows * problem.row_length > _FREE_ENTRIES
-        if not (is_large and factor.least_pivot > _WELL_CONDITIONED):
-            return super().solved(system, factor, fit, rng)
-        if isinstance(system, Tall):
-            point = system.reached(fit, factor.solve(fit.residual))
-            model = self._proof(system, factor, point, rng)
-            if model:
-                return RefinedState(point, factor, None, model)
-            return super().solved(system, factor, system.first(point), rng)
-        for number in range(_WIDE_ROUNDS):
-            if number or self.tries_single(system):
-                fit = system.moved(fit, factor.solve(fit.residual))
-            point = system.reached(fit, factor.solve(fit.residual))
-            if _gradient_suffices(problem, point):
+
+def _wide(system: System, factor: Cholesky, fit: Fit, rough: bool) -> RefinedState | Fit:
+    """The proof needs a gradient T r whose square is below 2 l2 times the target, where r is the residual.
+
+    The factor gives its length with no pass, so only a point that is expected to do is evaluated.
+    """
+    problem, l2 = system.problem, system.problem.penalty.l2
+    move = factor.solve(fit.residual)
+    enough, last = 2 * l2 * _target(problem, l2 / 2 * float(fit.residual @ move)), 0.0 if rough else math.inf
+    for _ in range(_ROUNDS):
+        length = float(norm(blas.dtrmv(factor.lower, fit.residual, lower=1, trans=1)))
+        if length * length <= last * math.sqrt(enough):  # The move should gain as much as the last did.
+            point = system.reached(fit, move)
+            slopes = point.gradient[: problem.width]
+            if slopes @ (slopes / problem.penalty.ridge) <= 2 * _target(problem, point.objective):
                 return RefinedState(point, factor, fit)
-        return super().solved(system, factor, fit, rng)
-
-    def _proof(self, system: Tall, factor: Factor, point: Point, rng: Generator) -> NewtonModel | None:
-        """The Hessian to offer the certificate; None if the point needs refining."""
-        problem = system.problem
-        error = system.norm(factor.solve(point.gradient))
-        if not error <= _COEFFICIENTS * problem.stop.tolerance * system.norm(point.x):
-            return None
-        if _gradient_suffices(problem, point) or not self.tries_single(system):
-            return NewtonModel(system.curvature, factor)
-        return _sampled_model(problem, point, rng)
+        fit, last = system.moved(fit, move), length
+        move = factor.solve(fit.residual)
+    return fit
 
 
-def _target(problem: LinearProblem, point: Point) -> float:
-    return 0.8 * problem.stop.tolerance * problem.scale(point.objective)
-
-
-def _gradient_suffices(problem: LinearProblem, point: Point) -> bool:
-    """Whether the fit is exact, or l2 turns so small a gradient into a proof."""
-    slopes, target = point.gradient[: problem.width], _target(problem, point)
-    return point.objective <= target or float(slopes @ slopes) < 2 * problem.penalty.least_l2 * target
-
-
-def _sampled_model(problem: LinearProblem, point: Point, rng: Generator) -> NewtonModel | None:
-    """A few rows on which the certificate can correct its dual point, if they cost less than a pass."""
-    rows = _ROWS_PER_VARIABLE * problem.size
-    if problem.rows * problem.size < 8 * _FREE_ENTRIES or rows > problem.affordable_rows(0.3, problem.size):
-        return None
-    sample = problem.curvature(point, rows, "uniform", rng)
-    model = NewtonModel(sample, cholesky(problem.hessian(sample)))
-    decrement = float(point.gradient @ model.factor.solve(point.gradient)) * sample.thinning
-    return (
-        model
-        if model.factor.least_pivot > _WELL_CONDITIONED and decrement <= _target(problem, point)
-        else None
-    )
+def _target(problem: LinearProblem, objective: float) -> float:
+    return 0.8 * problem.stop.tolerance * problem.scale(objective)

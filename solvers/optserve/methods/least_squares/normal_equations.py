@@ -1,7 +1,6 @@
 """The normal equations, made as accurate as QR."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -9,20 +8,26 @@ from numpy.random import Generator
 from optserve.arrays import Array
 from optserve.factors import Factor, PseudoInverse, cholesky, least_eigenvalue, pivoted, pseudo_inverse
 from optserve.methods import needs
+from optserve.methods.least_squares import brief
 from optserve.methods.least_squares.refinement import RefinedState, Refinement
 from optserve.methods.least_squares.systems import System, Tall, system_of
 from optserve.methods.least_squares.triangles import by_triangle, householder
 from optserve.problems.linear import LinearProblem
+from optserve.settings import setting
 
 # Above these eigenvalues, with columns of size 1, a round of refinement gains two digits or more.
 _LEAST_DOUBLE = 1e-11
 _LEAST_SINGLE = 2e-5
 _SINGLE_WORK = 5e7  # Multiply-adds; a smaller Gram matrix is not worth the risk of building it twice.
+# On a shorter side, single precision saves less than its further rounds cost. For tall data, and for wide.
+_SINGLE_FROM, _BRIEF_SINGLE_FROM = (120, 300), (64, 150)
 
 
 @dataclass(frozen=True)
 class _Unresolved(RefinedState):
-    gram: Array | None = None  # Too ill-conditioned for a Cholesky factor.
+    """The first Gram matrix was too ill-conditioned for a Cholesky factor."""
+
+    gram: Array | None = None  # Unless it was a rough one.
 
 
 @dataclass(frozen=True)
@@ -39,20 +44,22 @@ class NormalEquations(Refinement):
     largest_side = needs.MOST_VARIABLES
     exhausted = 1 / 16
 
-    # On a shorter side, single precision saves less than its further rounds cost.
-    single_from: ClassVar[tuple[int, int]] = (120, 300)  # For tall data, and for wide.
+    every_digit: bool = setting(
+        True,
+        "boolean",
+        "If false, large and well-conditioned problems with l2 are refined only to the tolerance.",
+    )
 
     def init(self, problem: LinearProblem, x: Array, rng: Generator) -> RefinedState:
-        """On narrow, dense data, the pass that evaluates the start gives the factor too."""
+        """On tall, dense data, the pass that evaluates the start gives the factor too."""
         system = system_of(problem)
-        if not (isinstance(system, Tall) and system.is_tiled and np.array_equal(x, problem.start())):
+        rough, is_cold = self._tries_single(system), np.array_equal(x, problem.start())
+        if not (is_cold and isinstance(system, Tall) and system.is_fused(rough=rough)):
             return super().init(problem, x, rng)
-        rough = self.tries_single(system)
         point, gram = system.at_start(rough=rough)
-        factor = _trusted(system, gram, _LEAST_SINGLE if rough else _LEAST_DOUBLE)
-        if rough and not factor:
-            factor = _trusted(system, gram := system.gram(), _LEAST_DOUBLE)
-        return RefinedState(point, factor) if factor else _Unresolved(point, gram=gram)
+        if factor := _trusted(system, gram, _LEAST_SINGLE if rough else _LEAST_DOUBLE):
+            return RefinedState(point, factor)
+        return _Unresolved(point, gram=None if rough else gram)
 
     def correction(self, system: System, factor: Factor, residual: Array, guess: Array) -> Array:
         return guess
@@ -66,14 +73,22 @@ class NormalEquations(Refinement):
             whole = system.factored_gram()
             if whole and whole.least_pivot and least_eigenvalue(whole, system.units) > _LEAST_DOUBLE:
                 return whole
-        elif self.tries_single(system):
+        elif self._tries_single(system) and not isinstance(state, _Unresolved):
             if rough := _trusted(system, system.gram(rough=True), _LEAST_SINGLE):
                 return rough
             system.check_time()
         return _trusted(system, gram := system.gram(), _LEAST_DOUBLE) or _weak(system, gram, rng)
 
-    def tries_single(self, system: System) -> bool:
-        problem, least = system.problem, self.single_from[not isinstance(system, Tall)]
+    def solved(self, system: System, factor: Factor, state: RefinedState) -> RefinedState:
+        # If a brief step proved nothing, the next goes all the way.
+        if self.every_digit or state.model or state.fit:
+            return super().solved(system, factor, state)
+        reached = brief.refined(system, factor, system.first(state.iterate), rough=self._tries_single(system))
+        return reached if isinstance(reached, RefinedState) else self.finished(system, factor, reached)
+
+    def _tries_single(self, system: System) -> bool:
+        problem, sides = system.problem, _SINGLE_FROM if self.every_digit else _BRIEF_SINGLE_FROM
+        least = sides[not isinstance(system, Tall)]
         work = problem.rows * problem.width * system.size
         return problem.row_length >= problem.width and system.size >= least and work >= _SINGLE_WORK
 

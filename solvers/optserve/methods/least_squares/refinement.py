@@ -76,12 +76,15 @@ class Refinement(Method[LinearProblem, RefinedState]):
             raise Stuck("the gradient is zero")
         system = system_of(problem)
         try:
-            factor = self.factor(system, state, rng)
-            return self.solved(system, factor, state.fit or system.first(state.iterate), rng)
+            return self.solved(system, self.factor(system, state, rng), state)
         except OutOfTime:
             return state
 
-    def solved(self, system: System, factor: Factor, fit: Fit, rng: Generator) -> RefinedState:
+    def solved(self, system: System, factor: Factor, state: RefinedState) -> RefinedState:
+        return self.finished(system, factor, state.fit or system.first(state.iterate))
+
+    def finished(self, system: System, factor: Factor, fit: Fit) -> RefinedState:
+        """Refined until only rounding is left, with a hint for the certificate."""
         problem, fit = system.problem, self._refined(system, factor, fit)
         point = fit.iterate if isinstance(fit.iterate, Point) else problem.evaluate(fit.iterate)
         if isinstance(system, Tall):

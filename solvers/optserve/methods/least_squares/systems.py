@@ -15,9 +15,8 @@ import numpy as np
 from optserve import costs
 from optserve.arrays import Array, Operator
 from optserve.factors import Factor, InverseFactor, singular
-from optserve.matrices import DenseMatrix
+from optserve.matrices import DenseMatrix, moments
 from optserve.matrices.algebra import Table, add_outer
-from optserve.matrices.moments import moments, row_moments
 from optserve.matrices.transposes import transpose
 from optserve.methods.parts.sketches import centring, count_sketch
 from optserve.problems.base import Curvature, Point
@@ -26,7 +25,6 @@ from optserve.records import Record
 
 _BLUR = 1e-14  # Of a column's size: what a factorisation cannot tell from zero.
 _LAST_DIGITS = 4e-16  # Of a column's level.
-_MOST_TILED = 400  # Columns; on more, BLAS builds the quicker Gram matrix.
 
 
 class OutOfTime(Exception):
@@ -149,22 +147,18 @@ class Tall(System):
     def curvature(self) -> Curvature:
         return Curvature(None, self.weights, 1.0)
 
-    @property
-    def is_tiled(self) -> bool:
-        """Whether `at_start` can read the data."""
-        is_alone = self.problem.comm.size == 1
-        return is_alone and isinstance(self.design.matrix, DenseMatrix) and self.size <= _MOST_TILED
+    def is_fused(self, *, rough: bool) -> bool:
+        """Whether to use `at_start`."""
+        return self.problem.comm.size == 1 and moments.pays(self.design.matrix, rough=rough)
 
     def at_start(self, *, rough: bool = False) -> tuple[Point, Array]:
         """The point with no coefficients and `gram`, from one pass."""
         problem, design, x = self.problem, self.design, self.problem.start()
         design.count_pass()
         slopes, units = design.constant(x) - problem.targets.y, design.columns.stored if rough else None
-        gram, gradient = moments(design.matrix, problem.targets.weights, slopes, units)
-        gram, gradient = (
-            gram[: self.size, : self.size] / problem.total_weight,
-            gradient / problem.total_weight,
-        )
+        gram, gradient = moments.moments(design.matrix, problem.targets.weights, slopes, units)
+        gram = gram[: self.size, : self.size] / problem.total_weight
+        gradient /= problem.total_weight
         if design.intercept:
             # The columns' means are known better than single precision would give them.
             lift = np.append(design.columns.lift, 0.0)
@@ -213,7 +207,7 @@ class Tall(System):
         return total / problem.total_weight - problem.ridge * fit.unknown
 
     def gram(self, *, rough: bool = False) -> Array:
-        if self.is_tiled:
+        if self.is_fused(rough=rough):
             return self.at_start(rough=rough)[1]
         gram = self.problem.hessian(self.curvature, rough=rough)
         gram.flat[:: self.size + 1] += self.ridge - self.problem.ridge
@@ -270,7 +264,7 @@ class Wide(System):
         matrix, roots = self.design.matrix, self.roots
         if isinstance(matrix, DenseMatrix):
             scales = self.scales[: matrix.width] / self._unit
-            both = row_moments(matrix, scales, self.design.columns.lift, rough=rough)
+            both = moments.row_moments(matrix, scales, self.design.columns.lift, rough=rough)
             sized = roots * self._unit**2
             gram, other = both[:-1, :-1] * roots, both[-1, :-1] * sized
             gram *= sized[:, None]

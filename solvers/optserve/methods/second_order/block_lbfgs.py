@@ -74,11 +74,9 @@ class BlockLbfgs(Method[SoftmaxProblem, BlockLbfgsState]):
         state = self.init(sample, x, rng)
         with suppress(Stuck):
             for _ in range(_WARM_STEPS):
-                state = self.step(sample, state, rng)
-                if (
-                    state.gains[-1] < _WARM_ERROR * problem.size / rows * state.iterate.objective
-                    or problem.late()
-                ):
+                state = self._descended(sample, state, rng)
+                error = _WARM_ERROR * problem.size / rows * state.iterate.objective
+                if state.gains[-1] < error or problem.late():
                     break
         return state
 
@@ -86,6 +84,9 @@ class BlockLbfgs(Method[SoftmaxProblem, BlockLbfgsState]):
         if state.iterate.objective > 2 * problem.null_objective:
             # So poor a start may have saturated every row, which leaves no curvature to go by.
             return self.init(problem, problem.start(), rng)
+        return self._descended(problem, state, rng)
+
+    def _descended(self, problem: SoftmaxProblem, state: BlockLbfgsState, rng: Generator) -> BlockLbfgsState:
         point, secants = state.iterate, state.secants
         if count := _due(problem, state):
             rows = _sample_rows(problem, count)

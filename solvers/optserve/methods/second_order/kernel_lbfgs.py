@@ -18,19 +18,10 @@ from optserve.methods.second_order.block_newton import softmax_loss
 from optserve.problems.base import Point
 from optserve.problems.softmax import SoftmaxProblem
 from optserve.problems.softmax.span import Span
-from optserve.spec import Traits
 
 _MEMORY = 6
 _DRIFT = 20  # Blocks are out of date once the objective has fallen by this share, over their age squared.
 _MOST_STEPS = 300
-
-
-def _even_l2(traits: Traits) -> str | None:
-    return None if traits.l2 and not traits.uneven else "needs l2 above 0, the same for every feature"
-
-
-def _wide(traits: Traits) -> str | None:
-    return None if traits.shape.rows < traits.shape.columns else "needs more columns than rows"
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class KernelLbfgs(Method[SoftmaxProblem, KernelState]):
     """
 
     name = "kernel-lbfgs"
-    needs = (softmax_loss, *needs.SMOOTH, _even_l2, _wide)
+    needs = (softmax_loss, *needs.SMOOTH, needs.some_l2, needs.even_penalty)
     patience = 2
 
     def init(self, problem: SoftmaxProblem, x: Array, rng: Generator) -> KernelState:

@@ -55,18 +55,14 @@ def encode(
 
 def _distinct(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The labels in order, and each row's place. Small whole numbers are counted, and need no sorting."""
-    if (
-        labels.dtype.kind in "iuf"
-        and len(labels)
-        and -MOST_CLASSES < labels.min() <= labels.max() < MOST_CLASSES
-    ):
+    is_numeric = labels.dtype.kind in "iuf" and len(labels)
+    if is_numeric and -MOST_CLASSES < labels.min() <= labels.max() < MOST_CLASSES:
         whole = labels.astype(np.intp)
         if (whole == labels).all():
             least = whole.min()
             is_there = np.bincount(whole := whole - least) > 0
-            return (np.flatnonzero(is_there) + least).astype(labels.dtype), (is_there.cumsum() - 1).take(
-                whole
-            )
+            places = is_there.cumsum() - 1
+            return (np.flatnonzero(is_there) + least).astype(labels.dtype), places.take(whole)
     return np.unique(labels, return_inverse=True)
 
 

@@ -21,7 +21,8 @@ from optserve.problems.softmax.products import centred, spreads
 
 _BALANCING_STEPS = 3
 _SLACK = 0.1  # A row with this share of the curvature of l2, and of the mean row, is left out of a block.
-_MOST_ROWS = 800
+_MOST_ROWS = 800  # In a block,
+_MOST_ENTRIES = 2**24  # and in all of them.
 
 
 class Span(Problem):
@@ -109,10 +110,11 @@ class Span(Problem):
         constant = (self._constant + 1e3 * self.l2) * intercept
         curvatures = spreads(self._losses(x)[1]).T * self._shares
         stiffness = curvatures * np.maximum(gram.diagonal() - 2 * means, 0.0) / self.l2
+        most = min(_MOST_ROWS, math.isqrt(_MOST_ENTRIES // self.whole.classes))
 
         def block(k: int) -> tuple[NDArray[np.intp], Array, Cholesky]:
             rows = np.flatnonzero(stiffness[k] >= min(_SLACK, _SLACK * stiffness[k].mean()))
-            rows = rows[np.argsort(-stiffness[k, rows], kind="stable")[:_MOST_ROWS]]
+            rows = rows[np.argsort(-stiffness[k, rows], kind="stable")[:most]]
             roots, inner = np.sqrt(curvatures[k, rows]), gram.take(rows, axis=0).take(rows, axis=1)
             inner -= means[rows] - constant
             inner -= means[rows, None]
