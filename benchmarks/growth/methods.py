@@ -33,7 +33,7 @@ OTHERS = {
 SQUARE = {
     *("admm", "barrier-newton", "bfgs", "blendenpik", "block-newton", "disco", "giant", "interior-point"),
     *("kronecker-lbfgs", "linear-program", "lsrn", "newton", "newton-sketch", "normal-equations"),
-    "subsampled-newton",
+    *("block-lbfgs", "sampled-equations", "subsampled-newton"),
 }
 
 

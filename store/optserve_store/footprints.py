@@ -47,7 +47,9 @@ _APPETITES = {
     "linear-program": Appetite(18, squares=3, by_rows=True),
     "core-set": Appetite(8, squares=1, longest_side=1000, by_rows=True),
     "kronecker-lbfgs": Appetite(per_unit=3),
-    "block-newton": Appetite(squares=1, longest_side=2000),
+    **dict.fromkeys(("block-newton", "block-lbfgs"), Appetite(squares=1, longest_side=2000)),
+    "kernel-lbfgs": Appetite(squares=3, longest_side=4096, by_rows=True),
+    "sampled-equations": Appetite(squares=3),
 }
 
 

@@ -133,7 +133,7 @@ def _row_moments(
 ) -> Array:
     size = len(rows) + 1
     block, gram = tiles.table(tiles.padded(size, tiles.LANES), _SPAN, shift), tiles.table(size, size, shift)
-    factors, near = np.empty(_SPAN), np.int64(block.ctypes.data)
+    factors, near = np.empty(_SPAN), int(np.int64(block.ctypes.data))
     for first in range(start, stop, _SPAN):
         tiles.load(X, shift, rows, first, block)
         for j in range(_SPAN):

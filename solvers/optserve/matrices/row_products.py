@@ -74,7 +74,8 @@ class RowProducts:
 def _through_columns(starts: Array, rows: Indices, values: Array, table: Array) -> Array:
     """The sum of a (a' table) over these columns a, with its rows padded."""
     count = table.shape[1]
-    aligned, out = tiles.table(len(table), count, values), tiles.table(len(table), count, values)
+    aligned = tiles.table(len(table), count, values)
+    out: Array = tiles.table(len(table), count, values)
     for i in range(len(table)):
         for k in range(0, count, LANES):
             store(aligned, (i, k), LANES, load(table, (i, k), count - k))

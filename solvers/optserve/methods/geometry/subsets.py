@@ -32,7 +32,7 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows, guess: Array | None 
     weights = before.copy() if guess is None else guess.copy()
     if guess is not None:
         scores += 2 * (gram @ (guess - before))
-    is_part, supported = np.count_nonzero(before) < len(mix.rows), int(np.count_nonzero(weights))
+    is_part, supported = int(np.count_nonzero(before)) < len(mix.rows), int(np.count_nonzero(weights))
     # On a sphere all rows tie, and pivots among differences that the certificate cannot see would not end.
     noise = space.error(mix, space.square(mix)) + space.rounding * problem.setting.linear
     tolerance, spread = subset_kernels.normalise(

@@ -160,10 +160,10 @@ class Tall(System):
         gram = gram[: self.size, : self.size] / problem.total_weight
         gradient /= problem.total_weight
         if design.intercept:
-            # The columns' means are known better than single precision would give them.
+            # By its own sums, not the exact means, so that a rough matrix stays that of nearby rows.
             lift = np.append(design.columns.lift, 0.0)
-            gram[-1] = gram[:, -1] = 0.0
-            add_outer(gram, -lift, lift)[-1, -1] = 1.0
+            other = gram[-1] + gram[-1, -1] / 2 * lift
+            gram = add_outer(add_outer(gram, lift, other), other, lift)
             gradient += lift * gradient[-1]
         gram.flat[:: self.size + 1] += self.ridge
         loss = problem.null_objective
@@ -268,10 +268,11 @@ class Wide(System):
             sized = roots * self._unit**2
             gram, other = both[:-1, :-1] * roots, both[-1, :-1] * sized
             gram *= sized[:, None]
+            square = (both[-1, -1] + 1) * self._unit**2  # Of `left`, and as rough as the rest.
         else:
-            gram, other = self._table.gram(), self._table.combined(self.left)
+            gram, other, square = self._table.gram(), self._table.combined(self.left), self.left @ self.left
         if self.design.intercept:
-            other += self.left @ self.left / 2 * self.right
+            other += square / 2 * self.right
             add_outer(add_outer(gram, other, self.right), self.right, other)
         gram.flat[:: self.size + 1] += self.ridge
         return gram

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from optserve.arrays import Array
+from optserve.arrays import Array, Operator
 from optserve.iterative import scaling
 from optserve.methods import needs
 from optserve.methods.base import Method, State, Stuck
@@ -93,6 +93,7 @@ class BlockLbfgs(Method[SoftmaxProblem, BlockLbfgsState]):
             pool = problem.curvature(point, rows * max(count / 2, 1), "row-norm", rng)
             blocks = Blocks.of(problem, pool, count, 1.3 * rows, rng)
             state = BlockLbfgsState(point, secants, blocks, point.objective)
+        solve: Operator
         if state.blocks:
             # A class's block leaves out the others' pull, which adds this much where all are equally likely.
             solve, size = state.blocks.solve, 1 - 1 / problem.classes

@@ -46,10 +46,8 @@ def derivatives(
     share = squares
     for i in range(rows):
         power, rest = sums[mine + i], sums[others + i]
-        spread, sums[share + i] = (
-            2 * power * rest + max(rest * rest - sums[squares + i], 0.0),
-            1 / (power + rest),
-        )
+        spread = 2 * power * rest + max(rest * rest - sums[squares + i], 0.0)
+        sums[share + i] = 1 / (power + rest)
         if not keep:
             table[i] = s[i] * sums[share + i] ** 2 * spread
     total = slopes = 0.0
@@ -57,10 +55,8 @@ def derivatives(
         for k in range(classes if keep else _ZERO):
             table[i * classes + k] = (sums[mine + i] if k == y[i] else z[k * rows + i]) * sums[share + i]
         z[np.uint64(y[i]) * rows + i] = -sums[others + i]
-        total, slopes = (
-            total + s[i] * sums[loss + i],
-            slopes + s[i] * (sums[others + i] * sums[share + i]) ** 2,
-        )
+        total += s[i] * sums[loss + i]
+        slopes += s[i] * (sums[others + i] * sums[share + i]) ** 2
     for k in range(classes):
         for i in range(rows):
             z[k * rows + i] *= s[i] * sums[share + i]
@@ -91,7 +87,7 @@ def correction(
     for i in range(rows):
         row, top = i * classes, _ZERO
         for k in range(classes):
-            top = k if p[row + k] > p[row + top] else top
+            top = np.uint64(k) if p[row + k] > p[row + top] else top
         level, mean, moved = z[top * rows + i], 0.0, 0.0
         for k in range(classes):
             mean += p[row + k] * (z[k * rows + i] - level)
