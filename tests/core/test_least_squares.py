@@ -9,6 +9,9 @@ from numpy.linalg import norm
 from scipy import linalg, sparse
 
 import optserve
+from optserve import Checkpoint, catalog
+from optserve.auto import least_squares
+from optserve.spec import Shape
 from tests.core import ranks
 from tests.core.oracle import Case, generated, kept_sparse
 
@@ -51,6 +54,71 @@ def test_one_step_is_as_accurate_as_householder_qr(condition, noise, method):
 def test_single_precision_is_refined_to_double():
     case, w = conditioned(30, 1e-3, rows=1000, columns=320)
     assert norm(case.solve().coefficients - w) <= 1e-14 * norm(w)
+
+
+def correlated(rows, columns, spread=0.1, **fields):
+    """Three factors and a level, with some rows weighted 0."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 3)) @ rng.standard_normal((3, columns)) + 2
+    X += spread * rng.standard_normal(X.shape)
+    y, weights = X[:, 0] + rng.standard_normal(rows), rng.integers(8, size=rows) / 2
+    return Case(X, y, "squared", weights=weights, **fields)
+
+
+# Their Gram matrices are summed in double precision, in single, and in integers; by columns and by rows.
+LARGE = pytest.mark.parametrize("shape", [(15_001, 33), (4001, 131), (1203, 403), (101, 5003), (363, 1501)])
+
+
+@LARGE
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("method", "l2"), [("auto", 0), ("normal-equations", 1e-6)])
+def test_large_data_keeps_every_digit_with_no_l2_or_by_name(method, l2, intercept, shape):
+    case = correlated(*shape, l2=l2, intercept=intercept)
+    result, w = case.solve(method), shortest(case)
+    assert (result.outcome, result.method, result.iterations) == ("optimal", "normal-equations", 1)
+    assert norm(result.coefficients - w) <= 1e-11 * norm(w)
+
+
+@LARGE
+@pytest.mark.parametrize("tolerance", [1e-6, 1e-10])
+def test_with_l2_auto_saves_passes_and_stays_within_the_tolerance(tolerance, shape):
+    case = correlated(*shape, l2=1e-3)
+    result, exact = case.solve(tolerance=tolerance), case.solve("normal-equations")
+    least, w = case.objective(exact.coefficients, exact.intercept), shortest(case)
+    assert (result.outcome, result.method, result.iterations) == ("optimal", "normal-equations", 1)
+    assert result.lower_bound <= least * (1 + 1e-13)
+    assert case.objective(result.coefficients, result.intercept) <= least * (1 + tolerance)
+    assert shape[0] < shape[1] or norm(result.coefficients - w) <= 20 * tolerance * norm(w)
+    assert tolerance < 1e-6 or result.counters["passes"] < exact.counters["passes"]
+
+
+@pytest.mark.parametrize("spread", [0.1, 1e-4, 1e-8])
+@pytest.mark.parametrize("shape", [(15_001, 33), (4001, 131)])
+def test_a_factor_made_at_the_start_survives_a_checkpoint(shape, spread):
+    case, saved = correlated(*shape, spread, l2=1e-18), []
+    straight = case.solve(observer=lambda now: saved.append(now.checkpoint.to_bytes()))
+    resumed = case.solve(resume=Checkpoint.from_bytes(saved[0]))
+    assert straight.outcome == "optimal"
+    assert np.array_equal(resumed.coefficients, straight.coefficients)
+
+
+@pytest.mark.parametrize(("l2", "method"), [(1e-6, "sampled-equations"), (0, "normal-equations")])
+def test_auto_samples_very_large_data_only_with_l2(l2, method):
+    traits = catalog.model("linear", {"loss": "squared", "l2": l2}).traits(Shape(10**6, 800, 8 * 10**8))
+    assert least_squares.plan(traits).name == method
+
+
+def test_a_sample_needs_few_passes_whatever_the_condition():
+    for spread in (1, 1e-3):
+        result = correlated(15_001, 33, spread, l2=1e-9).solve("sampled-equations")
+        assert result.outcome == "optimal"
+        assert result.iterations <= 6
+
+
+def test_a_sample_that_is_too_small_stalls_and_says_so():
+    result = correlated(2000, 131, 1e-3).solve("sampled-equations", sample_size=60)
+    assert result.outcome == "stalled"
+    assert "too small" in result.message
 
 
 @EVERY

@@ -381,6 +381,35 @@ def test_wide_data_with_a_few_long_rows_takes_few_products(intercept):
     assert 3 * cold.counters["hessian_products"] < generic.counters["hessian_products"]
 
 
+SHAPED = [
+    ("block-lbfgs", (20_011, 9, 3), 0.6),  # It has rows to spare for a warm start.
+    ("block-lbfgs", (1203, 67, 9), 0.1),
+    ("kernel-lbfgs", (131, 401, 3), 1.0),  # It builds A A' after one product.
+    ("kernel-lbfgs", (131, 401, 9), 0.1),
+]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("method", "shape", "density"), SHAPED)
+def test_auto_proves_each_shape_by_its_own_method_and_resumes(method, shape, density, intercept):
+    case, saved = generated(*shape, density=density, weighted=True, l2=1e-3, intercept=intercept), []
+    storage = "sparse" if density < 0.3 else "dense"
+    result = case.solve("auto", storage, observer=lambda now: saved.append(now.checkpoint.to_bytes()))
+    least = case.minimum()
+    assert (result.outcome, result.method) == ("optimal", method)
+    assert result.lower_bound <= least * (1 + 1e-12)
+    assert case.objective(result.solution) <= least * (1 + 1e-6)
+    resumed = case.solve("auto", storage, resume=Checkpoint.from_bytes(saved[(len(saved) - 1) // 2]))
+    assert_array_equal(resumed.coefficients, result.coefficients)
+
+
+def test_a_warm_start_survives_a_sample_that_overstates_rare_classes():
+    X, y = np.random.default_rng(0).standard_normal((30_000, 3)), np.zeros(30_000)
+    y[:2] = 1, 2
+    for seed in range(8):
+        assert optserve.solve(X, y, loss="softmax", l2=1e-3, seed=seed).outcome == "optimal"
+
+
 def test_a_solve_needs_little_memory_beyond_the_data():
     case = generated(30_000, 100, 5, density=1, l2=1e-3)
     case.solve()

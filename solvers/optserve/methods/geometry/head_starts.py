@@ -17,6 +17,8 @@ from optserve.problems.simplex.spaces import Lifted, Mix
 from optserve.problems.simplex.surveys import groups_of, lowest_places, survey
 
 _TRACE_OVER_NORM = 100.0  # Of what a low rank misses of a kernel, which is spread over many directions.
+_GUESS, _FINEST = 1e-3, 1e-12  # Tolerances.
+_SPARE = 768  # So many rows beyond the margin cost less than a second solve.
 
 
 def likely_rows(problem: SimplexProblem, count: int) -> list[Rows]:
@@ -36,7 +38,7 @@ def from_primal(problem: Svm) -> Mix | None:
     if not points.lengths.all():  # A rank whose rows all lack weight has nothing to pass on.
         return None
     assert block.ridge is not None
-    slacks, entries = _slacks(problem, block.given, block.ridge)
+    slacks, entries = _slacks(problem, block.given, block.ridge, problem.stop.tolerance / 1000)
     points.read(entries + points.entries)
     if (weights := _weights(problem, slacks, block.ridge)) is None:
         return None
@@ -55,15 +57,18 @@ def from_low_rank(problem: Svm, mix: Mix, most: int, rng: Generator) -> Mix | No
     goal = _TRACE_OVER_NORM * math.sqrt(problem.stop.tolerance) * float(ridge.min())
     weights = None
     for F, missed in low_rank.coordinates(problem, space, goal, rng):
-        slacks, _ = _slacks(problem, DenseMatrix(F), ridge + missed)
+        # Weights taken from a fit magnify its error, while a guess at the supporting rows needs few digits.
+        is_rough = missed.sum() > goal
+        tolerance = _GUESS if is_rough else max(problem.stop.tolerance**2, _FINEST)
+        slacks, _ = _slacks(problem, DenseMatrix(F), ridge + missed, tolerance)
         weights = _weights(problem, slacks, ridge + missed)
-        if weights is not None and (held := np.count_nonzero(weights)) <= most and missed.sum() > goal:
-            rows = merged(mix.rows, np.argsort(-slacks)[: held + held // 4 + 128])
+        if is_rough and weights is not None and (held := int(np.count_nonzero(weights))) <= most:
+            rows = merged(mix.rows, np.argsort(-slacks)[: held + max(held // 4, min(held, _SPARE)) + 128])
             return improved(problem, mix, rows, weights[rows])[0]
     return None if weights is None else space.mix(rows := np.flatnonzero(weights), weights[rows])
 
 
-def _slacks(problem: Svm, X: Matrix, ridge: Array) -> tuple[Array, float]:
+def _slacks(problem: Svm, X: Matrix, ridge: Array, tolerance: float) -> tuple[Array, float]:
     """How far inside the margin each row is in the fit of these features, and the entries that it read."""
     block = problem.points.block
     assert block.signs is not None
@@ -75,7 +80,7 @@ def _slacks(problem: Svm, X: Matrix, ridge: Array) -> tuple[Array, float]:
         loss="squared_hinge",
         l2=2 / total,
         intercept=problem.groups == 2,
-        tolerance=problem.stop.tolerance / 1000,
+        tolerance=tolerance,
         max_seconds=None,
         cancelled=lambda: problem.seconds_left() <= 0,
         comm=problem.comm,

@@ -6,7 +6,9 @@ import numpy as np
 
 from optserve.arrays import EPSILON, Array
 from optserve.factors import cholesky
+from optserve.jit import kernel
 from optserve.methods.geometry import subset_kernels
+from optserve.problems.simplex.classifiers import Svm
 from optserve.problems.simplex.points import Rows
 from optserve.problems.simplex.problem import SimplexProblem
 from optserve.problems.simplex.spaces import Flat, Mix
@@ -45,9 +47,9 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows, guess: Array | None 
     expected = len(rows) // 2 if problem.setting.ridge and not isinstance(space, Flat) else 0
     if is_part or max(supported, expected) > (_MOST_PIVOTED if dependent else _FEW):
         goal, rounds = max(tolerance, _REDUCTION * spread), 3 if is_part else 6
-        if guess is not None:
+        if expected and not is_part and isinstance(problem, Svm):
             # An l2_svm's gap is at most about the mean square of the scores' relative errors.
-            goal = max(tolerance, math.sqrt(problem.stop.tolerance) * float(weights @ scores))
+            goal = max(tolerance, math.sqrt(problem.stop.tolerance / 2) * float(weights @ scores))
         for _ in range(rounds):
             reached = subset_kernels.exchange(gram, groups, weights, scores, goal, len(rows))
             is_factored_sooner = int(np.count_nonzero(weights)) ** 3 < _CUBE_PER_SQUARE * len(rows) ** 2
@@ -65,6 +67,17 @@ def improved(problem: SimplexProblem, mix: Mix, rows: Rows, guess: Array | None 
     return (problem.moved(mix, rows, change) if change.any() else mix), reserve
 
 
+@kernel
+def _submatrix(gram: Array, rows: Rows) -> Array:
+    """On and above the diagonal, which is all that `cholesky` reads."""
+    out = np.empty((len(rows), len(rows)))
+    for i in range(len(rows)):
+        source, target, later = gram[rows[i]], out[i, i:], rows[i:]
+        for j in range(len(later)):
+            target[j] = source[np.uint64(later[j])]
+    return out
+
+
 def _newton(problem: SimplexProblem, gram: Array, groups: Rows, p: Array, v: Array, tolerance: float) -> bool:
     """Solve on a guess of the support, and then correct the guess in many rows at once.
 
@@ -75,7 +88,7 @@ def _newton(problem: SimplexProblem, gram: Array, groups: Rows, p: Array, v: Arr
     for turn in range(10):
         if len(rows := np.flatnonzero(guess)) > _MOST_FACTORED or problem.comm.late(problem.seconds_left):
             break
-        own, factor = members[rows], cholesky(gram[np.ix_(rows, rows)], 1e-13)
+        own, factor = members[rows], cholesky(_submatrix(gram, rows), 1e-13)
         if not (factor.least_pivot and own.any(axis=0).all()):
             break
         free, lifts = factor.solve(linear[rows]), np.array([factor.solve(column) for column in own.T])

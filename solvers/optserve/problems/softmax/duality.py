@@ -198,7 +198,7 @@ class Proof:
                 return None
             if (abs(imbalance) <= self._noise[-1]).all():
                 return self._prove(gradient, slack, step)
-            inverse = inverse or problem.intercept_solver(self._exact())
+            inverse = inverse or problem.intercept_solver(self._exact().probabilities)
             step[len(self.w) :] -= inverse(imbalance)
             gradient = None
         return None

@@ -281,10 +281,10 @@ class SoftmaxProblem(FiniteSum):
         features = variables // self.classes
         return np.flatnonzero(np.bincount(features)[features] == self.classes).reshape(-1, self.classes)
 
-    def intercept_solver(self, curvature: SoftmaxCurvature) -> Operator:
+    def intercept_solver(self, p: Array) -> Operator:
         """Solves with the Hessian's block on the intercepts, for right sides that add up to zero."""
-        p = curvature.probabilities
-        block = self.comm.all_reduce(-(p.T * (curvature.weights / self.total_weight)) @ p)
+        weighted = p if self.targets.weights is None else p * self.targets.weights[:, None]
+        block = self.comm.all_reduce(weighted.T @ p / -self.total_weight)
         np.fill_diagonal(block, 0.0)
         np.fill_diagonal(block, -block.sum(axis=1))
         # The best determined intercept is held at zero.
