@@ -116,7 +116,7 @@ def test_a_sample_needs_few_passes_whatever_the_condition():
 
 
 def test_a_sample_that_is_too_small_stalls_and_says_so():
-    result = correlated(2000, 131, 1e-3).solve("sampled-equations", sample_size=60)
+    result = conditioned(1e7, 1e-6)[0].solve("sampled-equations", sample_size=10)
     assert result.outcome == "stalled"
     assert "too small" in result.message
 

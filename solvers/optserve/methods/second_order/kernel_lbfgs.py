@@ -78,7 +78,7 @@ def _steps(span: Span, point: Point) -> Iterator[Point]:
     secants: Secants = ()
     solve, built_at, age = None, math.inf, 0
     while True:
-        if span.has_gram and built_at > (1 + _DRIFT / max(age, 1) ** 2) * point.objective:
+        if span.can_precondition and built_at > (1 + _DRIFT / max(age, 1) ** 2) * point.objective:
             solve, built_at, age, secants = span.preconditioner(point.x), point.objective, 0, ()
         if solve:
             size = 1 - 1 / span.whole.classes

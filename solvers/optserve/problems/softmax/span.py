@@ -20,6 +20,7 @@ from optserve.problems.softmax.problem import SoftmaxProblem
 from optserve.problems.softmax.products import centred, spreads
 
 _BALANCING_STEPS = 3
+_STIFFEST = 1e13  # A row's squared norm over l2. The Woodbury identity loses that many digits.
 _SLACK = 0.1  # A row with this share of the curvature of l2, and of the mean row, is left out of a block.
 _MOST_ROWS = 800  # In a block,
 _MOST_ENTRIES = 2**24  # and in all of them.
@@ -95,13 +96,14 @@ class Span(Problem):
         return move.ravel()
 
     @property
-    def has_gram(self) -> bool:
-        return self._products.gram is not None
+    def can_precondition(self) -> bool:
+        is_firm = self.whole.design.columns.squares.sum() < _STIFFEST * self.l2
+        return bool(is_firm) and self._products.gram is not None
 
     def preconditioner(self, x: Array) -> Operator:
         """Like `descent`, through each class's block of the Hessian, by the Woodbury identity.
 
-        A block has the rows whose curvature in that class matters beside l2. It needs `has_gram`.
+        A block has the rows whose curvature in that class matters beside l2.
         """
         gram, intercept = self._products.gram, self.whole.design.intercept
         assert gram is not None
