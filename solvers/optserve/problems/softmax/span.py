@@ -12,7 +12,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from optserve.arrays import Array, Operator
+from optserve.arrays import EPSILON, Array, Operator
 from optserve.factors import Cholesky, cholesky
 from optserve.matrices.row_products import RowProducts
 from optserve.problems.base import Point, Problem
@@ -33,8 +33,9 @@ class Span(Problem):
         self._own = np.arange(whole.rows), whole.targets.y.astype(np.intp)
         self._products = RowProducts(design.matrix, whole.classes, design.count_pass)
         self._ones = np.ones(whole.classes)
+        self._size = float(design.columns.squares.sum())  # A row's mean squared norm.
         # The intercepts act as a column of this mean square, which is like the data's larger eigenvalues.
-        self._constant = float(design.columns.squares.sum()) / math.sqrt(whole.rows) + self.l2 * whole.classes
+        self._constant = self._size / math.sqrt(whole.rows) + self.l2 * whole.classes
 
     def _parts(self, vector: Array) -> Array:
         return vector.reshape(2, self.whole.rows + 1, self.whole.classes)
@@ -97,8 +98,7 @@ class Span(Problem):
 
     @property
     def can_precondition(self) -> bool:
-        is_firm = self.whole.design.columns.squares.sum() < _STIFFEST * self.l2
-        return bool(is_firm) and self._products.gram is not None
+        return self._size < _STIFFEST * self.l2 and self._products.gram is not None
 
     def preconditioner(self, x: Array) -> Operator:
         """Like `descent`, through each class's block of the Hessian, by the Woodbury identity.
@@ -140,10 +140,12 @@ class Span(Problem):
         return solve
 
     def gap(self, point: Point) -> float:
-        """About what the gradient proves once the intercepts are `balanced`."""
+        """About what the gradient proves once the intercepts are `balanced`, or 0 if rounding hides it."""
         images, gamma = self._parts(point.gradient)
         of_intercepts = self._constant * float(gamma[-1] @ gamma[-1])
-        return 2 * (float(np.vdot(images[:-1], gamma[:-1])) + of_intercepts) / self.l2
+        # With dependent rows, gamma keeps a part that G takes to zero but for rounding.
+        noise = EPSILON * self._size * math.sqrt(self.whole.rows) * float(np.vdot(gamma[:-1], gamma[:-1]))
+        return 2 * max(float(np.vdot(images[:-1], gamma[:-1])) + of_intercepts - noise, 0.0) / self.l2
 
     def balanced(self, x: Array) -> Array:
         """With the best intercepts for these coefficients, if they are near. The proof then needs no pass."""
