@@ -105,6 +105,15 @@ def test_a_pool_goes_on_from_a_start_and_honours_penalty_factors(pooled):
     assert_allclose(result.coefficients * factors, scaled.coefficients, atol=1e-4)
 
 
+def test_a_coefficient_whose_rows_have_saturated_finds_its_way_back():
+    case = generated(13, 1500, 2500, "logistic", density=0.004, l1=1e-4)
+    case.X[:, 0], case.X[0, 0] = 0.0, 1.0
+    start = np.append(5000 * case.target[0], np.zeros(2499))
+    result = case.solve("prox-newton", "sparse", start=start, tolerance=1e-9, max_iterations=1)
+    assert_solved(case, result)
+    assert result.counters["prox_calls"] < 60
+
+
 def test_a_pool_that_is_cancelled_hands_back_a_true_point():
     case, asked = generated(5, 150, 2000, "logistic", l1=1e-3), []
     result = case.solve(cancelled=lambda: asked.append(1) or len(asked) > 3)

@@ -47,6 +47,10 @@ class ColumnCopy:
         (self._from_sparse if self.matrix.is_sparse else self._from_dense)(columns, starts)
         self.count += len(columns)
 
+    def peaks(self, first: int) -> Array:
+        """The largest size of an entry, in each column from this one on."""
+        return _peaks(self.starts[first : self.count + 1], self.values)
+
     def _from_dense(self, columns: Indices, starts: Starts) -> None:
         height, copy = len(self.matrix), self.matrix.compiled(_copy_dense)
         first = int(starts[0])
@@ -77,6 +81,17 @@ class ColumnCopy:
                 place(*parts[k][:3], places, cursors[k], self.rows, self.values)
 
         threads.split(placed, len(parts), 12 * float(starts[-1] - starts[0]))
+
+
+@kernel
+def _peaks(starts: Starts, values: Array) -> Array:
+    peaks = np.zeros(len(starts) - 1)
+    for j in range(len(peaks)):
+        peak = 0.0
+        for position in range(starts[j], starts[j + 1]):
+            peak = max(peak, abs(values[position]))
+        peaks[j] = peak
+    return peaks
 
 
 def _copy_dense(span: Kernel, entry: Kernel) -> Kernel:

@@ -14,7 +14,7 @@ from optserve.matrices.column_copies import Store
 from optserve.methods.parts import column_sweeps, faces, stored_grams
 from optserve.methods.parts.lasso import LEAST_CURVATURE
 from optserve.methods.parts.lasso_kernels import Positions
-from optserve.methods.parts.stored_rows import Fit, Model
+from optserve.methods.parts.stored_rows import Model
 
 _NONE = np.empty(0, np.int64)
 _NO_BLOCK = column_sweeps.no_block()
@@ -53,7 +53,9 @@ class Minimiser:
             self.built = _NONE
         return wanted
 
-    def minimise(self, members: Positions, model: Model, fit: Fit, units: Array, accuracy: float) -> float:
+    def minimise(
+        self, members: Positions, model: Model, curvatures: Array, units: Array, accuracy: float
+    ) -> float:
         """Find the goal, but for the share `accuracy` of the residual. Returns the entries read."""
         (starts, rows, _), size = self.store, len(members)
         if len(rows):
@@ -66,16 +68,16 @@ class Minimiser:
         is_dearer = size > _LARGEST_HESSIAN or price > self.pace * -math.log10(max(accuracy, 1e-6))
         if is_dearer and not len(self.built):
             most = int(min(max(price, 10), 20 + _LOOK / sweep))
-            return entries + self._by_sweeps(members, model, fit, sweep, most, accuracy)
+            return entries + self._by_sweeps(members, model, curvatures, sweep, most, accuracy)
         self.pace *= 0.9  # In time, the sweeps get another try.
-        self._by_faces(members, model, fit, units, accuracy)
+        self._by_faces(members, model, curvatures, units, accuracy)
         return entries
 
     def _by_sweeps(
-        self, members: Positions, model: Model, fit: Fit, sweep: float, most: int, accuracy: float
+        self, members: Positions, model: Model, curvatures: Array, sweep: float, most: int, accuracy: float
     ) -> float:
         if self._roots is None:
-            self._roots = np.sqrt(fit.curvatures)
+            self._roots = np.sqrt(curvatures)
             self._weighed.norms.fill(-1.0)
         store, roots, weighed, columns = self.store, self._roots, self._weighed, members[self.own :]
         threads.split(
@@ -83,9 +85,9 @@ class Minimiser:
         )
         block, is_sparse = _NO_BLOCK, len(store[1]) > 0
         if is_sparse:
-            block = self._block(members, fit, sweep)
+            block = self._block(members, curvatures, sweep)
             most = min(most, _SWEEPS_ON_BLOCK if len(block.places) else _SWEEPS_TO_FIND)
-        intercept, limits = (self.own, fit.sums[2]), (most, accuracy**2, 0.0)
+        intercept, limits = (self.own, float(curvatures.sum())), (most, accuracy**2, 0.0)
         _, self.pace, read = column_sweeps.sweep(
             weighed, members, self.height, intercept, model, block, limits
         )
@@ -94,7 +96,7 @@ class Minimiser:
             self._heat[members] += block.heat / total
         return read
 
-    def _block(self, members: Positions, fit: Fit, sweep: float) -> column_sweeps.Block:
+    def _block(self, members: Positions, curvatures: Array, sweep: float) -> column_sweeps.Block:
         """In sparse data a few columns, which share their rows, often cause all the delay."""
         starts, places = self.store[0], self._heat[members].nonzero()[0]
         if len(places):
@@ -106,16 +108,18 @@ class Minimiser:
             places = np.sort(places[best[costs[best].cumsum() <= _BLOCK_SHARE * sweep]])
         gram = np.empty((len(places), len(places)))
         if len(places):
-            stored_grams.build(self.store, members[places], 0, fit.curvatures, gram)
+            stored_grams.build(self.store, members[places], 0, curvatures, gram)
         return column_sweeps.Block(places, gram, faces.new_faces(len(places)), np.zeros(len(members)))
 
-    def _by_faces(self, members: Positions, model: Model, fit: Fit, units: Array, accuracy: float) -> None:
+    def _by_faces(
+        self, members: Positions, model: Model, curvatures: Array, units: Array, accuracy: float
+    ) -> None:
         size, built = len(members), len(self.built)
         if not built:
             most = size + (size // 2 + 64) * self.lasting
             self._matrix, self._faces = np.empty((most, most)), faces.new_faces(most)
         if built < size:
-            stored_grams.build(self.store, members, built, fit.curvatures, self._matrix)
+            stored_grams.build(self.store, members, built, curvatures, self._matrix)
             added = self._matrix.ravel()[:: len(self._matrix) + 1][built:size]
             np.maximum(added + model.ridge[built:], LEAST_CURVATURE / units[members[built:]] ** 2, out=added)
         self.built, slope, accuracy = members, model.gradient.copy(), max(accuracy / 10, 1e-9)

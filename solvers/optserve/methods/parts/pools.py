@@ -11,7 +11,8 @@ import numpy as np
 from optserve import threads
 from optserve.arrays import Array, frozen, optional
 from optserve.matrices.column_copies import ColumnCopy
-from optserve.methods.parts import stored_rows
+from optserve.methods.parts import stiffening, stored_rows
+from optserve.methods.parts.lasso import LEAST_CURVATURE
 from optserve.methods.parts.lasso_kernels import Positions
 from optserve.methods.parts.pool_models import Minimiser
 from optserve.methods.parts.surveys import survey
@@ -24,6 +25,7 @@ _ROUGH = 0.1  # The share of the residual that is left where more accuracy would
 _MOST_ROUNDS = 30
 _MOST_MODELS = 50  # In a round.
 _MOST_SHORT = 3  # Steps that are cut short, after which the models need the care of `working_sets`.
+_REACH = 4.0  # How far one sparse column may move a z that has no units, in one step.
 _STEP_ENTRIES = 1e9  # Once so many have been read, the driver gets an iterate.
 
 
@@ -35,7 +37,7 @@ class Pool:
         self.problem, self.point, self.own = problem, point, int(design.intercept)
         self.decrease = math.inf  # What the last model predicted.
         self._units, self._whole = 1 / np.sqrt(problem.diagonal(point)), height * design.matrix.row_length
-        self._is_sound, self._short = True, 0
+        self._is_sound, self._short, self._stiffness = True, 0, 0.0
         # The wider the data, the dearer is a look at all of it, beside the work on a column.
         self._least_room = max(_FIRST_POOL, min(problem.width // 30, height // 2, 1000))
         most = problem.size
@@ -44,7 +46,7 @@ class Pool:
         self._copy, self._held = ColumnCopy(design.matrix, most), np.zeros(problem.size, np.bool_)
         self._variables = np.empty(most, np.int64)
         self._x, self._v, self._own_units, *penalty = (np.empty(most) for _ in range(7))
-        self._penalty = Strengths(*penalty)
+        self._penalty, self._reach = Strengths(*penalty), np.full(most, np.inf)
         if design.intercept:
             self._copy.add_ones()
             self._enter(np.array([problem.width]))
@@ -99,6 +101,9 @@ class Pool:
             design.count_pass()
             self._copy.extend(columns.astype(np.uint32))
             self._enter(columns)
+            if design.matrix.is_sparse and self.problem.loss.link_name != "identity":
+                first = self._copy.count - len(columns)
+                self._reach[first : self._copy.count] = _REACH / self._copy.peaks(first)
         variables = self._variables[: self._copy.count]
         self._v[: len(variables)] = v[variables]
         if self.own:
@@ -158,7 +163,8 @@ class Pool:
         problem.work.count("prox_calls")
         members = minimiser.members(wanted)
         model = stored_rows.model_at(self._penalty, members, self._x, self._v)
-        read = minimiser.minimise(members, model, fit, self._own_units, accuracy)
+        restrained, before = self._restrained(members, model), self.decrease
+        read = minimiser.minimise(members, restrained, self._curvatures(), self._own_units, accuracy)
         length, objective, self.decrease = stored_rows.search(
             self._rows, problem.loop, members, model, fit.sums[0], self._x, self._trial
         )
@@ -166,9 +172,29 @@ class Pool:
             self._fit, self._trial = self._trial, fit
         if not problem.quadratic:
             minimiser.forget()
+            self._stiffness = stiffening.next_share(
+                self._stiffness, length, is_slow=self.decrease > 0.3 * before
+            )
         self._short += length < 0.2
         self._is_sound = length > 0 and self._short <= _MOST_SHORT and self.decrease > 1e-24 * objective
         return objective, read
+
+    def _restrained(self, members: Positions, model: stored_rows.Model) -> stored_rows.Model:
+        """A rare column's rows may all saturate, leaving nothing to stop a step or to size the way back."""
+        if self.problem.quadratic:
+            return model
+        start, reach = model.start, np.maximum(self._reach[members], abs(model.start) / 2)
+        ridge = model.ridge + LEAST_CURVATURE / self._own_units[members] ** 2
+        return model._replace(ridge=ridge, terms=(model.terms[0], start - reach, start + reach))
+
+    def _curvatures(self) -> Array:
+        """The rows', for the next model."""
+        problem, fit = self.problem, self._fit
+        if problem.quadratic or not self._stiffness:
+            return fit.curvatures
+        return np.maximum(
+            fit.curvatures, stiffening.lent(problem, fit.z, self._stiffness / problem.total_weight)
+        )
 
     def _price(self, live: Positions, entries: float) -> None:
         store, slopes, v = self._copy.store, self._fit.slopes, self._v

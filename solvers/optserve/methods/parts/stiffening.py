@@ -16,15 +16,27 @@ from optserve.problems.base import NewtonModel
 from optserve.problems.linear import LinearPoint, LinearProblem
 
 
+def lent(problem: LinearProblem, z: Array, share: float) -> Array:
+    """This share of each row's parabola's curvature, times its weight."""
+    targets = problem.targets
+    losses, slopes = _losses_and_slopes(problem.loop, frozen(targets.y), z)
+    least = np.divide(share / 2 * slopes**2, losses, out=np.zeros(len(losses)), where=losses > 1e-300)
+    return least if targets.weights is None else least * targets.weights
+
+
+def next_share(share: float, length: float, *, is_slow: bool) -> float:
+    """After a step of this length."""
+    if length == 1:
+        return share / (2 if is_slow else 5) if share > 1e-8 else 0.0
+    return min(share / max(length, 0.01) or 0.1, 1.0) if length < 0.3 else share
+
+
 def stiffened(problem: LinearProblem, point: LinearPoint, share: float, earlier: Array | None) -> LinearPoint:
     """The point with each row's curvature raised to at least this share of its parabola's.
 
     `earlier` is the curvatures that this last gave.
     """
-    targets = problem.targets
-    losses, slopes = _losses_and_slopes(problem.loop, frozen(targets.y), problem.predictors(point.x))
-    least = np.divide(share / 2 * slopes**2, losses, out=np.zeros(len(losses)), where=losses > 1e-300)
-    least = least if targets.weights is None else least * targets.weights
+    least = lent(problem, problem.predictors(point.x), share)
     if earlier is not None:
         # A row that has just stepped past a margin is likely to come back, so its curvature only fades.
         least = np.maximum(least, min(3 * share, 0.7) * earlier * (point.curvatures == 0))

@@ -12,7 +12,7 @@ from optserve.arrays import Array, Indices
 from optserve.methods.base import Method, State, Stuck
 from optserve.methods.parts.lasso import Quadratic
 from optserve.methods.parts.paths import search_segment
-from optserve.methods.parts.stiffening import relaxed, stiffened
+from optserve.methods.parts.stiffening import next_share, relaxed, stiffened
 from optserve.problems.base import Curvature, FiniteSum, Hint, NewtonModel, Point
 from optserve.problems.linear import LinearPoint, LinearProblem
 from optserve.problems.restriction import restricted, widened
@@ -63,11 +63,8 @@ class Course(Record):
 
     def after(self, length: float, decrease: float, complete: bool) -> "Course":
         """Following a step of this length, on a working set that may have been `complete`."""
-        slow, stiffness, damping = decrease > 0.3 * self.decrease, self.stiffness, self.damping / 10
-        if length == 1:
-            stiffness = stiffness / (2 if slow else 5) if stiffness > 1e-8 else 0.0
-        elif length < 0.3:
-            stiffness = min(stiffness / max(length, 0.01) or 0.1, 1.0)
+        slow, damping = decrease > 0.3 * self.decrease, self.damping / 10
+        stiffness = next_share(self.stiffness, length, is_slow=slow)
         if length < 0.02 and self.stiffness >= 0.1:
             damping = max(4 * self.damping, 1e-4)
         effort = min(self.effort * (2 if length < 1 or (slow and complete) else 1), 1e9)
