@@ -26,7 +26,7 @@ _MOST_ROUNDS = 30
 _MOST_MODELS = 50  # In a round.
 _MOST_SHORT = 3  # Steps that are cut short, after which the models need the care of `working_sets`.
 _REACH = 4.0  # How far one sparse column may move a z that has no units, in one step.
-_STEP_ENTRIES = 1e9  # Once so many have been read, the driver gets an iterate.
+_STEP_ENTRIES = 1e9  # After so many, or eight times that if they are dense, the driver gets an iterate.
 
 
 class Pool:
@@ -63,7 +63,8 @@ class Pool:
         Says whether another pool should go on from `point`.
         """
         problem, counts = self.problem, self.problem.work.counts
-        l2, l1, last = problem.ridge, problem.thresholds, counts["entries_read"] + _STEP_ENTRIES
+        l2, l1 = problem.ridge, problem.thresholds
+        last = counts["entries_read"] + _STEP_ENTRIES * (1 if problem.design.matrix.is_sparse else 8)
         for count in range(_MOST_ROUNDS):
             point, used = self.point, np.count_nonzero(self._x[: self._copy.count] if count else self.point.x)
             v = l2 * point.x - point.gradient if problem.penalty.l2 else -point.gradient
