@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -108,7 +109,7 @@ _PIECEWISE = Stage(_Wary(), _PIECEWISE_STEPS), Stage(_BARRIER), *_LAST
 
 
 def plan(traits: Traits) -> Plan:
-    trial = hopeful_lbfgs(traits, _TRIAL_STEPS)
+    trial = partial(hopeful_lbfgs, traits, _TRIAL_STEPS)
     return with_dual_ascent(traits, with_sparse_newton(traits, trial, _by_hessian_price(traits)))
 
 

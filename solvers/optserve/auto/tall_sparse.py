@@ -1,5 +1,7 @@
 """What goes first for a smooth loss with l2, on sparse rows that outnumber the columns."""
 
+from collections.abc import Callable
+
 from optserve import costs
 from optserve.auto.sparse_newton import SparseNewton
 from optserve.matrices import DENSE_FROM
@@ -14,7 +16,7 @@ _COARSE = 200
 _STEPS, _MOST_STEPS = 40, 1000
 
 
-def with_sparse_newton(traits: Traits, trial: Stage, then: Plan) -> Plan:
+def with_sparse_newton(traits: Traits, trial: Callable[[], Stage], then: Plan) -> Plan:
     """On long rows the `trial` goes before it, since easy problems do not repay their Hessians."""
     shape = traits.shape
     is_tall = shape.rows >= shape.columns and LEAST_ENTRIES <= shape.entries <= _LONGEST_ROW * shape.rows
@@ -29,5 +31,5 @@ def with_sparse_newton(traits: Traits, trial: Stage, then: Plan) -> Plan:
         # It gives way once it has used what Newton's method would need.
         first = Stage(SparseNewton(_COARSE), min(_STEPS + round(5 * price), _MOST_STEPS))
         hessian = "the Hessian is taken as diagonal but for the commonest columns"
-    stages = (first, *then.stages) if length <= _SHORT_ROW else (trial, first, *then.stages)
+    stages = (first, *then.stages) if length <= _SHORT_ROW else (trial(), first, *then.stages)
     return Plan(stages, f"the objective is smooth and the data is tall and sparse, so {hessian}")
