@@ -25,6 +25,7 @@ _PLAIN_STEPS = 50  # They take about as long as a solve by block-newton.
 _FULL_COLUMN = 100  # With fewer entries a column, L-BFGS spends more on its own vectors than on the data.
 _REVIEW = 15  # Inner steps of kernel-lbfgs between two looks at its rate.
 _KERNEL_STEPS = 200
+_LEAST_SPANNED = 2000  # Entries. On fewer, Newton's steps are as quick, and end nearer the minimum.
 
 
 class _HopefulKernel(KernelLbfgs):
@@ -61,7 +62,7 @@ def plan(traits: Traits) -> Plan:
         return Plan(
             (first, *newton), "the objective is smooth, and each class's block of the Hessian is cheap"
         )
-    if shape.rows < shape.columns and not KernelLbfgs().refusal(traits):
+    if shape.rows < shape.columns and shape.entries >= _LEAST_SPANNED and not KernelLbfgs().refusal(traits):
         return Plan(
             (Stage(_HopefulKernel(), 2), *newton),
             "the data is wide, and l2 keeps the answer in the rows' span",
