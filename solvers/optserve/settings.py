@@ -16,13 +16,13 @@ class Settings:
     name: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for name, (default, rule) in _rules(type(self)).items():
+        for name, (default, rule) in _rules(type(self)).items():  # type: ignore[arg-type]
             if rule and (value := getattr(self, name)) is not default:
                 object.__setattr__(self, name, _checked(name, value, rule))
 
     @classmethod
     def keywords(cls) -> list[str]:
-        return list(_rules(cls))
+        return list(_rules(cls))  # type: ignore[arg-type]
 
     @classmethod
     def summary(cls) -> str:

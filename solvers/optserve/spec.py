@@ -52,7 +52,7 @@ def number(
     is_plain = type(value) is float  # The tests for other types are slow.
     if is_plain or (isinstance(value, Real) and not isinstance(value, bool)):
         # A float32 would overflow when compared with the limits, and a huge int when converted.
-        real: float = value if is_plain or isinstance(value, Rational) else float(value)  # type: ignore[assignment]
+        real: float = value if is_plain or isinstance(value, Rational) else float(value)  # type: ignore[assignment, arg-type]
         if (real > least if above else real >= least) and (real < most if below else real <= most):
             return float(real)
     wanted = f"{'above' if above else 'of at least'} {least:g} and {'below' if below else 'at most'} {most:g}"

@@ -198,7 +198,8 @@ class LinearModel(Model):
         comm: Comm | None = None,
     ) -> Problem:
         build = softmax_problem if self.target == "classes" else linear_problem
-        model = self.on(Features.of(names and names.features, matrix.width)) if self._by_feature else self
+        features = names.features if names else None
+        model = self.on(Features.of(features, matrix.width)) if self._by_feature else self
         return build(matrix, y, model, weights=weights, offset=offset, names=names, comm=comm)
 
     def described(self, problem: Problem, result: Result, x: Array, weights: Any) -> Result:

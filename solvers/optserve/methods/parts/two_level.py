@@ -100,7 +100,7 @@ class TwoLevel(Cholesky):
         right *= self.weight
         if not (fine := self.fine):
             return super().solve(right)
-        sums: Any = np.bincount(fine.owners, right, len(self.lower))
+        sums = np.asarray(np.bincount(fine.owners, right, len(self.lower)), np.float64)
         return (super().solve(sums) - sums * fine.merged_inverse).take(fine.owners) + right * fine.inverse
 
 

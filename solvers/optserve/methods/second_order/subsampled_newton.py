@@ -25,8 +25,7 @@ from optserve.spec import Traits
 
 # Solve times change by under 10% when any one of these is halved or doubled.
 _ROWS_PER_VARIABLE = 20
-# An adaptive sample is as large as the first time allows, and is cut by up to half to fit the second.
-_LEAST_PASSES, _MOST_PASSES = 0.5, 2.0
+_HESSIAN_PASSES = 0.5  # An adaptive sample is at least as large as this much time allows.
 _DRIFT = 0.2  # A Hessian is out of date once the objective has fallen by this share.
 _SLOW = 0.15  # A step is slow if it leaves this share of the Newton decrement.
 _STALE = 0.01  # After this much of a fall, a slow step is blamed on the Hessian's age and not on its sample.
@@ -128,11 +127,8 @@ class SubsampledNewton(Method[FiniteSum, SubsampledState | GrowingState]):
         return self._at(problem, problem.evaluate(x))
 
     def _first_rows(self, problem: FiniteSum) -> float:
-        usual = _ROWS_PER_VARIABLE * problem.size
-        if self.sample_size or not self.adaptive:
-            return self.sample_size or usual
-        least, most = (problem.affordable_rows(each, problem.size) for each in (_LEAST_PASSES, _MOST_PASSES))
-        return max(least, min(usual, most), usual / 2)
+        least = problem.affordable_rows(_HESSIAN_PASSES, problem.size) if self.adaptive else 0
+        return self.sample_size or max(_ROWS_PER_VARIABLE * problem.size, least)
 
     def _at(self, problem: FiniteSum, point: Point) -> SubsampledState:
         return SubsampledState(point, None, (), self._first_rows(problem), point.objective, 0.0)
