@@ -24,6 +24,7 @@ class Appetite:
     squares: float = 0  # Matrices with a side of the number of variables,
     longest_side: float = math.inf  # or of this much;
     by_rows: bool = False  # or of the number of rows, if that is less.
+    dense_only: bool = False  # Sparse data needs none of them.
     copies: float = 0  # Of the data,
     wide_copies: float = 0  # and more of them if it has more columns than rows.
     per_unit: float = 0  # For each row, and each unit of a network.
@@ -34,7 +35,7 @@ _SKETCHED = Appetite(12, squares=5, by_rows=True)
 _APPETITES = {
     **dict.fromkeys(("newton", "bfgs", "barrier-newton"), _NEWTON),
     **dict.fromkeys(("blendenpik", "lsrn", "newton-sketch"), _SKETCHED),
-    "sdca": Appetite(24, copies=0.4),
+    "sdca": Appetite(24, copies=0.35),
     "cocoa": Appetite(24),
     **dict.fromkeys(("saga", "svrg", "frank-wolfe", "primal-dual", "sublinear"), Appetite(16)),
     **dict.fromkeys(("brute-force", "site-lists", "projected-cells"), Appetite(16, copies=1.6)),
@@ -48,7 +49,7 @@ _APPETITES = {
     "core-set": Appetite(8, squares=1, longest_side=1000, by_rows=True),
     "kronecker-lbfgs": Appetite(per_unit=3),
     **dict.fromkeys(("block-newton", "block-lbfgs"), Appetite(squares=1, longest_side=2000)),
-    "kernel-lbfgs": Appetite(squares=3, longest_side=4096, by_rows=True),
+    "kernel-lbfgs": Appetite(squares=3, longest_side=4096, by_rows=True, dense_only=True),
     "sampled-equations": Appetite(squares=3),
 }
 
@@ -64,12 +65,13 @@ def of_solve(method: Solver, model: Model, traits: Traits) -> int:
     side = min(
         traits.variables, appetite.longest_side, traits.short_side + 1 if appetite.by_rows else math.inf
     )
+    squares = 0 if appetite.dense_only and shape.density < DENSE_FROM else appetite.squares
     secants = getattr(method, "memory", None) or 0  # The pairs of vectors of a quasi-Newton method.
     # The variables of a game or a ball are its rows, which have been counted.
     state = (20 + 2 * secants) * traits.variables if traits.kind in ("linear", "mlp") else 16 * shape.columns
     copies = appetite.copies + appetite.wide_copies * (shape.columns > shape.rows)
     own = (per_row * shape.rows + copies * _stored(shape, traits.kind == "neighbors")) / shape.nodes
-    return round(8 * (own + state + appetite.squares * side**2 + _SCRATCH))
+    return round(8 * (own + state + squares * side**2 + _SCRATCH))
 
 
 def of_data(description: Description, chosen: Selection, shape: Shape, *, is_divided: bool) -> int:

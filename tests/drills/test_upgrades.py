@@ -76,7 +76,8 @@ def test_a_releases_home_opens_and_moves(
     def new() -> Path:
         return tmp_path_factory.mktemp("moving")
 
-    with closing(Stack(new())) as home:
+    # A cancelled solve may have its proof to compile, and one that is killed does not tell where it resumed.
+    with closing(Stack(new(), cancel_grace_seconds=45)) as home:
         account = releases.unpack(sample, home.home)
         home.start()
         assert_unfinished_work_goes_on(home.client, account)
