@@ -41,6 +41,7 @@ _WARM_RATIO = 8  # Of the rows in one level of the warm start to those in the ne
 _WARM_STEPS = 8
 _WARM_ERROR = 10  # A level ends at a decrease of this many times its sampling error.
 _TALL = 30  # Rows a variable.
+_WIDE = 3  # Variables a row. With fewer, a pool of dense columns is much of the data, and no quicker.
 _SHORT_ROW = 50
 _SMALL = 200  # A factorisation of so many variables takes no time to speak of.
 
@@ -171,8 +172,9 @@ def _has_short_rows(problem: FiniteSum) -> bool:
 
 def _is_pooled(problem: FiniteSum) -> TypeGuard[LinearProblem]:
     """On tall data a few columns are read no quicker than all, and a row sample gives a good Hessian."""
-    is_wide = problem.size > _SMALL and not _is_tall(problem)
-    return is_wide and _is_on_host(problem) and problem.penalty.least_l1 > 0 and not problem.box
+    if not (_is_on_host(problem) and problem.size > _SMALL and problem.penalty.least_l1 > 0) or problem.box:
+        return False
+    return not _is_tall(problem) if problem.design.matrix.is_sparse else problem.size >= _WIDE * problem.rows
 
 
 def _is_sampled(problem: FiniteSum) -> TypeGuard[LinearProblem]:
