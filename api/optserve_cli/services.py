@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from optserve_worker.worker import assisting, running
 log = logging.getLogger("optserve_cli")
 
 LOCAL_NODES = 16
+_SIGNAL_SECONDS = 0.1
 
 
 def serve(host: str, port: int, path: Path | None, demo: bool) -> None:
@@ -92,7 +94,8 @@ def worker(pool: str) -> None:
             stack.enter_context(running(store, pool, gpus.find() if pool == "gpu" else ()))
         if pool != "cpu":
             stack.enter_context(assisting(store))
-        threading.Event().wait()
+        while True:  # A signal may come to any thread, and its handler runs only once this one wakes.
+            time.sleep(_SIGNAL_SECONDS)
 
 
 def _deployed_store() -> Store:

@@ -1,5 +1,6 @@
 """Processes die, freeze and restart. Every accepted job still ends, once."""
 
+import os
 import re
 import signal
 from collections.abc import Iterator
@@ -395,3 +396,15 @@ def test_a_stopping_api_answers_those_who_wait(victim: Stack) -> None:
     assert victim.api.wait(PATIENCE_SECONDS) == 0
     victim.start_api()
     victim.client.cancel(job)
+
+
+@deployed_only
+def test_a_worker_stops_whichever_of_its_threads_gets_the_signal(victim: Stack) -> None:
+    victim.client.upload(TABLE_B)
+    worker = victim.worker
+    other = min(thread.id for thread in worker.threads() if thread.id != worker.pid)
+
+    os.kill(other, signal.SIGTERM)  # Linux prefers the thread that is named.
+
+    assert worker.wait(PATIENCE_SECONDS) == 0
+    victim.start_worker()

@@ -14,7 +14,8 @@ PAIR = {"pool": "cluster", "nodes": 2}
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Stack]:
-    with started(tmp_path_factory.mktemp("local"), None, node_seconds=2, checkpoint_seconds=0.05) as stack:
+    settings = {"node_seconds": 2, "checkpoint_seconds": 0.05, "cancel_grace_seconds": 45}
+    with started(tmp_path_factory.mktemp("local"), None, **settings) as stack:
         yield stack
 
 
