@@ -94,17 +94,13 @@ def _fetch_ahead(rows: Packed, table: Array, soon: Any, later: Any, reach: int) 
 
 
 @bare_formula
-def _shuffle(order: Indices, run: int, places: Indices, out: Indices, seed: int) -> int:
-    """Runs of neighbours stay together, since they lie together in memory."""
-    runs, filled = (len(order) + run - 1) // run, 0
-    for place in range(runs):
+def _shuffle(order: Indices, out: Indices, seed: int) -> int:
+    """Keeping neighbours together would suit the cache, but can triple the sweeps if rows are correlated."""
+    for place in range(len(order)):
         seed = seed * 6364136223846793005 + 1442695040888963407
         other = np.uint64((((seed >> 32) & 0xFFFFFFFF) * (place + 1)) >> 32)
-        places[place] = places[other]
-        places[other] = place * run
-    for place in range(runs):
-        for k in range(places[place], min(places[place] + run, len(order))):
-            out[np.uint64(filled)], filled = order[np.uint64(k)], filled + 1
+        out[place] = out[other]
+        out[other] = order[place]
     return seed
 
 
@@ -146,7 +142,7 @@ def _sweep(
     end, reach = len(order) - 1, min(4 * len(rows.words) // len(table) + 32, 512)
     gap = squares = moved = gain = change = 0.0
     for place in range(len(order)):
-        _fetch_ahead(rows, table, order[min(place + 3, end)], order[min(place + 10, end)], reach)
+        _fetch_ahead(rows, table, order[min(place + 4, end)], order[min(place + 10, end)], reach)
         k = order[place]
         u, bend, low, high = table[k, DUAL], table[k, BEND], table[k, LOW], table[k, HIGH]
         weight = table[k, WEIGHT]
@@ -272,7 +268,7 @@ def ascend(
     Returns the number of visits, the change in the intercept, about the dual's value, and whether it is done.
     """
     count, seed, value, rate = len(playing), rule.seed, rule.value, rule.intercept_rate
-    turn, places, hot = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count, np.uint32)
+    turn, hot = np.empty(count, np.uint32), np.empty(count, np.uint32)
     moves, ends, pulls, gains = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
     last, room, heat = np.zeros(len(x.v), np.float32), np.empty((4, _BLOCK)), np.zeros(count)
     first_gap, first_pull, imbalance = _begin(table, z, pulls)
@@ -295,7 +291,7 @@ def ascend(
         some, gap, typical, mean, heated = playing[:count], 0.0, 0.0, 0.0, 0
         for repeat in range(1 + rule.repeats):
             if rule.reshuffle:
-                seed = _shuffle(some, max(min(len(some) // 256, 32), 1), places, turn, seed)
+                seed = _shuffle(some, turn, seed)
                 some = turn[: len(some)]
             met, pull, gain, change = _sweep(rows, some, rule, table, x, b, loss, z, pulls, gains, room)
             b, imbalance, value = b - rate * change, imbalance + change, value + gain
