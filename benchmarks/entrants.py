@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from benchmarks import peers
 from optserve import InputError
 
@@ -66,7 +68,8 @@ def _enter(suite: str, name: str, path: Path, repeats: int, pipe: Connection) ->
         solution = fit(rung)
         seconds = time.perf_counter() - began
         pipe.send(START_SECONDS)
-        objective = math.inf if solution is None else task.objective(solution)
+        with threadpool_limits(1, "blas"):  # Or its threads would still be spinning during the next fit.
+            objective = math.inf if solution is None else task.objective(solution)
         if objective < floor:
             raise RuntimeError(f"{name} reached {objective}, below the proven bound {floor}")
         return seconds, objective <= goal
