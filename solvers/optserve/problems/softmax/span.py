@@ -56,7 +56,7 @@ class Span(Problem):
         """Their weighted mean, and the probabilities."""
         products = self._parts(x)[1]
         z = products[:-1] + products[-1]
-        z -= z.T.copy().max(axis=0)[:, None]  # NumPy reduces short rows ten times more slowly.
+        z -= z.max(axis=1, keepdims=True)
         p = np.exp(z)
         totals = p @ self._ones
         p /= totals[:, None]
