@@ -18,7 +18,8 @@ from benchmarks import peers
 from optserve import InputError
 
 START_SECONDS = 300
-REPEAT_SECONDS = 3  # Fits are repeated no further once they have taken this long.
+# Fits are repeated for at least the first, which outlasts the spinning of a new process's BLAS threads.
+LEAST_SECONDS, MOST_SECONDS = 0.4, 3
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["benchmarks.entrants", "benchmarks.peers.compiled"])
@@ -89,7 +90,7 @@ def _enter(suite: str, name: str, path: Path, repeats: int, pipe: Connection) ->
         return pipe.send(Timing(math.inf, "never reached the accuracy"))
     index = next(filter(suffices, range(max(coarse - 3, 0), coarse)), coarse)
     seconds = [tried[index][0]]
-    while len(seconds) < repeats and sum(seconds) < REPEAT_SECONDS:
+    while sum(seconds) < (MOST_SECONDS if len(seconds) < repeats else LEAST_SECONDS):
         seconds.append(timed(ladder[index])[0])
     note = f"at {ladder[index]:.2g}" if peer else "defaults"
     return pipe.send(Timing(statistics.median(seconds), note, True))
