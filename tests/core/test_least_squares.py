@@ -131,7 +131,10 @@ def test_an_exact_polynomial_keeps_as_many_digits_as_qr(ratio, storage, method):
     result = Case(powers[:, 1:], y, "squared").solve(method, storage)
     found = np.append(result.intercept, result.coefficients)
     assert result.outcome == "optimal"
-    assert abs(found / exact - 1).max() <= 5 * abs(householder(1.0 * powers, y) / exact - 1).max()
+    # QR's own error varies twentyfold with the order of the rows.
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(21), (41, 1)), axis=1)
+    errors = [abs(householder(1.0 * powers[order], y[order]) / exact - 1).max() for order in orders]
+    assert abs(found / exact - 1).max() <= 5 * np.median(errors)
 
 
 @pytest.mark.parametrize("method", ["blendenpik", "lsrn"])

@@ -222,6 +222,15 @@ def test_a_wide_table() -> None:
     assert "limit `table_columns`" in refusal(text, limits=Limits(table_columns=9_999))
 
 
+@pytest.mark.parametrize(("separator", "inside"), [";,", "\t,", ",\t", ",|", "|;"])
+def test_another_separator_on_each_line_of_a_quoted_cell_is_text(separator: str, inside: str) -> None:
+    address = f"Flat 2{inside} High Street\nLeeds{inside} UK"
+    text = f"x{separator}label\n" + "".join(f'{x}{separator}"{address}"\n' for x in range(4))
+    fit = design(text + f"4{separator}none\n", target="label")
+    assert dense(fit)[:, 0].tolist() == [0, 1, 2, 3, 4]
+    assert fit.y.tolist() == [address] * 4 + ["none"]
+
+
 @settings(SEEDED, max_examples=60)
 @given(
     st.lists(

@@ -119,7 +119,7 @@ def _best_separator(samples: dict[str, list[Record]], default: str, like: Descri
         scores[","] = 0.0
     # A mark that leaves out the header is inside the values, as in 1,5 €. Text is full of spaces, so they
     # also lose a tie.
-    even = {mark: _commonest_length(rows)[1] for mark, rows in tables.items() if scores[mark]}
+    even = {mark: _even_lines(rows) for mark, rows in tables.items() if scores[mark]}
     most = max((count for mark, count in even.items() if mark != " "), default=0)
     for mark, count in even.items():
         if count < most or (count == most and mark == " " and not _explains_commas(tables[" "], by_commas)):
@@ -229,6 +229,12 @@ def _commonest_length(rows: list[Record]) -> tuple[int, int]:
     # On a tie the earliest wins, but a lone cell, which is likely a title, never does.
     lengths = Counter(len(row.cells) for row in rows)
     return max(lengths.items(), key=lambda item: (item[1], item[0] > 1), default=(0, 0))
+
+
+def _even_lines(rows: list[Record]) -> int:
+    """Those in rows of the commonest length. A wrong separator finds more rows where quotes span lines."""
+    length, _ = _commonest_length(rows)
+    return sum(row.last_line - row.line + 1 for row in rows if len(row.cells) == length)
 
 
 def _score(rows: list[Record]) -> float:
