@@ -1,6 +1,6 @@
 """Races optserve's LIBSVM reader against scikit-learn's load_svmlight_file.
 
-    python benchmarks/parse.py FOLDER
+    python -m benchmarks.parse FOLDER
 
 Each LIBSVM file in FOLDER, and a generated one of 17-digit floats, is read as plain text and, if it is
 compressed, as it is. Our time runs from the file to the matrix, and includes writing the stored dataset.
@@ -50,13 +50,13 @@ def best_time(task: Callable[[], Any], repeats: int) -> tuple[float, Any]:
     return min(times), result
 
 
-def libsvm_files(folder: Path) -> Iterator[tuple[Path, str | None]]:
+def libsvm_files(folder: Path, scratch: Path) -> Iterator[tuple[Path, str | None]]:
     """Each file worth timing, and its compression."""
     for path in sorted(filter(Path.is_file, folder.iterdir())):
         try:
-            with closing(Source(path, data.ReadOptions(), data.Limits())) as source:
+            with closing(Source(path, scratch, data.ReadOptions(), data.Limits(), {})) as source:
                 worth_timing = len(source.head) >= SMALLEST_BYTES and source.compression in OPENERS
-                if worth_timing and formats.detect(source.head, path.name) == "libsvm":
+                if worth_timing and formats.detect(source, path.name, None) == "libsvm":
                     yield path, source.compression
         except InputError:
             continue
@@ -109,7 +109,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     with TemporaryDirectory() as scratch, threads.limit(arguments.threads):
         plain = Path(scratch) / "plain"
-        for path, compression in libsvm_files(arguments.folder):
+        for path, compression in libsvm_files(arguments.folder, Path(scratch)):
             with OPENERS[compression](path, "rb") as packed, plain.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
             race(path.name, plain, None, arguments.repeats)

@@ -141,7 +141,11 @@ def peer_seconds(least: np.ndarray, patience: float) -> float:
                 times = []
                 while sum(times) < 1 and len(times) < 3:
                     began = time.perf_counter()
-                    pool.map(partial(one_fold, tolerance=tolerance), range(FOLDS), chunksize=1)
+                    folds = pool.map_async(partial(one_fold, tolerance=tolerance), range(FOLDS), chunksize=1)
+                    try:
+                        folds.get(0.2 + 2 * patience)  # One fold may be far slower than the first.
+                    except multiprocessing.TimeoutError:
+                        return min(times, default=math.inf)
                     times.append(time.perf_counter() - began)
                 return min(times)
             # The error falls no faster than the tolerance squared, so this passes over no rung that would do.

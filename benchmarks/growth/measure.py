@@ -33,7 +33,7 @@ def cost(action: Action) -> tuple[float, int]:
     with threads.limit(1):
         action()  # Loads the kernels.
         times: list[float] = []
-        while len(times) < 3 and sum(times) < 0.1:
+        while len(times) < 2 or (len(times) < 3 and sum(times) < 0.1):  # A collection may fall in one.
             started = time.process_time()
             action()
             times.append(time.process_time() - started)
