@@ -133,9 +133,11 @@ class Pool:
         is_live[self.minimiser.built] = True
         live, v[~is_live] = is_live.nonzero()[0], 0.0
         entries, first, spent = float((starts[live + 1] - starts[live]).sum()), 0.0, 0.0
+        # Without l2 an answer needs no more coefficients than there are rows, so doubling would overshoot.
+        most = count if problem.penalty.l2 else problem.rows // 4
         for _ in range(_MOST_MODELS):
             # Sparse columns are seldom so alike that many would come in only to leave again.
-            room = count if len(rows) else max(_FIRST_SET, int(np.count_nonzero(x)))
+            room = count if len(rows) else max(_FIRST_SET, min(int(np.count_nonzero(x)), most))
             wanted, violators, residual, gap = survey(
                 x, v, l2, l1, self._own_units, objective, _NEAR_SET, room
             )
