@@ -203,17 +203,19 @@ def test_a_validation_set_scores_iterates_and_chooses_a_point():
 
 
 def test_a_path_that_is_stopped_says_so_and_has_a_graded_solution():
-    X, y = generated("squared")
+    X, y = np.tile(np.diag(np.logspace(0, -12, 60)), (2, 1)), np.ones(120)
     tallies = []
     endless = {
         "loss": "squared",
-        "method": "subgradient",
-        "tolerance": 0,
-        "penalties": [0.1, 0.01],
+        "intercept": False,
+        "method": "fista",
+        "standardize": False,
+        "restart": False,
+        "penalties": [1e-20, 1e-21],
         "folds": 2,
     }
     cancelled = optserve.path(X, y, progress=tallies.append, cancelled=lambda: bool(tallies), **endless)
-    late = optserve.path(X, y, loss="squared", folds=2, max_seconds=1e-9)
+    late = optserve.path(*generated("squared"), loss="squared", folds=2, max_seconds=1e-9)
 
     assert (cancelled.outcome, cancelled.refit.outcome, cancelled.cv, tallies[0].total) == (
         "cancelled",

@@ -19,7 +19,17 @@ from optserve_store.broker import queue_name
 from optserve_store.leases import MAX_CRASHES
 from optserve_store.tables import jobs
 from tests.service.backing import PATIENCE_SECONDS, eventually
-from tests.service.examples import FIT_B, TABLE_B, assert_one_trace, checkpointed, npz, submit_slow
+from tests.service.examples import (
+    FIT_B,
+    SLOW_FIT,
+    SLOWLY,
+    TABLE_B,
+    assert_one_trace,
+    checkpointed,
+    npz,
+    slow_table,
+    submit_slow,
+)
 from tests.service.stack import Client, Json, Stack, is_alive
 
 deployed_only = pytest.mark.parametrize("victim", ["deployed"], indirect=True)
@@ -65,13 +75,8 @@ def test_a_killed_worker_takes_its_child_along_and_loses_no_work(victim: Stack) 
 @deployed_only
 def test_a_batch_starts_again_when_its_worker_is_killed(victim: Stack) -> None:
     client = victim.client
-    dataset = client.upload("shop,x,y\n" + "a,1,2\na,2,3\na,4,4\nb,1,1\nb,2,5\nb,3,4\n")
-    request = {
-        "dataset": dataset["id"],
-        "group_by": "shop",
-        "problem": {"loss": "squared", "target": "y", "l1": 0.1},
-    }
-    slow = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0, "max_seconds": 1}}
+    request = {"dataset": client.upload(slow_table())["id"], "group_by": "g", "problem": SLOW_FIT}
+    slow = SLOWLY | {"stop": {"max_seconds": 3}}
     url = "/v1/batches/" + client.call("POST", "/v1/batches", json=request | slow)["id"]
     eventually(lambda: client.call("GET", url)["progress"])
 

@@ -15,6 +15,15 @@ from tests.service.stack import Client, Json
 TABLE_B = "x,y\n1,2\n2,3\n3,5\n4,9\n"
 FIT_B = {"loss": "squared", "target": "y"}
 
+# A fit that keeps improving for hours: unscaled FISTA, on columns that span twelve decades. It has a time
+# limit all the same, so that a test that fails does not hold up all those after it.
+_SLOW_ROWS = np.diag(np.logspace(0, -12, 60))
+SLOW_FIT = {"loss": "squared", "target": "y", "intercept": False}
+SLOWLY = {
+    "solver": {"method": "fista", "standardize": False, "restart": False},
+    "stop": {"max_seconds": PATIENCE_SECONDS},
+}
+
 # The census data's one-hot groups: 123 columns in all.
 GROUPS = [5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 41]
 
@@ -39,16 +48,18 @@ def npz(**arrays: np.ndarray) -> bytes:
     return file.getvalue()
 
 
+def slow_table() -> str:
+    """Two groups `g`, each with the rows of the slow fit."""
+    header = ["g", "y", *(f"x{j}" for j in range(len(_SLOW_ROWS)))]
+    lines = [header, *([group, 1, *row] for group in "ab" for row in _SLOW_ROWS)]
+    return "".join(",".join(map(str, line)) + "\n" for line in lines)
+
+
 def submit_slow(
     client: Client, *, wait: bool = False, pool: str = "cpu", nodes: int = 1, **stop: object
 ) -> Json:
-    """A job that keeps improving for hours: unscaled FISTA, on columns that span twelve decades.
-
-    It has a time limit all the same, so that a test that fails does not hold up all those after it.
-    """
-    stop.setdefault("max_seconds", PATIENCE_SECONDS)
-    dataset = client.upload(npz(X=np.diag(np.logspace(0, -12, 60)), y=np.ones(60)))
-    solver = {"method": "fista", "standardize": False, "restart": False}
+    dataset = client.upload(npz(X=_SLOW_ROWS, y=np.ones(len(_SLOW_ROWS))))
+    solver, stop = SLOWLY["solver"], SLOWLY["stop"] | stop
     problem = {"loss": "squared", "intercept": False}
     return client.submit(dataset, problem, solver=solver, stop=stop, wait=wait, pool=pool, nodes=nodes)
 

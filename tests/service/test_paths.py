@@ -8,10 +8,10 @@ import pytest
 from pyarrow import parquet
 
 from tests.service.conftest import embedded_only
+from tests.service.examples import SLOW_FIT, SLOWLY, slow_table
 from tests.service.stack import WAIT, eventually
 
 PROBLEM = {"loss": "squared", "target": "y"}
-ENDLESS = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0}}
 
 
 def sales(rows, seed, extra=""):
@@ -100,15 +100,15 @@ def test_a_metric_that_is_undefined_is_null(client):
 
 
 @embedded_only
-def test_a_cancelled_path_keeps_a_solution_and_its_validation_set_is_held_meanwhile(client, training):
-    held = client.upload(sales(10, 2))
+def test_a_cancelled_path_keeps_a_solution_and_its_validation_set_is_held_meanwhile(client):
+    training, held = client.upload(slow_table()), client.upload(slow_table() + "\n")
     job = client.submit(
         training,
-        PROBLEM,
+        SLOW_FIT | {"exclude": ["g"]},
         wait=False,
-        path={"penalties": [1e-3], "folds": 2},
+        path={"penalties": [1e-20], "folds": 2},
         validation=held["id"],
-        **ENDLESS,
+        **SLOWLY,
     )
     eventually(lambda: (client.job(job)["progress"] or {}).get("total") == 3)
     assert client.delete(f"/v1/datasets/{held['id']}").status_code == 409
@@ -165,8 +165,8 @@ def test_a_batch_fits_each_group_and_a_bad_one_fails_alone(client):
 
 
 @embedded_only
-def test_a_cancelled_batch_says_which_groups_it_did_not_finish(client, training):
-    made = batch(client, training, PROBLEM | {"l1": 1e-3}, wait=False, **ENDLESS)
+def test_a_cancelled_batch_says_which_groups_it_did_not_finish(client):
+    made = batch(client, client.upload(slow_table()), SLOW_FIT, wait=False, group_by="g", **SLOWLY)
     eventually(lambda: client.call("GET", f"/v1/batches/{made['id']}")["progress"])
     ended = client.post(f"/v1/batches/{made['id']}/cancel", headers=WAIT).json()
 

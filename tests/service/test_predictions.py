@@ -15,6 +15,7 @@ from optserve.estimators import LinearClassifier, LinearRegressor
 from tests.models.tables import PROBLEMS, SIZE, TOWN, YEARS, alike, claims, in_duckdb, new_rows
 from tests.service.backing import eventually
 from tests.service.conftest import embedded_only
+from tests.service.examples import SLOW_FIT, SLOWLY, slow_table
 from tests.service.stack import KEY, WAIT
 
 
@@ -122,10 +123,10 @@ def test_any_stored_iterate_predicts(client, job):
     assert predict(client, job, rows=rows, iteration=best) == predict(client, job, rows=rows)
 
 
-def test_a_prediction_waits_for_its_job_and_can_be_cancelled(client, training, new):
-    slow = {"solver": {"method": "subgradient"}, "stop": {"tolerance": 0}}
-    job = client.submit(training, PROBLEMS["svm"] | {"loss": "hinge"}, wait=False, **slow)
-    request, once = {"job": job["id"], "dataset": new["id"]}, {"Idempotency-Key": job["id"]}
+def test_a_prediction_waits_for_its_job_and_can_be_cancelled(client):
+    table = client.upload(slow_table())
+    job = client.submit(table, SLOW_FIT | {"exclude": ["g"]}, wait=False, **SLOWLY)
+    request, once = {"job": job["id"], "dataset": table["id"]}, {"Idempotency-Key": job["id"]}
     kept = client.post("/v1/predictions", json=request, headers=once).json()
     assert client.post("/v1/predictions", json=request, headers=once).json()["id"] == kept["id"]
     dropped = client.call("POST", "/v1/predictions", json=request)
@@ -133,7 +134,7 @@ def test_a_prediction_waits_for_its_job_and_can_be_cancelled(client, training, n
     client.progressing(job)
     client.cancel(job)
 
-    assert client.get(f"/v1/predictions/{kept['id']}/output", headers=WAIT).text.count("\n") == 41
+    assert client.get(f"/v1/predictions/{kept['id']}/output", headers=WAIT).text.count("\n") == 121
     assert client.get(f"/v1/predictions/{dropped['id']}/output").status_code == 409
 
 
