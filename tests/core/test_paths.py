@@ -12,6 +12,7 @@ import optserve
 from optserve import InputError
 from optserve.tracing.traces import Fitter
 from optserve.tuning.folds import deal
+from tests.core import slow
 
 
 def generated(loss, rows=120, columns=8, seed=0, density=1.0):
@@ -203,17 +204,9 @@ def test_a_validation_set_scores_iterates_and_chooses_a_point():
 
 
 def test_a_path_that_is_stopped_says_so_and_has_a_graded_solution():
-    X, y = np.tile(np.diag(np.logspace(0, -12, 60)), (2, 1)), np.ones(120)
+    X, y = np.tile(slow.X, (2, 1)), np.tile(slow.y, 2)
     tallies = []
-    endless = {
-        "loss": "squared",
-        "intercept": False,
-        "method": "fista",
-        "standardize": False,
-        "restart": False,
-        "penalties": [1e-20, 1e-21],
-        "folds": 2,
-    }
+    endless = slow.PROBLEM | slow.SOLVER | {"penalties": [1e-20, 1e-21], "folds": 2}
     cancelled = optserve.path(X, y, progress=tallies.append, cancelled=lambda: bool(tallies), **endless)
     late = optserve.path(*generated("squared"), loss="squared", folds=2, max_seconds=1e-9)
 

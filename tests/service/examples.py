@@ -9,20 +9,16 @@ from sqlalchemy import func, select
 
 from optserve_store.database import Database
 from optserve_store.tables import checkpoints
+from tests.core import slow
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.stack import Client, Json
 
 TABLE_B = "x,y\n1,2\n2,3\n3,5\n4,9\n"
 FIT_B = {"loss": "squared", "target": "y"}
 
-# A fit that keeps improving for hours: unscaled FISTA, on columns that span twelve decades. It has a time
-# limit all the same, so that a test that fails does not hold up all those after it.
-_SLOW_ROWS = np.diag(np.logspace(0, -12, 60))
-SLOW_FIT = {"loss": "squared", "target": "y", "intercept": False}
-SLOWLY = {
-    "solver": {"method": "fista", "standardize": False, "restart": False},
-    "stop": {"max_seconds": PATIENCE_SECONDS},
-}
+SLOW_FIT = slow.PROBLEM | {"target": "y"}
+# It has a time limit, so that a test that fails does not hold up all those after it.
+SLOWLY = {"solver": slow.SOLVER, "stop": {"max_seconds": PATIENCE_SECONDS}}
 
 # The census data's one-hot groups: 123 columns in all.
 GROUPS = [5, 8, 5, 16, 5, 7, 14, 6, 5, 2, 2, 2, 5, 41]
@@ -50,18 +46,18 @@ def npz(**arrays: np.ndarray) -> bytes:
 
 def slow_table() -> str:
     """Two groups `g`, each with the rows of the slow fit."""
-    header = ["g", "y", *(f"x{j}" for j in range(len(_SLOW_ROWS)))]
-    lines = [header, *([group, 1, *row] for group in "ab" for row in _SLOW_ROWS)]
+    header = ["g", "y", *(f"x{j}" for j in range(len(slow.X)))]
+    lines = [header, *([group, 1, *row] for group in "ab" for row in slow.X)]
     return "".join(",".join(map(str, line)) + "\n" for line in lines)
 
 
 def submit_slow(
     client: Client, *, wait: bool = False, pool: str = "cpu", nodes: int = 1, **stop: object
 ) -> Json:
-    dataset = client.upload(npz(X=_SLOW_ROWS, y=np.ones(len(_SLOW_ROWS))))
-    solver, stop = SLOWLY["solver"], SLOWLY["stop"] | stop
-    problem = {"loss": "squared", "intercept": False}
-    return client.submit(dataset, problem, solver=solver, stop=stop, wait=wait, pool=pool, nodes=nodes)
+    dataset, stop = client.upload(npz(X=slow.X, y=slow.y)), SLOWLY["stop"] | stop
+    return client.submit(
+        dataset, slow.PROBLEM, solver=slow.SOLVER, stop=stop, wait=wait, pool=pool, nodes=nodes
+    )
 
 
 def checkpointed(database: Database, job: Json) -> int:

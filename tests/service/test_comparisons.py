@@ -14,6 +14,7 @@ from optserve_store.comparisons import findings, lifecycle
 from optserve_store.comparisons.spec import ComparisonSpec
 from optserve_store.spec import JobSpec
 from optserve_store.tables import State
+from tests.core import slow
 from tests.service.backing import PATIENCE_SECONDS, eventually
 from tests.service.conftest import HEALTHY, embedded_only, started
 from tests.service.examples import FIT_B, TABLE_B, npz, submit_slow
@@ -176,11 +177,11 @@ def test_existing_jobs_are_compared_and_left_alone(client, table):
 
 
 def test_it_can_be_read_as_it_runs_and_cancelling_keeps_what_was_found(client):
-    dataset = client.upload(npz(X=np.diag(np.logspace(0, -12, 60)), y=np.ones(60)))
+    dataset = client.upload(npz(X=slow.X, y=slow.y))
     request = {
         "dataset": dataset["id"],
-        "problem": {"loss": "squared", "intercept": False},
-        "solvers": ["auto", {"method": "fista", "standardize": False, "restart": False}, "gd"],
+        "problem": slow.PROBLEM,
+        "solvers": ["auto", slow.SOLVER, "gd"],
         "stop": {"max_seconds": PATIENCE_SECONDS},
     }
     once = {"Idempotency-Key": dataset["id"]}
