@@ -54,10 +54,11 @@ $(BIN)/python:
 	$(INSTALL) .
 	@touch $@
 
-# Apart and without our pins, since PyTorch pins other CUDA libraries. Before 2.11 it brings CUDA 12's.
+# Apart and without our pins, since the peers pin other CUDA libraries and an older Numba. Before 2.11, PyTorch
+# brings CUDA 12's.
 .venv-gpu/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m venv .venv-gpu
-	.venv-gpu/bin/pip install --quiet --editable '.[gpu,test]' 'torch>=2.11' 'jax[cuda13]' optax
+	.venv-gpu/bin/pip install --quiet --editable '.[gpu,test]' cuml-cu13 'torch>=2.11' 'jax[cuda13]' optax
 	@touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python

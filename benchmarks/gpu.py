@@ -2,7 +2,7 @@
 
 python -m benchmarks.gpu [--tasks dense] [--skip cpu peers] [--patience 30]
 
-It needs PyTorch, JAX and optax, each built for CUDA, and the dataset-fashion-mnist package.
+It needs cuML, PyTorch, JAX and optax, each built for CUDA, and the dataset-fashion-mnist package.
 """
 
 import argparse
@@ -128,8 +128,10 @@ def race(name, task, options):
     for peer, precision in ((p, kind) for p in gpu_peers.PEERS for kind in ("float32", "float64")):
         if "peers" not in options.skip:
             patience = min([options.patience * ours, *(seconds for seconds, _ in peers.values())])
-            run = gpu_peers.PEERS[peer](task, precision)
-            seconds, reached = peers[f"{peer}, {precision}"] = gpu_peers.timed(run, objective, goal, patience)
+            prepare, timed = gpu_peers.PEERS[peer]
+            seconds, reached = timed(prepare(task, precision), objective, goal, patience)
+            peers[f"{peer}, {precision}"] = seconds, reached
+            cp.get_default_memory_pool().free_all_blocks()
             print(f"  {peer}, {precision}: {'' if reached else 'over '}{seconds * 1000:,.0f} ms", flush=True)
     fastest = min(peers, key=lambda peer: (not peers[peer][1], peers[peer][0]))
     (seconds, reached), times = peers[fastest], (f"{1000 * each:,.0f}" for each in (ours, copied, cpu))

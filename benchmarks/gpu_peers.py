@@ -1,8 +1,9 @@
-"""L-BFGS in PyTorch and in JAX, on data that is on the GPU already.
+"""L-BFGS in cuML, PyTorch and JAX, on data that is on the GPU already.
 
 A peer takes a task and a precision, and returns `run(watch)`. It tells `watch` each iterate, as (weights,
 intercepts) with a column for each output, and `watch` ends it by raising. So a peer is timed to its first
-iterate that is accurate enough, and needs no stopping rule.
+iterate that is accurate enough, and needs no stopping rule. cuML shows no iterates, so it returns
+`fit(iterations)`, and is timed with about the fewest that suffice.
 """
 
 import os
@@ -108,7 +109,20 @@ def jax_optax(task, precision):
     return run
 
 
-PEERS = {"PyTorch L-BFGS": pytorch, "JAX L-BFGS": jax_optax}
+def cuml_qn(task, precision):
+    import cupy as cp
+    from cuml import LogisticRegression
+    from cupyx.scipy import sparse as device_sparse
+
+    X = (device_sparse.csr_matrix if sparse.issparse(task.X) else cp.asarray)(task.X).astype(precision)
+    y = cp.asarray(task.y)
+    settings = {"C": 1 / (task.l2 * len(y)), "tol": 1e-15, "lbfgs_memory": MEMORY, "output_type": "numpy"}
+
+    def fit(iterations):
+        model = LogisticRegression(max_iter=iterations, **settings).fit(X, y)
+        return np.vstack([model.coef_.T, model.intercept_]).astype(float), model.n_iter_[0]
+
+    return fit
 
 
 class Over(Exception):
@@ -139,3 +153,28 @@ def timed(run, objective, goal, patience):
             continue
         seconds = np.inf  # It gave up.
     return seconds, reached
+
+
+def timed_by_limit(fit, objective, goal, patience):
+    """As `timed`, by whole fits: the limit on iterations is doubled until it suffices, and then bisected."""
+    fit(3)
+    too_few, enough, best, limit = 0, np.inf, np.inf, 8
+    while enough > max(1.02 * too_few, too_few + 1):
+        began = time.perf_counter()
+        x, iterations = fit(limit)
+        seconds = time.perf_counter() - began
+        if objective(x) <= goal:
+            enough, best = limit, min(best, seconds)
+        elif enough == np.inf and (iterations < limit or seconds > patience):
+            return (np.inf if iterations < limit else seconds), False
+        else:
+            too_few = limit
+        limit = 2 * limit if enough == np.inf else (too_few + enough) // 2
+    return best, True
+
+
+PEERS = {
+    "cuML": (cuml_qn, timed_by_limit),
+    "PyTorch L-BFGS": (pytorch, timed),
+    "JAX L-BFGS": (jax_optax, timed),
+}
